@@ -1,0 +1,122 @@
+package testbed
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// A Job is what one boot of a guest runs.
+type Job struct {
+	Kernel Kernel
+	// Programs is a directory whose files appear in the guest's BinDir.
+	Programs string
+	// Command is run as root. The job passes if it exits with status 0.
+	Command []string
+	// Timeout bounds the whole life of the guest, its boot included.
+	Timeout time.Duration
+	// Console takes all that the guest prints.
+	Console io.Writer
+}
+
+// Run boots a guest and runs the job in it. The working directory must be
+// inside this module, from which the guest's first process is built.
+func (j Job) Run(ctx context.Context) error {
+	image, err := cachedImage(ctx, j.Kernel)
+	if err != nil {
+		return fmt.Errorf("building the image of Linux %s: %w", j.Kernel, err)
+	}
+	work, err := os.MkdirTemp("", "rdmaconn-guest")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+
+	initramfs, verdictFile := filepath.Join(work, "initramfs"), filepath.Join(work, "verdict")
+	if err := j.pack(ctx, image, filepath.Join(work, "root"), initramfs); err != nil {
+		return fmt.Errorf("packing the guest's files: %w", err)
+	}
+
+	ctx, cancel := context.WithTimeoutCause(ctx, j.Timeout, fmt.Errorf("the guest did not finish in %v", j.Timeout))
+	defer cancel()
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+		"-accel", accelerator(), "-cpu", "max", "-smp", "2", "-m", "4G",
+		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+		"-serial", "stdio", "-serial", "file:"+verdictFile,
+		"-kernel", image.kernel(), "-initrd", initramfs,
+		// Only a dying kernel speaks on the console, and a panic ends the guest.
+		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off",
+		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
+	)
+	qemu.Stdout, qemu.Stderr = j.Console, j.Console
+	if err := qemu.Run(); err != nil {
+		return errors.Join(context.Cause(ctx), fmt.Errorf("qemu: %w", err))
+	}
+	return readVerdict(verdictFile)
+}
+
+func readVerdict(file string) error {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	switch verdict := strings.TrimSpace(string(text)); verdict {
+	case Passed:
+		return nil
+	case "":
+		return errors.New("the guest stopped before its job had ended")
+	default:
+		return errors.New("in the guest: " + verdict)
+	}
+}
+
+// pack lays out the guest's root directory and archives it.
+func (j Job) pack(ctx context.Context, image image, root, archive string) error {
+	for to, from := range map[string]string{
+		ModuleDir:           image.modules(),
+		BinDir:              j.Programs,
+		"/etc/libibverbs.d": "/etc/libibverbs.d",
+	} {
+		if err := os.CopyFS(filepath.Join(root, to), os.DirFS(from)); err != nil {
+			return err
+		}
+	}
+	command, err := json.Marshal(j.Command)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(root, CommandFile), command, 0o644); err != nil {
+		return err
+	}
+	if _, err := tool(ctx, "", "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Join(root, "init"),
+		"github.com/rdmaconn/rdmaconn/integration/testbed/guestinit"); err != nil {
+		return err
+	}
+	// Tests run these programs as other users too, whatever the host's umask.
+	const archiveAll = `chmod -R a+rX . && find . | cpio --create --quiet --format=newc --owner=0:0 >"$0"`
+	_, err = tool(ctx, root, "sh", "-c", archiveAll, archive)
+	return err
+}
+
+// accelerator picks KVM where it works. Some virtual machines have /dev/kvm on
+// a CPU that cannot run guests, so the CPU is asked too.
+func accelerator() string {
+	const emulation = "tcg,thread=multi"
+	cpu, err := os.ReadFile("/proc/cpuinfo")
+	if err != nil || !strings.Contains(string(cpu), " vmx") && !strings.Contains(string(cpu), " svm") {
+		return emulation
+	}
+	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return emulation
+	}
+	_ = kvm.Close()
+	return "kvm"
+}

@@ -1,0 +1,142 @@
+//go:build linux
+
+// Guestinit is the first process of a test bed guest. It makes a Soft-RoCE
+// device, runs the job, reports the verdict and ends the guest.
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+)
+
+func main() {
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "guestinit runs only as the first process of a test bed guest")
+		os.Exit(2)
+	}
+	verdict := testbed.Passed
+	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, runJob} {
+		if err := step(); err != nil {
+			verdict = err.Error()
+			showKernelLog()
+			break
+		}
+	}
+	// Nobody is left to tell of a failure here: the host sees no verdict.
+	_ = os.WriteFile(testbed.VerdictPort, []byte(verdict+"\n"), 0)
+	_ = unix.IoctlSetInt(unix.Stdout, unix.TCSBRK, 1) // lets the console drain
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+func mount(source, dir, kind, options string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, dir, kind, 0, options); err != nil {
+		return fmt.Errorf("mounting %s: %w", dir, err)
+	}
+	return nil
+}
+
+func mountKernelTrees() error {
+	for dir, kind := range map[string]string{"/proc": "proc", "/sys": "sysfs", "/dev": "devtmpfs", "/tmp": "tmpfs"} {
+		if err := mount(kind, dir, kind, ""); err != nil {
+			return err
+		}
+	}
+	// A serial console would turn each line feed into two characters.
+	console, err := unix.IoctlGetTermios(unix.Stdout, unix.TCGETS)
+	if err != nil {
+		return fmt.Errorf("console: %w", err)
+	}
+	console.Oflag &^= unix.ONLCR
+	return unix.IoctlSetTermios(unix.Stdout, unix.TCSETS, console)
+}
+
+func loadModules() error {
+	files, err := os.ReadDir(testbed.ModuleDir)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		code, err := os.ReadFile(filepath.Join(testbed.ModuleDir, file.Name()))
+		if err != nil {
+			return err
+		}
+		// ENODEV is an accelerated checksum that this CPU lacks.
+		if err := unix.InitModule(code, ""); err != nil && err != unix.ENODEV {
+			return fmt.Errorf("loading %s: %w", file.Name(), err)
+		}
+	}
+	return nil
+}
+
+func mountUsr() error {
+	if err := mount(testbed.UsrTag, "/usr", "9p", "trans=virtio,cache=loose,msize=262144"); err != nil {
+		return err
+	}
+	for _, dir := range []string{"/bin", "/sbin", "/lib", "/lib64"} {
+		if err := os.Symlink("/usr"+dir, dir); err != nil {
+			return err
+		}
+	}
+	if err := os.WriteFile("/etc/hosts", []byte("127.0.0.1 localhost\n::1 localhost\n"), 0o644); err != nil {
+		return err
+	}
+	return os.Setenv("PATH", testbed.BinDir+":/usr/bin:/usr/sbin")
+}
+
+func makeNetwork() error {
+	for _, line := range []string{
+		"ip link set lo up",
+		// The MTU leaves room for RoCE's largest packet, 4096 bytes of payload.
+		"ip link add " + testbed.Interface + " up mtu 4200 type dummy",
+		"ip address add " + testbed.IPv4 + "/24 dev " + testbed.Interface,
+		"ip address add " + testbed.IPv6 + "/64 nodad dev " + testbed.Interface,
+		"ip link add plain0 up type dummy",
+		"ip address add " + testbed.PlainIPv4 + "/24 dev plain0",
+		"rdma link add " + testbed.Device + " type rxe netdev " + testbed.Interface,
+	} {
+		if err := run(strings.Fields(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func runJob() error {
+	text, err := os.ReadFile(testbed.CommandFile)
+	if err != nil {
+		return err
+	}
+	var command []string
+	if err := json.Unmarshal(text, &command); err != nil || len(command) == 0 {
+		return fmt.Errorf("%s holds no command: %q", testbed.CommandFile, text)
+	}
+	return run(command)
+}
+
+func run(command []string) error {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "/tmp", os.Stdout, os.Stdout
+	cmd.Env = append(os.Environ(), testbed.Env+"=1", "HOME=/tmp")
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w", strings.Join(command, " "), err)
+	}
+	return nil
+}
+
+func showKernelLog() {
+	log := make([]byte, 2048)
+	if n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log); err == nil {
+		fmt.Printf("--- the end of the kernel's log\n%s", log[:n])
+	}
+}

@@ -1,0 +1,40 @@
+// Package testbed runs a program in a throw-away QEMU guest that has a Debian
+// kernel and a real Soft-RoCE device.
+//
+// The guest has no link to the outside. It sees the host's /usr read-only,
+// which gives it iproute2 and librdmacm's programs. The host must be Debian 12
+// on amd64; Install fetches what it lacks.
+package testbed
+
+// What a program finds in the guest.
+const (
+	// Env is set to "1" there, and nowhere else.
+	Env = "RCONN_TESTBED"
+
+	// Device is the Soft-RoCE device. It sits on Interface, which has the
+	// addresses IPv4 and IPv6.
+	Device    = "rxe0"
+	Interface = "roce0"
+	IPv4      = "192.0.2.1"
+	IPv6      = "fd00::1"
+
+	// PlainIPv4 is the address of an interface that has no RDMA device.
+	PlainIPv4 = "198.51.100.1"
+
+	// BinDir holds the job's programs and is first on the PATH.
+	BinDir = "/job"
+)
+
+// What the host and the guest's first process agree on.
+const (
+	// ModuleDir holds kernel modules, to be loaded in the order of their names.
+	ModuleDir = "/modules"
+	// CommandFile holds the job's command as a JSON array.
+	CommandFile = "/command.json"
+	// UsrTag names the share that holds the host's /usr.
+	UsrTag = "usr"
+	// VerdictPort is the serial port that takes Passed, or what went wrong.
+	// It is not the console, so nothing that a job prints can pass for it.
+	VerdictPort = "/dev/ttyS1"
+	Passed      = "passed"
+)
