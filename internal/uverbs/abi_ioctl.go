@@ -1,0 +1,55 @@
+package uverbs
+
+import "structs"
+
+// The framing of the uverbs ioctl, from <rdma/rdma_user_ioctl_cmds.h> and
+// <rdma/ib_user_ioctl_cmds.h>. We use one method, which runs any of the
+// commands that write() takes but, unlike write(), checks no credentials.
+const (
+	verbsIoctl = 0xc0181b01
+
+	objectDevice      = 0
+	methodInvokeWrite = 0
+
+	attrCoreIn    = 0
+	attrCoreOut   = 1
+	attrWriteCmd  = 2
+	attrDriverIn  = 0x1000
+	attrDriverOut = 0x1001
+
+	attrMandatory = 1
+)
+
+type ioctlHeader struct {
+	_        structs.HostLayout
+	Length   uint16
+	ObjectID uint16
+	MethodID uint16
+	NumAttrs uint16
+	_        uint64
+	DriverID DriverID
+	_        uint32
+}
+
+type ioctlAttr struct {
+	_      structs.HostLayout
+	AttrID uint16
+	Len    uint16
+	Flags  uint16
+	_      uint16
+	Data   uint64 // an address, or an input of up to 8 bytes itself
+}
+
+// The messages and attributes of device discovery, from <rdma/rdma_netlink.h>.
+const (
+	netlinkGetDevices = 5<<10 + 1
+	netlinkGetChardev = 5<<10 + 15
+
+	netlinkDevIndex    = 1
+	netlinkDevName     = 2
+	netlinkNodeGUID    = 6
+	netlinkChardevType = 69
+	netlinkChardevName = 70
+	netlinkChardevABI  = 71
+	netlinkDriverID    = 73
+)

@@ -1,0 +1,296 @@
+package uverbs
+
+import "structs"
+
+// The layouts in this file are those of <rdma/ib_user_verbs.h>. A field's name
+// is the header's, or its tag gives that. A test compares them all.
+
+// Command is the number of a uverbs command.
+type Command uint32
+
+// The commands that we send.
+const (
+	CmdGetContext        Command = 0
+	CmdQueryDevice       Command = 1
+	CmdQueryPort         Command = 2
+	CmdAllocPD           Command = 3
+	CmdDeallocPD         Command = 4
+	CmdRegMR             Command = 9
+	CmdDeregMR           Command = 13
+	CmdCreateCompChannel Command = 17
+	CmdCreateCQ          Command = 18
+	CmdDestroyCQ         Command = 20
+	CmdReqNotifyCQ       Command = 23
+	CmdCreateQP          Command = 24
+	CmdModifyQP          Command = 26
+	CmdDestroyQP         Command = 27
+	CmdPostSend          Command = 28
+)
+
+// Handle names an object within one DeviceFile.
+type Handle uint32
+
+// QPTypeRC is a reliable connected queue pair.
+const QPTypeRC = 2
+
+// bareRequest is the request of each command that has no parameters.
+type bareRequest struct {
+	_        structs.HostLayout
+	Response uint64
+}
+
+// handleRequest is the whole request of DEALLOC_PD and DEREG_MR.
+type handleRequest struct {
+	_      structs.HostLayout
+	Handle Handle
+}
+
+// destroyRequest is the request of DESTROY_CQ and DESTROY_QP.
+type destroyRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	Handle   Handle
+	_        uint32
+}
+
+// GetContextResponse answers GET_CONTEXT.
+type GetContextResponse struct {
+	_              structs.HostLayout
+	AsyncFD        int32
+	NumCompVectors uint32
+}
+
+// QueryDeviceResponse answers QUERY_DEVICE.
+type QueryDeviceResponse struct {
+	_           structs.HostLayout
+	_           [3]uint64
+	MaxMRSize   uint64
+	_           uint64
+	_           [3]uint32
+	MaxQP       uint32
+	MaxQPWR     uint32 `c:"max_qp_wr"`
+	_           uint32
+	MaxSGE      uint32
+	_           [2]uint32
+	MaxCQE      uint32
+	_           [22]uint32
+	_           [3]uint8
+	PhysPortCnt uint8
+	_           [4]uint8
+}
+
+type queryPortRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	PortNum  uint8
+	_        [7]uint8
+}
+
+// QueryPortResponse answers QUERY_PORT.
+type QueryPortResponse struct {
+	_         structs.HostLayout
+	_         [5]uint32
+	_         [3]uint16
+	State     uint8
+	_         uint8
+	ActiveMTU uint8
+	_         [11]uint8
+}
+
+// PortActive is the State of a port that can carry traffic.
+const PortActive = 4
+
+type allocPDResponse struct {
+	_        structs.HostLayout
+	PDHandle Handle
+}
+
+// RegMRRequest asks for REG_MR.
+type RegMRRequest struct {
+	_           structs.HostLayout
+	Response    uint64
+	Start       uint64
+	Length      uint64
+	HcaVA       uint64
+	PDHandle    Handle
+	AccessFlags uint32
+}
+
+// RegMRResponse answers REG_MR.
+type RegMRResponse struct {
+	_        structs.HostLayout
+	MRHandle Handle
+	Lkey     uint32
+	Rkey     uint32
+}
+
+type createCompChannelResponse struct {
+	_  structs.HostLayout
+	FD int32
+}
+
+// CreateCQRequest asks for CREATE_CQ.
+type CreateCQRequest struct {
+	_           structs.HostLayout
+	Response    uint64
+	UserHandle  uint64
+	CQE         uint32
+	CompVector  uint32
+	CompChannel int32
+	_           uint32
+}
+
+// CreateCQResponse answers CREATE_CQ.
+type CreateCQResponse struct {
+	_        structs.HostLayout
+	CQHandle Handle
+	CQE      uint32
+}
+
+type destroyCQResponse struct {
+	_                   structs.HostLayout
+	CompEventsReported  uint32
+	AsyncEventsReported uint32
+}
+
+// ReqNotifyCQRequest asks for REQ_NOTIFY_CQ.
+type ReqNotifyCQRequest struct {
+	_             structs.HostLayout
+	CQHandle      Handle
+	SolicitedOnly uint32
+}
+
+// QPCaps are the capacities of a queue pair, as asked for and as granted.
+type QPCaps struct {
+	_             structs.HostLayout
+	MaxSendWR     uint32
+	MaxRecvWR     uint32
+	MaxSendSGE    uint32
+	MaxRecvSGE    uint32
+	MaxInlineData uint32
+}
+
+// CreateQPRequest asks for CREATE_QP.
+type CreateQPRequest struct {
+	_            structs.HostLayout
+	Response     uint64
+	UserHandle   uint64
+	PDHandle     Handle
+	SendCQHandle Handle
+	RecvCQHandle Handle
+	_            Handle
+	QPCaps
+	_      uint8
+	QPType uint8
+	_      [2]uint8
+}
+
+// CreateQPResponse answers CREATE_QP.
+type CreateQPResponse struct {
+	_        structs.HostLayout
+	QPHandle Handle
+	QPN      uint32
+	QPCaps
+	_ uint32
+}
+
+type destroyQPResponse struct {
+	_              structs.HostLayout
+	EventsReported uint32
+}
+
+// QPDest is the path to a queue pair's peer.
+type QPDest struct {
+	_            structs.HostLayout
+	DGID         [16]uint8
+	FlowLabel    uint32
+	DLID         uint16
+	_            uint16
+	SGIDIndex    uint8
+	HopLimit     uint8
+	TrafficClass uint8
+	SL           uint8
+	SrcPathBits  uint8
+	StaticRate   uint8
+	IsGlobal     uint8
+	PortNum      uint8
+}
+
+// ModifyQPRequest asks for MODIFY_QP.
+type ModifyQPRequest struct {
+	_               structs.HostLayout
+	Dest            QPDest
+	_               QPDest
+	QPHandle        Handle
+	AttrMask        uint32
+	_               uint32
+	RQPSN           uint32 `c:"rq_psn"`
+	SQPSN           uint32 `c:"sq_psn"`
+	DestQPNum       uint32
+	QPAccessFlags   uint32
+	PkeyIndex       uint16
+	_               uint16
+	QPState         uint8
+	_               uint8
+	PathMTU         uint8
+	_               [2]uint8
+	MaxRdAtomic     uint8
+	MaxDestRdAtomic uint8
+	MinRNRTimer     uint8
+	PortNum         uint8
+	Timeout         uint8
+	RetryCnt        uint8
+	RNRRetry        uint8
+	_               [4]uint8
+}
+
+// PostSendRequest asks for POST_SEND.
+type PostSendRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	QPHandle Handle
+	WRCount  uint32
+	SGECount uint32
+	WQESize  uint32
+}
+
+// PostSendResponse answers POST_SEND.
+type PostSendResponse struct {
+	_     structs.HostLayout
+	BadWR uint32
+}
+
+// SendWRSize is the least WQESize that POST_SEND takes, even with no requests.
+const SendWRSize = 56
+
+// WC is a work completion.
+type WC struct {
+	_         structs.HostLayout
+	WRID      uint64 `c:"wr_id"`
+	Status    uint32
+	Opcode    uint32
+	VendorErr uint32
+	ByteLen   uint32
+	ImmData   [4]byte `c:"ex.imm_data"` // big-endian
+	QPNum     uint32
+	_         uint32
+	WCFlags   uint32
+	_         [8]uint8
+}
+
+// WCWithImm is the bit of WCFlags that says that ImmData is valid.
+const WCWithImm = 1 << 1
+
+// CompEvent is the record that a completion channel gives.
+type CompEvent struct {
+	_        structs.HostLayout
+	CQHandle uint64
+}
+
+// AsyncEvent is the record that a device's event descriptor gives.
+type AsyncEvent struct {
+	_         structs.HostLayout
+	Element   uint64 // an object's UserHandle, or a port's number
+	EventType uint32
+	_         uint32
+}

@@ -1,0 +1,74 @@
+// Package uverbs is the boundary with the Linux RDMA subsystem: the layouts of
+// its commands, and the Kernel that takes them.
+//
+// Commands cross the boundary as bytes and hold no addresses of their own
+// buffers, so a Kernel need not be a real one.
+package uverbs
+
+import (
+	"errors"
+	"io"
+)
+
+// ErrUnsupported is what the system kernel says where this library has no RDMA.
+var ErrUnsupported = errors.New("RDMA needs Linux on amd64 or arm64")
+
+// A Kernel is one host's RDMA subsystem. System returns the real one.
+type Kernel interface {
+	// Devices lists the devices that user space can open.
+	Devices() ([]DeviceInfo, error)
+	OpenDevice(DeviceInfo) (DeviceFile, error)
+	OpenCM() (CMFile, error)
+
+	// Alloc returns zeroed, page-aligned memory that a device may pin.
+	Alloc(size int) ([]byte, error)
+	Free([]byte) error
+}
+
+// DriverID is the kernel's number for a device driver.
+type DriverID uint32
+
+// DriverRXE is Soft-RoCE.
+const DriverRXE DriverID = 14
+
+// DeviceInfo is what discovery learns about a device.
+type DeviceInfo struct {
+	Name   string
+	Index  uint32 // how rdma_cm refers to the device
+	GUID   uint64
+	Node   string // its file in /dev/infiniband
+	Driver DriverID
+	ABI    int // the version of the driver's own command data
+}
+
+// Private is the part of a command that only the device's driver understands.
+type Private struct {
+	Request, Response []byte
+}
+
+// A DeviceFile is an open uverbs device. Any goroutine may use it.
+type DeviceFile interface {
+	// Command runs one command. It ignores the request's response address.
+	Command(cmd Command, request, response []byte, private Private) error
+	// Map maps a queue or a register page that a driver has announced.
+	Map(offset uint64, size int) ([]byte, error)
+	Unmap([]byte) error
+	// Events takes over an event descriptor that a command has returned. Each
+	// Read gives one record, and Close wakes a blocked Read.
+	Events(fd int32) (io.ReadCloser, error)
+	Close() error
+}
+
+// A CMFile is an open rdma_cm device. Command and Adopt give EACCES unless the
+// calling thread has the very credentials that opened the file.
+type CMFile interface {
+	// Command runs one command. Where the request has an address field, indirect
+	// is the buffer that it stands for: the response, or an option's value.
+	Command(cmd CMCommand, request, indirect []byte) error
+	// Adopt moves an id and its unread events here from another file.
+	Adopt(id CMID, from CMFile) error
+	// Watch calls readable whenever there may be new events, and returns when
+	// the file is closed. Close waits for readable, so it must not block.
+	Watch(readable func())
+	Close() error
+}

@@ -1,0 +1,37 @@
+//go:build linux && (amd64 || arm64)
+
+package uverbs
+
+import (
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// System returns the kernel that this process runs on.
+func System() Kernel { return linux{} }
+
+type linux struct{}
+
+// Alloc avoids the Go heap: the collector would reuse memory that a peer can
+// still write, and its scavenger would part an address from its pinned page.
+func (linux) Alloc(size int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return memory, os.NewSyscallError("mmap", err)
+}
+
+func (linux) Free(memory []byte) error {
+	return os.NewSyscallError("munmap", unix.Munmap(memory))
+}
+
+// openNode opens an RDMA device node. A copy that leaked into a child process
+// would keep our connections alive, hence O_CLOEXEC.
+func openNode(name string, flags int) (fd int, path string, err error) {
+	path = "/dev/infiniband/" + name
+	fd, err = unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC|flags, 0)
+	if err != nil {
+		return -1, path, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return fd, path, nil
+}
