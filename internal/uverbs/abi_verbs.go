@@ -216,6 +216,37 @@ type QPDest struct {
 	PortNum      uint8
 }
 
+// Bits of a ModifyQPRequest's AttrMask, which say what it changes.
+const (
+	QPAttrState           = 1 << 0
+	QPAttrAccessFlags     = 1 << 3
+	QPAttrPkeyIndex       = 1 << 4
+	QPAttrPort            = 1 << 5
+	QPAttrDest            = 1 << 7
+	QPAttrPathMTU         = 1 << 8
+	QPAttrTimeout         = 1 << 9
+	QPAttrRetryCnt        = 1 << 10
+	QPAttrRNRRetry        = 1 << 11
+	QPAttrRQPSN           = 1 << 12
+	QPAttrMaxRdAtomic     = 1 << 13
+	QPAttrMinRNRTimer     = 1 << 15
+	QPAttrSQPSN           = 1 << 16
+	QPAttrMaxDestRdAtomic = 1 << 17
+	QPAttrDestQPNum       = 1 << 20
+)
+
+// QPState is the state of a queue pair.
+type QPState uint8
+
+// The states that we move queue pairs through.
+const (
+	QPReset QPState = 0
+	QPInit  QPState = 1
+	QPRTR   QPState = 2
+	QPRTS   QPState = 3
+	QPError QPState = 6
+)
+
 // ModifyQPRequest asks for MODIFY_QP.
 type ModifyQPRequest struct {
 	_               structs.HostLayout
@@ -230,7 +261,7 @@ type ModifyQPRequest struct {
 	QPAccessFlags   uint32
 	PkeyIndex       uint16
 	_               uint16
-	QPState         uint8
+	QPState         QPState
 	_               uint8
 	PathMTU         uint8
 	_               [2]uint8

@@ -18,7 +18,7 @@ type cmFile struct {
 	raw syscall.RawConn
 }
 
-func (linux) OpenCM() (CMFile, error) {
+func (system) OpenCM() (CMFile, error) {
 	fd, path, err := openNode("rdma_cm", unix.O_NONBLOCK)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@
 package uverbs
 
 import (
-	"io"
 	"os"
 	"runtime"
 	"sync"
@@ -20,7 +19,7 @@ type deviceFile struct {
 	fd int          // -1 once closed, which the kernel answers with EBADF
 }
 
-func (linux) OpenDevice(device DeviceInfo) (DeviceFile, error) {
+func (system) OpenDevice(device DeviceInfo) (DeviceFile, error) {
 	fd, _, err := openNode(device.Node, 0)
 	if err != nil {
 		return nil, err
@@ -97,10 +96,10 @@ func (d *deviceFile) Map(offset uint64, size int) ([]byte, error) {
 }
 
 func (d *deviceFile) Unmap(memory []byte) error {
-	return linux{}.Free(memory)
+	return system{}.Free(memory)
 }
 
-func (d *deviceFile) Events(fd int32) (io.ReadCloser, error) {
+func (d *deviceFile) Events(fd int32) (EventFile, error) {
 	// os.NewFile hands a descriptor to Go's poller only if it does not block.
 	if err := unix.SetNonblock(int(fd), true); err != nil {
 		_ = unix.Close(int(fd))

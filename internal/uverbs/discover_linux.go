@@ -13,7 +13,7 @@ import (
 
 // Devices asks netlink, because sysfs knows neither a device's driver nor the
 // index by which rdma_cm names it.
-func (linux) Devices() ([]DeviceInfo, error) {
+func (system) Devices() ([]DeviceInfo, error) {
 	// Without this look, opening the socket would make a host that has no RDMA
 	// load kernel modules.
 	if _, err := os.Stat("/sys/class/infiniband_verbs"); errors.Is(err, os.ErrNotExist) {

@@ -8,12 +8,13 @@ package uverbs
 import (
 	"errors"
 	"io"
+	"time"
 )
 
 // ErrUnsupported is what the system kernel says where this library has no RDMA.
 var ErrUnsupported = errors.New("RDMA needs Linux on amd64 or arm64")
 
-// A Kernel is one host's RDMA subsystem. System returns the real one.
+// A Kernel is one host's RDMA subsystem.
 type Kernel interface {
 	// Devices lists the devices that user space can open.
 	Devices() ([]DeviceInfo, error)
@@ -23,6 +24,14 @@ type Kernel interface {
 	// Alloc returns zeroed, page-aligned memory that a device may pin.
 	Alloc(size int) ([]byte, error)
 	Free([]byte) error
+}
+
+// OrSystem returns kernel or, if that is nil, the one that this process runs on.
+func OrSystem(kernel Kernel) Kernel {
+	if kernel == nil {
+		return system{}
+	}
+	return kernel
 }
 
 // DriverID is the kernel's number for a device driver.
@@ -53,10 +62,15 @@ type DeviceFile interface {
 	// Map maps a queue or a register page that a driver has announced.
 	Map(offset uint64, size int) ([]byte, error)
 	Unmap([]byte) error
-	// Events takes over an event descriptor that a command has returned. Each
-	// Read gives one record, and Close wakes a blocked Read.
-	Events(fd int32) (io.ReadCloser, error)
+	// Events takes over an event descriptor that a command has returned.
+	Events(fd int32) (EventFile, error)
 	Close() error
+}
+
+// An EventFile gives one record for each Read. Close wakes a blocked Read.
+type EventFile interface {
+	io.ReadCloser
+	SetReadDeadline(time.Time) error
 }
 
 // A CMFile is an open rdma_cm device. Command and Adopt give EACCES unless the

@@ -9,19 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// System returns the kernel that this process runs on.
-func System() Kernel { return linux{} }
-
-type linux struct{}
+type system struct{}
 
 // Alloc avoids the Go heap: the collector would reuse memory that a peer can
 // still write, and its scavenger would part an address from its pinned page.
-func (linux) Alloc(size int) ([]byte, error) {
+func (system) Alloc(size int) ([]byte, error) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	return memory, os.NewSyscallError("mmap", err)
 }
 
-func (linux) Free(memory []byte) error {
+func (system) Free(memory []byte) error {
 	return os.NewSyscallError("munmap", unix.Munmap(memory))
 }
 

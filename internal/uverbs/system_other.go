@@ -2,13 +2,11 @@
 
 package uverbs
 
-// System returns the kernel that this process runs on, which here has no RDMA.
-func System() Kernel { return unsupported{} }
+// system has no RDMA here.
+type system struct{}
 
-type unsupported struct{}
-
-func (unsupported) Devices() ([]DeviceInfo, error)            { return nil, ErrUnsupported }
-func (unsupported) OpenDevice(DeviceInfo) (DeviceFile, error) { return nil, ErrUnsupported }
-func (unsupported) OpenCM() (CMFile, error)                   { return nil, ErrUnsupported }
-func (unsupported) Alloc(int) ([]byte, error)                 { return nil, ErrUnsupported }
-func (unsupported) Free([]byte) error                         { return ErrUnsupported }
+func (system) Devices() ([]DeviceInfo, error)            { return nil, ErrUnsupported }
+func (system) OpenDevice(DeviceInfo) (DeviceFile, error) { return nil, ErrUnsupported }
+func (system) OpenCM() (CMFile, error)                   { return nil, ErrUnsupported }
+func (system) Alloc(int) ([]byte, error)                 { return nil, ErrUnsupported }
+func (system) Free([]byte) error                         { return ErrUnsupported }

@@ -1,0 +1,129 @@
+package rxe
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+type qp struct {
+	device
+	created    uverbs.CreateQPResponse
+	send, recv ring
+
+	// The doorbell is a POST_SEND with no requests. It is kept here so that
+	// ringing it allocates nothing.
+	doorbell         uverbs.PostSendRequest
+	doorbellResponse uverbs.PostSendResponse
+}
+
+func (d device) CreateQP(request uverbs.CreateQPRequest) (driver.QP, error) {
+	var rings createQPResponse
+	created, err := d.kernel.CreateQP(request, uverbs.Private{Response: uverbs.Bytes(&rings)})
+	if err != nil {
+		return nil, err
+	}
+	q := &qp{
+		device:   d,
+		created:  created,
+		doorbell: uverbs.PostSendRequest{QPHandle: created.QPHandle, WQESize: uverbs.SendWRSize},
+	}
+	sendTail := max(int(created.MaxInlineData), int(created.MaxSendSGE)*segmentSize)
+	if q.send, err = d.mapRing(rings.Send, sendSlotSize+sendTail); err == nil {
+		q.recv, err = d.mapRing(rings.Recv, recvSlotSize+int(created.MaxRecvSGE)*segmentSize)
+	}
+	if err != nil {
+		return nil, errors.Join(err, q.Destroy())
+	}
+	return q, nil
+}
+
+func (q *qp) Number() driver.QPNumber { return driver.QPNumber(q.created.QPN) }
+
+// Caps takes the depths from the rings, which the kernel rounds up.
+func (q *qp) Caps() uverbs.QPCaps {
+	caps := q.created.QPCaps
+	caps.MaxSendWR, caps.MaxRecvWR = q.send.mask, q.recv.mask
+	return caps
+}
+
+func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
+	request.QPHandle = q.created.QPHandle
+	return q.kernel.ModifyQP(request)
+}
+
+func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
+	posted, full := post(&q.send, requests, writeSend)
+	if posted == 0 {
+		return 0, full
+	}
+	err := q.kernel.Command(uverbs.CmdPostSend, uverbs.Bytes(&q.doorbell), uverbs.Bytes(&q.doorbellResponse), uverbs.Private{})
+	if err != nil {
+		return posted, fmt.Errorf("ring doorbell: %w", err)
+	}
+	return posted, full
+}
+
+func (q *qp) PostRecv(requests []driver.RecvRequest) (int, error) {
+	return post(&q.recv, requests, writeRecv)
+}
+
+// post writes as many requests as fit, and hands them over together.
+func post[Request driver.SendRequest | driver.RecvRequest](
+	r *ring, requests []Request, write func(slot []byte, request *Request),
+) (int, error) {
+	first, room := r.vacant()
+	count := min(room, len(requests))
+	for i := range count {
+		write(r.slot(first+uint32(i)), &requests[i])
+	}
+	r.produce(first + uint32(count))
+	if count < len(requests) {
+		return count, driver.ErrQueueFull
+	}
+	return count, nil
+}
+
+// writeSend replaces the whole header, since the kernel keeps its progress there.
+func writeSend(slot []byte, request *driver.SendRequest) {
+	header, tail := uverbs.View[sendSlot](slot), slot[sendSlotSize:]
+	*header = sendSlot{
+		ID:     uint64(request.ID),
+		Opcode: uint32(request.Op),
+		Flags:  uint32(request.Flags),
+		// The first transmission goes by IOVA, and a retry by RemoteAddr.
+		RemoteAddr: request.Remote.Address,
+		IOVA:       request.Remote.Address,
+		Rkey:       uint32(request.Remote.Key),
+	}
+	binary.BigEndian.PutUint32(header.Immediate[:], request.Immediate)
+	if len(request.Inline) > 0 {
+		length := uint32(copy(tail, request.Inline))
+		header.Flags |= sendInline
+		header.DMA = payload{Length: length, Resid: length}
+	} else {
+		header.DMA = writeSegments(tail, request.Segments)
+	}
+}
+
+func writeRecv(slot []byte, request *driver.RecvRequest) {
+	*uverbs.View[recvSlot](slot) = recvSlot{
+		ID:  uint64(request.ID),
+		DMA: writeSegments(slot[recvSlotSize:], request.Segments),
+	}
+}
+
+func writeSegments(tail []byte, segments []driver.Segment) payload {
+	for i, s := range segments {
+		*uverbs.View[segment](tail[i*segmentSize:]) = segment{Addr: s.Address, Length: s.Length, Lkey: uint32(s.Key)}
+	}
+	length := uint32(driver.Length(segments))
+	return payload{Length: length, Resid: length, NumSGE: uint32(len(segments))}
+}
+
+func (q *qp) Destroy() error {
+	return errors.Join(q.kernel.DestroyQP(q.created.QPHandle), q.unmapRing(q.send), q.unmapRing(q.recv))
+}

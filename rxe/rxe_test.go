@@ -1,0 +1,86 @@
+package rxe
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/abitest"
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
+	abitest.Check(t, abitest.ABI{
+		Headers: []string{"rdma/rdma_user_rxe.h", "rdma/ib_user_verbs.h"},
+		Structs: []abitest.Struct{
+			abitest.Is[mapping]("mminfo"),
+			abitest.Is[createQPResponse]("rxe_create_qp_resp"),
+			abitest.Is[ringHeader]("rxe_queue_buf"),
+			abitest.Is[payload]("rxe_dma_info"),
+			abitest.Is[segment]("rxe_sge"),
+			abitest.Is[sendSlot]("rxe_send_wqe"),
+			abitest.Is[recvSlot]("rxe_recv_wqe"),
+		},
+		Constants: map[string]uint64{
+			"sizeof(struct rxe_create_cq_resp)": uint64(len(uverbs.Bytes(&mapping{}))),
+			"IB_UVERBS_WR_RDMA_WRITE":           uint64(driver.OpWrite),
+			"IB_UVERBS_WR_RDMA_WRITE_WITH_IMM":  uint64(driver.OpWriteImmediate),
+			"IB_UVERBS_WR_SEND":                 uint64(driver.OpSend),
+			"IB_UVERBS_WR_SEND_WITH_IMM":        uint64(driver.OpSendImmediate),
+			"IB_UVERBS_WC_SEND":                 uint64(driver.Sent),
+			"IB_UVERBS_WC_RDMA_WRITE":           uint64(driver.Written),
+		},
+	})
+}
+
+// ringMemory has room for four slots of 64 bytes, whatever its header claims.
+func ringMemory(log2, mask uint32) []byte {
+	memory := make([]byte, headerSize+4*64)
+	*uverbs.View[ringHeader](memory) = ringHeader{Log2ElemSize: log2, IndexMask: mask}
+	return memory
+}
+
+func TestRingThatLiesAboutItselfIsRefused(t *testing.T) {
+	for name, memory := range map[string][]byte{
+		"no header":       make([]byte, 16),
+		"small slots":     ringMemory(5, 3),
+		"huge slots":      ringMemory(200, 3),
+		"too many slots":  ringMemory(6, 7),
+		"every mask bit":  ringMemory(6, 0xffffffff),
+		"mask with holes": ringMemory(6, 2),
+	} {
+		_, err := newRing(memory, wcSize)
+		assert.ErrorContains(t, err, "a ring of", name)
+	}
+}
+
+func TestPostStopsAtAFullRingOnEveryLap(t *testing.T) {
+	r, err := newRing(ringMemory(6, 3), recvSlotSize)
+	require.NoError(t, err)
+	q := qp{recv: r}
+
+	for lap := range driver.RequestID(5) {
+		posted, err := q.PostRecv([]driver.RecvRequest{{ID: lap}, {ID: lap + 1}, {ID: lap + 2}, {ID: lap + 3}})
+		require.ErrorIs(t, err, driver.ErrQueueFull)
+		require.Equal(t, 3, posted)
+
+		first, count := r.filled() // as the kernel would
+		require.Equal(t, 3, count)
+		for i := range uint32(count) {
+			assert.EqualValues(t, lap+driver.RequestID(i), uverbs.View[recvSlot](r.slot(first+i)).ID)
+		}
+		r.consume(first + 3)
+	}
+}
+
+func TestPollStaysInsideTheRingWhateverTheKernelStores(t *testing.T) {
+	r, err := newRing(ringMemory(6, 3), wcSize)
+	require.NoError(t, err)
+	*r.header = ringHeader{Log2ElemSize: 30, IndexMask: 0xffffffff, ProducerIndex: 0xfffffffe}
+
+	count, err := (&cq{ring: r}).Poll(make([]driver.Completion, 16))
+	require.NoError(t, err)
+	assert.Equal(t, 2, count)
+}

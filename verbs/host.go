@@ -1,0 +1,72 @@
+package verbs
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// A Host is a machine with RDMA devices. The zero value is this machine.
+type Host struct {
+	// Kernel stands in for this machine's. It is for this module's emulators.
+	Kernel uverbs.Kernel
+}
+
+// DeviceInfo identifies a device.
+type DeviceInfo struct {
+	Name string
+	// Index is the kernel's number for the device, as `rdma dev` shows it.
+	Index uint32
+	GUID  uint64
+}
+
+func describe(device uverbs.DeviceInfo) DeviceInfo {
+	return DeviceInfo{Name: device.Name, Index: device.Index, GUID: device.GUID}
+}
+
+// Devices lists the host's devices, whether or not this package can drive them.
+func (h Host) Devices() ([]DeviceInfo, error) {
+	found, err := uverbs.OrSystem(h.Kernel).Devices()
+	var devices []DeviceInfo
+	for _, device := range found {
+		devices = append(devices, describe(device))
+	}
+	return devices, err
+}
+
+// Open opens the device with the given name, such as "rxe0".
+func (h Host) Open(name string) (*Device, error) {
+	kernel := uverbs.OrSystem(h.Kernel)
+	found, err := kernel.Devices()
+	if err != nil {
+		return nil, err
+	}
+	var others []string
+	for _, info := range found {
+		if info.Name != name {
+			others = append(others, info.Name)
+			continue
+		}
+		device, err := openDevice(kernel, info)
+		if err != nil {
+			return nil, fmt.Errorf("device %s: %w", name, err)
+		}
+		return device, nil
+	}
+	return nil, fmt.Errorf("%w is named %q; there are [%s]", ErrNoDevice, name, strings.Join(others, " "))
+}
+
+func backendFor(device uverbs.DeviceInfo) (driver.Backend, error) {
+	for _, backend := range backends {
+		if backend.Driver != device.Driver {
+			continue
+		}
+		if device.ABI < backend.MinABI || device.ABI > backend.MaxABI {
+			return driver.Backend{}, fmt.Errorf("%w for version %d of the %s driver's ABI", ErrNoBackend, device.ABI, backend.Name)
+		}
+		return backend, nil
+	}
+	return driver.Backend{}, fmt.Errorf("%w for kernel driver %d", ErrNoBackend, device.Driver)
+}

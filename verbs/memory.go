@@ -1,0 +1,122 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// A PD is a protection domain: its queue pairs, and their peers, can reach its
+// memory and no other.
+type PD struct {
+	device *Device
+	handle uverbs.Handle
+	users  users
+}
+
+// AllocPD makes a protection domain.
+func (d *Device) AllocPD() (*PD, error) {
+	pd := &PD{device: d}
+	err := parents{&d.users}.adopt(func() (err error) {
+		pd.handle, err = d.backend.AllocPD()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pd, nil
+}
+
+// Close frees the protection domain.
+func (pd *PD) Close() error {
+	if err := pd.users.close(); err != nil {
+		return err
+	}
+	defer pd.device.users.remove()
+	return pd.device.file.DeallocPD(pd.handle)
+}
+
+// Access says what may be done to memory. The local device may always read it.
+type Access uint32
+
+// The rights of access.
+const (
+	// LocalWrite lets received messages land in the memory.
+	LocalWrite Access = 1 << 0
+	// RemoteWrite lets a peer write to the memory. It implies LocalWrite.
+	RemoteWrite Access = 1 << 1
+)
+
+// An MR is a region of pinned memory that is registered with a device.
+type MR struct {
+	pd         *PD
+	memory     []byte
+	registered uverbs.RegMRResponse
+	users      users
+}
+
+// Alloc returns zeroed, registered memory from outside the Go heap. Its whole
+// pages count against RLIMIT_MEMLOCK.
+func (pd *PD) Alloc(size int, access Access) (*MR, error) {
+	const maxSize = 1<<31 - 1 // so that any part of it is a valid Segment
+	if size <= 0 || size > maxSize {
+		return nil, fmt.Errorf("%w: a region of %d bytes; the range is 1 to %d", ErrInvalid, size, maxSize)
+	}
+	if access&RemoteWrite != 0 {
+		access |= LocalWrite
+	}
+	mr := &MR{pd: pd}
+	if err := (parents{&pd.users}).adopt(func() error { return mr.register(size, access) }); err != nil {
+		return nil, err
+	}
+	return mr, nil
+}
+
+func (mr *MR) register(size int, access Access) (err error) {
+	device := mr.pd.device
+	if mr.memory, err = device.kernel.Alloc(size); err != nil {
+		return err
+	}
+	start := uverbs.Address(mr.memory)
+	mr.registered, err = device.file.RegMR(uverbs.RegMRRequest{
+		Start: start, HcaVA: start, Length: uint64(size), PDHandle: mr.pd.handle, AccessFlags: uint32(access),
+	}, uverbs.Private{})
+	if err == nil {
+		return nil
+	}
+	// EPERM is what a limit of zero gives.
+	if errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) {
+		err = fmt.Errorf("%w: %w", ErrMemlock, err)
+	}
+	return errors.Join(err, device.kernel.Free(mr.memory))
+}
+
+// Bytes returns the region's memory. Touching it after Close is a fault.
+func (mr *MR) Bytes() []byte { return mr.memory }
+
+// Segment describes Bytes()[offset:offset+length] for a request. The device
+// fails a request whose segment is not inside the region.
+func (mr *MR) Segment(offset, length int) Segment {
+	return Segment{Address: mr.address(offset), Length: uint32(length), Key: LocalKey(mr.registered.Lkey)}
+}
+
+// Remote describes the place at offset for a peer.
+func (mr *MR) Remote(offset int) Remote {
+	return Remote{Address: mr.address(offset), Key: RemoteKey(mr.registered.Rkey)}
+}
+
+func (mr *MR) address(offset int) uint64 {
+	return uverbs.Address(mr.memory) + uint64(offset)
+}
+
+// Close revokes the region's keys and frees its memory.
+func (mr *MR) Close() error {
+	if err := mr.users.close(); err != nil {
+		return err
+	}
+	defer mr.pd.users.remove()
+	device := mr.pd.device
+	return errors.Join(device.file.DeregMR(mr.registered.MRHandle), device.kernel.Free(mr.memory))
+}
