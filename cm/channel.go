@@ -1,0 +1,185 @@
+package cm
+
+import (
+	"errors"
+	"runtime"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// A channel is one rdma_cm descriptor and the ids on it.
+//
+// The kernel takes commands only from a thread that has the very credentials
+// that opened the descriptor, and after a Setuid each Go thread has its own. So
+// one locked thread does all the writing, and when even it is refused, it opens
+// a new descriptor and moves the ids over.
+type channel struct {
+	kernel   uverbs.Kernel
+	jobs     chan func()
+	readable chan struct{}
+	stopped  chan struct{}
+	spares   chan struct{} // a token for each thread that is destroying an id
+
+	// Only the channel's thread touches these.
+	file    uverbs.CMFile // nil once closed
+	retired []uverbs.CMFile
+	ids     map[uid]*id
+	lastUID uid
+}
+
+// maxSpares bounds the threads and descriptors that are destroying ids.
+const maxSpares = 4
+
+func openChannel(kernel uverbs.Kernel) (*channel, error) {
+	c := &channel{
+		kernel:   kernel,
+		jobs:     make(chan func()),
+		readable: make(chan struct{}, 1),
+		stopped:  make(chan struct{}),
+		spares:   make(chan struct{}, maxSpares),
+		ids:      map[uid]*id{},
+	}
+	opened := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(c.stopped)
+
+		opened <- c.openFile()
+		for c.file != nil {
+			select {
+			case job := <-c.jobs:
+				job()
+			case <-c.readable:
+				c.readEvents()
+			}
+		}
+	}()
+	return c, <-opened
+}
+
+// do runs job on the channel's thread.
+func (c *channel) do(job func() error) error {
+	result := make(chan error, 1)
+	select {
+	case c.jobs <- func() { result <- job() }:
+		return <-result
+	case <-c.stopped:
+		return ErrClosed
+	}
+}
+
+func (c *channel) close() error {
+	return c.do(func() error {
+		for _, id := range c.ids {
+			id.end(ErrClosed)
+		}
+		c.closeRetired()
+		file := c.file
+		c.file = nil
+		return file.Close()
+	})
+}
+
+// The methods below run on the channel's thread.
+
+// openFile replaces the descriptor, if there is one, and moves the ids.
+func (c *channel) openFile() error {
+	file, err := c.kernel.OpenCM()
+	if err != nil {
+		return err
+	}
+	if c.file != nil {
+		c.retired = append(c.retired, c.file)
+	}
+	c.file = file
+	for _, id := range c.ids {
+		c.pull(id.number)
+	}
+	go file.Watch(c.noteReadable)
+	return nil
+}
+
+func (c *channel) noteReadable() {
+	select {
+	case c.readable <- struct{}{}:
+	default:
+	}
+}
+
+// pull brings an id over from whichever retired descriptor has it. If the
+// credentials have changed again, the next command finds out and starts over.
+func (c *channel) pull(number uverbs.CMID) {
+	for _, old := range c.retired {
+		if c.file.Adopt(number, old) == nil {
+			return
+		}
+	}
+}
+
+func (c *channel) closeRetired() {
+	for _, old := range c.retired {
+		_ = old.Close() // nothing that we still need is on it
+	}
+	c.retired = nil
+}
+
+func (c *channel) command(cmd uverbs.CMCommand, request, indirect []byte) error {
+	// Dropping root takes three changes: groups, group and user.
+	const maxChanges = 8
+	for range maxChanges {
+		err := c.file.Command(cmd, request, indirect)
+		if !errors.Is(err, syscall.EACCES) || !c.lockedOut() {
+			return err
+		}
+		if err := c.openFile(); err != nil {
+			return err
+		}
+	}
+	return syscall.EACCES
+}
+
+// lockedOut tells changed credentials from a command's own EACCES, such as that
+// of a privileged port, by asking about an id that cannot exist.
+func (c *channel) lockedOut() bool {
+	request := uverbs.CMQueryRequest{ID: ^uverbs.CMID(0)}
+	err := c.file.Command(uverbs.CMQuery, uverbs.Bytes(&request), uverbs.Bytes(&uverbs.CMQueryAddrResponse{}))
+	return errors.Is(err, syscall.EACCES)
+}
+
+func (c *channel) readEvents() {
+	for {
+		var event uverbs.CMEvent
+		err := c.command(uverbs.CMGetEvent, uverbs.Bytes(&uverbs.CMGetEventRequest{}), uverbs.Bytes(&event))
+		switch {
+		case err == nil:
+			c.dispatch(&event)
+		case errors.Is(err, syscall.EAGAIN):
+			// Not sooner: an unread request moves with its listener, but the
+			// new id that it announces stays behind until dispatch pulls it.
+			c.closeRetired()
+			return
+		default:
+			for _, id := range c.ids {
+				id.end(&commandError{"read events", err})
+			}
+			return
+		}
+	}
+}
+
+func (c *channel) dispatch(event *uverbs.CMEvent) {
+	target := c.ids[uid(event.UID)]
+	if event.Event != uverbs.CMConnectRequest {
+		if target != nil {
+			target.handle(event)
+		}
+		return
+	}
+	c.pull(event.ID)
+	child := c.register(event.ID)
+	if target == nil || !target.offer(request{id: child, privateData: privateData(event)}) {
+		go child.destroy() //nolint:errcheck // destroying it rejects the request, and nobody waits for that
+	}
+}

@@ -1,0 +1,152 @@
+package cm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+const (
+	// retries is one below the most, because Soft-RoCE takes 7 to mean for ever
+	// and would never report a dead peer.
+	retries = 6
+	// rnrRetries is for ever: a peer that has no receive posted is slow, not dead.
+	rnrRetries = 7
+	// rnrTimer is 0.64 ms, where the kernel would choose 655 ms.
+	rnrTimer = 12
+)
+
+// A Conn is one end of a connection, from its handshake on. The steps of the
+// handshake are for one goroutine; Close may be called from any.
+type Conn struct {
+	manager *Manager
+	id      *id
+	placement
+	qp *verbs.QP
+}
+
+// LocalAddr returns the address of this end.
+func (c *Conn) LocalAddr() netip.AddrPort { return c.local }
+
+// RemoteAddr returns the address of the peer.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
+
+// Device returns the device on which the queue pair must be made. It belongs
+// to the Manager.
+func (c *Conn) Device() (*verbs.Device, error) { return c.manager.Device(c.deviceIndex) }
+
+// Context is cancelled when the connection has ended, and context.Cause then
+// says why. The queue pair is left as it is: Fail it to flush its requests.
+func (c *Conn) Context() context.Context { return c.id.ended }
+
+// Attach takes a new queue pair to where receives can be posted. The peer will
+// be allowed to write through it. The caller still owns and closes it.
+func (c *Conn) Attach(qp *verbs.QP) error {
+	attr, err := c.attrFor(uverbs.QPInit)
+	if err != nil {
+		return err
+	}
+	if err := qp.Init(verbs.InitAttr{Port: verbs.Port(attr.PortNum), PKeyIndex: attr.PkeyIndex, Access: verbs.RemoteWrite}); err != nil {
+		return err
+	}
+	c.qp = qp
+	return nil
+}
+
+// Disconnect tells the peer that the connection is over. Context ends when the
+// peer has answered, or has failed to.
+func (c *Conn) Disconnect() error {
+	return c.id.command("disconnect", uverbs.CMDisconnect, uverbs.Bytes(&uverbs.CMDisconnectRequest{ID: c.id.number}), nil)
+}
+
+// Close frees the connection. If it is not over yet, the peer is sent one
+// rejection or disconnect.
+func (c *Conn) Close() error { return c.id.destroy() }
+
+func (c *Conn) attrFor(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
+	request := uverbs.CMInitQPAttrRequest{ID: c.id.number, QPState: uint32(state)}
+	err = c.id.command("get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
+	return attr, err
+}
+
+// activate takes the queue pair to where it can send, by the kernel's path.
+func (c *Conn) activate() error {
+	attr, err := c.attrFor(uverbs.QPRTR)
+	if err != nil {
+		return err
+	}
+	err = c.qp.ReadyToReceive(verbs.RecvAttr{
+		Path:     pathOf(attr.AHAttr),
+		MTU:      verbs.MTU(attr.PathMTU),
+		PeerQP:   verbs.QPNumber(attr.DestQPNum),
+		PeerPSN:  verbs.PSN(attr.RQPSN),
+		RNRTimer: rnrTimer,
+	})
+	if err != nil {
+		return err
+	}
+	if attr, err = c.attrFor(uverbs.QPRTS); err != nil {
+		return err
+	}
+	// Our own counts, because the kernel's are the ones that the peer asked for.
+	return c.qp.ReadyToSend(verbs.SendAttr{
+		PSN: verbs.PSN(attr.SQPSN), AckTimeout: attr.Timeout, Retries: retries, RNRRetries: rnrRetries,
+	})
+}
+
+func pathOf(attr uverbs.AHAttr) verbs.Path {
+	return verbs.Path{
+		Port:           verbs.Port(attr.PortNum),
+		Global:         attr.IsGlobal != 0,
+		DestGID:        attr.DGID,
+		SourceGIDIndex: attr.SGIDIndex,
+		FlowLabel:      attr.FlowLabel,
+		HopLimit:       attr.HopLimit,
+		TrafficClass:   attr.TrafficClass,
+		DestLID:        attr.DLID,
+		ServiceLevel:   attr.SL,
+		SourcePathBits: attr.SrcPathBits,
+		StaticRate:     attr.StaticRate,
+	}
+}
+
+// How much private data fits in each message of the handshake.
+const (
+	MaxConnectData = 56
+	MaxAcceptData  = 196
+	MaxRejectData  = 148
+)
+
+func checkPrivateData(data []byte, limit int) error {
+	if len(data) > limit {
+		return fmt.Errorf("%d bytes of private data; the message holds %d", len(data), limit)
+	}
+	return nil
+}
+
+var errNotAttached = errors.New("no queue pair is attached")
+
+// introduction is what this end tells the peer about itself.
+func (c *Conn) introduction(privateData []byte, limit int) (uverbs.CMConnParam, error) {
+	if c.qp == nil {
+		return uverbs.CMConnParam{}, errNotAttached
+	}
+	param := uverbs.CMConnParam{
+		QPNum: uint32(c.qp.Number()), FlowControl: 1, RetryCount: retries, RNRRetryCount: rnrRetries, Valid: 1,
+	}
+	param.PrivateDataLen = uint8(copy(param.PrivateData[:limit], privateData))
+	return param, checkPrivateData(privateData, limit)
+}
+
+// explain prefers the event that ended a handshake to the bare EINVAL that the
+// kernel gives to commands after it.
+func (c *Conn) explain(err error) error {
+	if err != nil && c.id.ended.Err() != nil {
+		return context.Cause(c.id.ended)
+	}
+	return err
+}

@@ -1,0 +1,88 @@
+package cm
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// Errors to match with errors.Is. Others match the kernel's errno.
+var (
+	// ErrNoRoute says that no RDMA device has, or leads to, an address.
+	ErrNoRoute = errors.New("no RDMA route")
+	// ErrUnreachable says that the peer never answered. It matches ETIMEDOUT.
+	ErrUnreachable = fmt.Errorf("the peer did not answer: %w", syscall.ETIMEDOUT)
+	// ErrDisconnected says that a connection has ended.
+	ErrDisconnected = errors.New("the peer disconnected")
+	// ErrDeviceRemoved says that the device of a connection or listener is gone.
+	ErrDeviceRemoved = errors.New("the RDMA device was removed")
+)
+
+// A RejectedError says that the peer turned a connection down. It matches
+// ECONNREFUSED.
+type RejectedError struct {
+	Reason RejectReason
+	// PrivateData is what the peer gave to Reject, padded with zeros.
+	PrivateData []byte
+}
+
+// RejectReason is InfiniBand's code for why a connection was rejected.
+type RejectReason int32
+
+// The usual reasons.
+const (
+	NoListener    RejectReason = 8
+	ByApplication RejectReason = 28
+)
+
+func (e *RejectedError) Error() string {
+	switch e.Reason {
+	case NoListener:
+		return "the peer has no RDMA listener on that port"
+	case ByApplication:
+		return "the peer rejected the connection"
+	}
+	return fmt.Sprintf("the peer rejected the connection with reason %d", e.Reason)
+}
+
+// Unwrap returns ECONNREFUSED.
+func (e *RejectedError) Unwrap() error { return syscall.ECONNREFUSED }
+
+type commandError struct {
+	command string
+	err     error
+}
+
+func (e *commandError) Error() string { return "rdma_cm " + e.command + ": " + e.err.Error() }
+func (e *commandError) Unwrap() error { return e.err }
+
+// endingOf returns why an event ends its id, or nil if it does not.
+func endingOf(event *uverbs.CMEvent) error {
+	errno := syscall.Errno(-event.Status)
+	switch event.Event {
+	case uverbs.CMAddrError, uverbs.CMRouteError:
+		return fmt.Errorf("%w: %w", ErrNoRoute, errno)
+	case uverbs.CMConnectError:
+		return &commandError{"connect", errno}
+	case uverbs.CMUnreachable:
+		return ErrUnreachable
+	case uverbs.CMRejected:
+		return &RejectedError{Reason: RejectReason(event.Status), PrivateData: privateData(event)}
+	case uverbs.CMDisconnected:
+		return ErrDisconnected
+	case uverbs.CMDeviceRemoval:
+		return ErrDeviceRemoved
+	}
+	return nil
+}
+
+// asRouteError marks the errnos with which the kernel says that no RDMA device
+// fits an address.
+func asRouteError(err error) error {
+	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH) {
+		return fmt.Errorf("%w: %w", ErrNoRoute, err)
+	}
+	return err
+}

@@ -1,0 +1,185 @@
+package cm
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// uid is our name for an id in its events. Unlike the kernel's number it is
+// never reused, so a late event cannot reach a newer id.
+type uid uint64
+
+// An id is the kernel's handle on one listener or connection.
+type id struct {
+	channel *channel
+	uid     uid
+	number  uverbs.CMID
+
+	// ended is cancelled, with the cause, by any event that is not progress.
+	ended context.Context
+	end   context.CancelCauseFunc
+	// progress has room for every step of a handshake.
+	progress chan step
+	// requests is set for a listener, on the channel's thread.
+	requests chan request
+}
+
+// A step is an event that takes a handshake forward.
+type step struct {
+	event       uverbs.CMEventType
+	privateData []byte
+}
+
+// A request is a new id that waits for an answer.
+type request struct {
+	id          *id
+	privateData []byte
+}
+
+func privateData(event *uverbs.CMEvent) []byte {
+	return slices.Clone(event.Conn.PrivateData[:event.Conn.PrivateDataLen])
+}
+
+// register runs on the channel's thread, and gives the id the next uid.
+func (c *channel) register(number uverbs.CMID) *id {
+	c.lastUID++
+	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3)}
+	i.ended, i.end = context.WithCancelCause(context.Background())
+	c.ids[i.uid] = i
+	return i
+}
+
+func (c *channel) createID() (created *id, err error) {
+	err = c.do(func() error {
+		var number uverbs.CMID
+		request := uverbs.CMCreateIDRequest{UID: uint64(c.lastUID + 1), PS: uverbs.CMPortSpaceTCP, QPType: uverbs.QPTypeRC}
+		if err := c.command(uverbs.CMCreateID, uverbs.Bytes(&request), uverbs.Bytes(&number)); err != nil {
+			return &commandError{"create id", err}
+		}
+		created = c.register(number)
+		return nil
+	})
+	return created, err
+}
+
+// command sends a command about the id, and names it in any error.
+func (i *id) command(name string, cmd uverbs.CMCommand, request, indirect []byte) error {
+	c := i.channel
+	return c.do(func() error {
+		if c.ids[i.uid] == nil {
+			return ErrClosed // its number may be another id's by now
+		}
+		if err := c.command(cmd, request, indirect); err != nil {
+			return &commandError{name, err}
+		}
+		return nil
+	})
+}
+
+// handle runs on the channel's thread, so it must not block.
+func (i *id) handle(event *uverbs.CMEvent) {
+	switch event.Event {
+	case uverbs.CMAddrResolved, uverbs.CMRouteResolved, uverbs.CMConnectResponse, uverbs.CMEstablished:
+		select {
+		case i.progress <- step{event.Event, privateData(event)}:
+		default:
+		}
+	default:
+		if cause := endingOf(event); cause != nil {
+			i.end(cause)
+		}
+	}
+}
+
+// offer runs on the channel's thread, and reports whether the listener had room.
+func (i *id) offer(r request) bool {
+	select {
+	case i.requests <- r:
+		return true
+	default:
+		return false
+	}
+}
+
+// await returns the private data of the next step of the given kind.
+func (i *id) await(ctx context.Context, want uverbs.CMEventType) ([]byte, error) {
+	for {
+		select {
+		case step := <-i.progress:
+			if step.event == want {
+				return step.privateData, nil
+			}
+		case <-i.ended.Done():
+			// A step that came before the end still counts.
+			if len(i.progress) == 0 {
+				return nil, context.Cause(i.ended)
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// destroy rejects or disconnects, as the id's state requires, and frees it.
+//
+// The kernel's command can sleep until packets have been answered. So that it
+// holds up nobody else, the id moves to a spare descriptor, which the caller's
+// thread writes.
+func (i *id) destroy() error {
+	c := i.channel
+	c.spares <- struct{}{}
+	defer func() { <-c.spares }()
+
+	var home uverbs.CMFile
+	err := c.do(func() error {
+		if c.ids[i.uid] == nil {
+			return ErrClosed
+		}
+		delete(c.ids, i.uid)
+		home = c.file
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	i.end(ErrClosed)
+
+	if i.destroyOnSpare(home) {
+		return nil
+	}
+	return c.do(func() error {
+		// An id that is left on a retired descriptor goes when that is closed.
+		if c.file == home && errors.Is(i.destroyOn(home), syscall.EACCES) {
+			return c.openFile()
+		}
+		return nil
+	})
+}
+
+// destroyOnSpare reports whether the id could be moved, and so is gone.
+func (i *id) destroyOnSpare(home uverbs.CMFile) bool {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	spare, err := i.channel.kernel.OpenCM()
+	if err != nil {
+		return false
+	}
+	defer spare.Close()
+	if spare.Adopt(i.number, home) != nil {
+		return false
+	}
+	// Closing the spare destroys the id too, but only once a child process that
+	// is between fork and exec has let go of its copy.
+	_ = i.destroyOn(spare)
+	return true
+}
+
+func (i *id) destroyOn(file uverbs.CMFile) error {
+	var eventsReported uint32
+	return file.Command(uverbs.CMDestroyID, uverbs.Bytes(&uverbs.CMDestroyIDRequest{ID: i.number}), uverbs.Bytes(&eventsReported))
+}

@@ -1,0 +1,50 @@
+package cm
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// An Incoming is the end that was dialled. Accept or Reject it, and Close it
+// either way.
+type Incoming struct {
+	Conn
+	privateData []byte
+}
+
+// PrivateData returns what the peer gave to Connect, padded with zeros.
+func (in *Incoming) PrivateData() []byte { return in.privateData }
+
+// Accept answers the request, and waits until the peer has confirmed. Messages
+// can arrive before it returns.
+func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) {
+	request := uverbs.CMAcceptRequest{ID: in.id.number, UID: uint64(in.id.uid)}
+	if request.ConnParam, err = in.introduction(privateData, MaxAcceptData); err != nil {
+		return err
+	}
+	if err := in.activate(); err != nil {
+		return in.explain(err)
+	}
+	if err := in.id.command("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
+		return in.explain(err)
+	}
+	_, err = in.id.await(ctx, uverbs.CMEstablished)
+	if errors.Is(err, ErrDisconnected) {
+		// Only a peer that had the connection can disconnect. Its confirmation
+		// was lost or overtaken, and what it sent in between must not be.
+		return nil
+	}
+	return err
+}
+
+// Reject turns the request down, and tells the peer why.
+func (in *Incoming) Reject(privateData []byte) error {
+	if err := checkPrivateData(privateData, MaxRejectData); err != nil {
+		return err
+	}
+	request := uverbs.CMRejectRequest{ID: in.id.number}
+	request.PrivateDataLen = uint8(copy(request.PrivateData[:], privateData))
+	return in.id.command("reject", uverbs.CMReject, uverbs.Bytes(&request), nil)
+}

@@ -1,0 +1,133 @@
+package cm
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// backlog is how many requests wait for Next. Further ones are rejected.
+const backlog = 1024
+
+// ErrLoopback is the answer to listening on a loopback address. The kernel
+// would take it for a wildcard, and let in peers from every network.
+var ErrLoopback = errors.New("a loopback address has no RDMA device")
+
+// ListenOptions adjust a listener.
+type ListenOptions struct {
+	// IPv6Only keeps IPv4 peers from a listener on the IPv6 wildcard.
+	IPv6Only bool
+}
+
+// A Listener takes requests for connections.
+type Listener struct {
+	manager *Manager
+	id      *id
+	address netip.AddrPort
+}
+
+// Listen listens on an address, which may be a wildcard. Port 0 picks a free
+// port. RoCE's ports are apart from TCP's; one that is taken gives EADDRINUSE.
+func (m *Manager) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
+	if address.Addr().IsLoopback() {
+		return nil, ErrLoopback
+	}
+	id, err := m.channel.createID()
+	if err != nil {
+		return nil, err
+	}
+	l := &Listener{manager: m, id: id}
+	if err := l.listen(address, options); err != nil {
+		_ = l.Close()
+		return nil, asRouteError(err)
+	}
+	return l, nil
+}
+
+func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
+	id := l.id
+	var ipv6Only int32
+	if options.IPv6Only {
+		ipv6Only = 1
+	}
+	value := uverbs.Bytes(&ipv6Only)
+	option := uverbs.CMSetOptionRequest{ID: id.number, Optname: uverbs.CMOptionAFOnly, Optlen: uint32(len(value))}
+	if err := id.command("set option", uverbs.CMSetOption, uverbs.Bytes(&option), value); err != nil {
+		return err
+	}
+
+	err := id.bind(address)
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && address.Port() != 0 && l.manager.canBind(address.Addr()) {
+		// That errno is also the kernel's word for a clash with a wildcard.
+		return &commandError{"bind", syscall.EADDRINUSE}
+	} else if err != nil {
+		return err
+	}
+
+	if err := id.channel.do(func() error { id.requests = make(chan request, backlog); return nil }); err != nil {
+		return err
+	}
+	listen := uverbs.CMListenRequest{ID: id.number, Backlog: backlog}
+	if err := id.command("listen", uverbs.CMListen, uverbs.Bytes(&listen), nil); err != nil {
+		return err
+	}
+	bound, err := id.placement()
+	l.address = bound.local
+	return err
+}
+
+func (i *id) bind(address netip.AddrPort) (err error) {
+	request := uverbs.CMBindRequest{ID: i.number}
+	if request.Addr, request.AddrSize, err = encodeAddress(address); err != nil {
+		return err
+	}
+	return i.command("bind", uverbs.CMBind, uverbs.Bytes(&request), nil)
+}
+
+// canBind reports whether some port can be bound on ip.
+func (m *Manager) canBind(ip netip.Addr) bool {
+	probe, err := m.channel.createID()
+	if err != nil {
+		return false
+	}
+	bound := probe.bind(netip.AddrPortFrom(ip, 0))
+	return errors.Join(bound, probe.destroy()) == nil
+}
+
+// Addr returns the address that the listener is bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.address }
+
+// Next waits for a request.
+func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
+	for {
+		select {
+		case request := <-l.id.requests:
+			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id}, privateData: request.privateData}
+			var err error
+			if in.placement, err = in.id.placement(); err == nil {
+				return in, nil
+			}
+			_ = in.Close() // one request's trouble is not the listener's
+		case <-l.id.ended.Done():
+			return nil, context.Cause(l.id.ended)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// Close frees the port, and rejects the requests that Next has not returned.
+func (l *Listener) Close() error {
+	err := l.id.destroy()
+	for {
+		select {
+		case request := <-l.id.requests:
+			_ = request.id.destroy() // fails only if the manager has done it already
+		default:
+			return err
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package cm
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// resolveTimeoutMS bounds the search for the peer's link address, and again for a path.
+const resolveTimeoutMS = 2000
+
+// An Outgoing is the end that dials.
+type Outgoing struct {
+	Conn
+}
+
+// Resolve finds the device and the route to remote, which hears nothing yet.
+// If local is the zero value, the route chooses that too.
+func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort) (*Outgoing, error) {
+	id, err := m.channel.createID()
+	if err != nil {
+		return nil, err
+	}
+	o := &Outgoing{Conn{manager: m, id: id}}
+	if err := o.resolve(ctx, local, remote); err != nil {
+		_ = o.Close()
+		return nil, asRouteError(err)
+	}
+	return o, nil
+}
+
+func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (err error) {
+	address := uverbs.CMResolveAddrRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
+	if address.DstAddr, address.DstSize, err = encodeAddress(remote); err != nil {
+		return err
+	}
+	if local.IsValid() {
+		if address.SrcAddr, address.SrcSize, err = encodeAddress(local); err != nil {
+			return err
+		}
+	}
+	if _, err := o.exchange(ctx, "resolve address", uverbs.CMResolveAddr, uverbs.Bytes(&address), uverbs.CMAddrResolved); err != nil {
+		return err
+	}
+	route := uverbs.CMResolveRouteRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
+	if _, err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
+		return err
+	}
+	o.placement, err = o.id.placement()
+	return err
+}
+
+// exchange sends a command and waits for the event that answers it.
+func (o *Outgoing) exchange(
+	ctx context.Context, name string, cmd uverbs.CMCommand, request []byte, answer uverbs.CMEventType,
+) (privateData []byte, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := o.id.command(name, cmd, request, nil); err != nil {
+		return nil, o.explain(err)
+	}
+	return o.id.await(ctx, answer)
+}
+
+// Connect asks the peer for a connection, and returns its private data, padded
+// with zeros. Establish then takes the connection, or Close turns it down. A
+// host without RDMA never answers, and the kernel waits over a minute for it.
+func (o *Outgoing) Connect(ctx context.Context, privateData []byte) (reply []byte, err error) {
+	request := uverbs.CMConnectParams{ID: o.id.number}
+	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
+		return nil, err
+	}
+	return o.exchange(ctx, "connect", uverbs.CMConnect, uverbs.Bytes(&request), uverbs.CMConnectResponse)
+}
+
+// Establish completes the handshake. The queue pair can send when it returns.
+func (o *Outgoing) Establish() error {
+	if o.qp == nil {
+		return errNotAttached
+	}
+	if err := o.activate(); err != nil {
+		return o.explain(err)
+	}
+	// An ACCEPT with no parameters sends the handshake's last message.
+	return o.explain(o.id.command("establish", uverbs.CMAccept, uverbs.Bytes(&uverbs.CMAcceptRequest{ID: o.id.number}), nil))
+}
