@@ -1,0 +1,140 @@
+package rsocket
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+)
+
+// A Hello is the private data of a request or a reply: how to send to its author.
+type Hello struct {
+	// BigEndian is the byte order of descriptors in Table.
+	BigEndian bool
+	// Credits is how far the peer's data messages may run ahead.
+	Credits uint16
+	// Table is where the peer writes descriptors of its own buffers. Its Length
+	// counts entries.
+	Table Buffer
+	// First is the first buffer for the peer's bytes.
+	First Buffer
+	// Extension is the zero value from a C peer.
+	Extension Extension
+}
+
+// Extension is what two ends of this library agree on beyond rsockets. A
+// request offers it, and it holds if the reply has it too.
+type Extension struct {
+	// Version is the highest that a request offers, or the one that a reply chose.
+	Version uint8
+	// SlotSize is the largest SEND that the author's receives hold.
+	SlotSize uint16
+}
+
+// ExtensionVersion is the highest version that we speak.
+const ExtensionVersion = 1
+
+// The layout of a Hello. Numbers are big-endian.
+const (
+	versionAt = 0
+	flagsAt   = 1
+	creditsAt = 2
+	tableAt   = 8
+	firstAt   = 24
+	baseSize  = 40
+
+	// C sends zeros from here on, and reads none of it.
+	magicAt            = baseSize
+	extensionVersionAt = 44
+	slotSizeAt         = 46
+	extendedSize       = 56
+
+	protocolVersion = 1
+	flagBigEndian   = 1 << 0
+	flagIOMapSize   = 1 << 1 // byte 7 is valid; our zero there turns riomap off
+)
+
+var magic = []byte("rcon")
+
+// Marshal returns the private data.
+func (h Hello) Marshal() []byte {
+	raw := make([]byte, extendedSize)
+	raw[versionAt], raw[flagsAt] = protocolVersion, flagIOMapSize
+	if h.BigEndian {
+		raw[flagsAt] |= flagBigEndian
+	}
+	binary.BigEndian.PutUint16(raw[creditsAt:], h.Credits)
+	h.Table.encode(raw[tableAt:], binary.BigEndian)
+	h.First.encode(raw[firstAt:], binary.BigEndian)
+	if h.Extension.Version == 0 {
+		return raw[:baseSize]
+	}
+	copy(raw[magicAt:], magic)
+	raw[extensionVersionAt] = h.Extension.Version
+	binary.BigEndian.PutUint16(raw[slotSizeAt:], h.Extension.SlotSize)
+	return raw
+}
+
+// ParseHello decodes and checks a peer's private data, which may be padded.
+func ParseHello(raw []byte) (Hello, error) {
+	if len(raw) < baseSize {
+		return Hello{}, Violation(fmt.Sprintf("its private data has %d bytes, not %d", len(raw), baseSize))
+	}
+	if raw[versionAt] != protocolVersion {
+		return Hello{}, Violation(fmt.Sprintf("its private data has version %d, not %d", raw[versionAt], protocolVersion))
+	}
+	h := Hello{
+		BigEndian: raw[flagsAt]&flagBigEndian != 0,
+		Credits:   binary.BigEndian.Uint16(raw[creditsAt:]),
+		Table:     decodeBuffer(raw[tableAt:], binary.BigEndian),
+		First:     decodeBuffer(raw[firstAt:], binary.BigEndian),
+	}
+	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
+		h.Extension = Extension{Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:])}
+	}
+	if err := h.check(); err != nil {
+		return Hello{}, err
+	}
+	return h, nil
+}
+
+func (h Hello) check() error {
+	if h.Credits == 0 {
+		return Violation("its private data grants no credits")
+	}
+	if h.Table.Length < TableEntries {
+		return Violation(fmt.Sprintf("its private data offers a table of %d entries, below %d", h.Table.Length, TableEntries))
+	}
+	if err := checkRange("the table in its private data", h.Table.Address, uint64(h.Table.Length)*DescriptorSize); err != nil {
+		return err
+	}
+	return checkRange("the first buffer in its private data", h.First.Address, uint64(h.First.Length))
+}
+
+// Extended reports whether the author is this library.
+func (h Hello) Extended() bool { return h.Extension.Version != 0 }
+
+// A Refusal is why a listener of this library has rejected a request.
+type Refusal uint8
+
+// The reasons for a refusal.
+const (
+	// RefusedSilently is any rejection that is not ours.
+	RefusedSilently Refusal = iota
+	RefusedProtocol
+	RefusedMemlock
+	RefusedDevice
+)
+
+// Marshal returns the private data of the rejection.
+func (r Refusal) Marshal() []byte {
+	return append(bytes.Clone(magic), byte(r))
+}
+
+// ParseRefusal decodes the private data of a rejection.
+func ParseRefusal(raw []byte) Refusal {
+	rest, ours := bytes.CutPrefix(raw, magic)
+	if !ours || len(rest) == 0 {
+		return RefusedSilently
+	}
+	return Refusal(rest[0])
+}

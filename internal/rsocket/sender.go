@@ -1,0 +1,106 @@
+package rsocket
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// sequence counts data messages, and wraps.
+type sequence uint16
+
+const (
+	// TableEntries is how many of the peer's buffers can be outstanding.
+	TableEntries = 2
+	// TableSize is the memory that our table takes.
+	TableSize = TableEntries * DescriptorSize
+
+	// controlMargin is how many messages other than data can be on their way:
+	// two grants, two publications, a shutdown and a disconnect, and two to spare.
+	controlMargin = 8
+)
+
+// A Sender knows what the peer can take: credits for messages, and buffers for
+// their bytes.
+type Sender struct {
+	sent, limit sequence
+	span        sequence // how far ahead of sent the limit can ever be
+	margin      sequence // credits that we leave unused
+
+	// current is what is left of the buffer in use. next is empty unless the
+	// peer has published one more.
+	current, next Buffer
+	nextEntry     int
+}
+
+// NewSender starts from the peer's checked Hello.
+func NewSender(peer Hello) Sender {
+	credits := sequence(peer.Credits)
+	s := Sender{limit: credits, span: credits, current: peer.First, nextEntry: 1}
+	if !peer.Extended() {
+		// C posts only as many receives as it has credits, so our control messages
+		// need some of those. But it grants more only once half are used.
+		s.margin = min(controlMargin, (credits-1)/2)
+	}
+	return s
+}
+
+// Room returns how many bytes the next data message can carry; 0 means wait.
+func (s *Sender) Room() int {
+	if s.limit-s.sent <= s.margin {
+		return 0
+	}
+	return int(min(s.current.Length, MaxData))
+}
+
+// Take accounts for a data message of 1 to Room bytes, and says where they go.
+func (s *Sender) Take(length int) Buffer {
+	place := s.current
+	place.Length = uint32(length)
+
+	s.sent++
+	s.current.Address += uint64(length)
+	s.current.Length -= uint32(length)
+	if s.current.Length == 0 {
+		s.current, s.next = s.next, Buffer{}
+	}
+	return place
+}
+
+// Grant takes in an OpGrant, with which the peer wrote length bytes to table.
+func (s *Sender) Grant(message Message, length int, table []byte) error {
+	// C does not truncate its sum, so the bits above the limit mean nothing.
+	limit := sequence(message.Value())
+	switch credits := limit - s.sent; {
+	case credits > s.span:
+		return Violation(fmt.Sprintf("it granted %d credits, in excess of the %d that it has", credits, s.span))
+	case credits < s.limit-s.sent:
+		return Violation(fmt.Sprintf("it lowered its credit limit from %d to %d", s.limit, limit))
+	}
+	s.limit = limit
+
+	switch length {
+	case 0:
+		return nil
+	case DescriptorSize:
+		// Decoded once and kept: the peer can rewrite the table at any time.
+		return s.publish(decodeBuffer(table[s.nextEntry*DescriptorSize:], binary.LittleEndian))
+	default:
+		return Violation(fmt.Sprintf("it sent a descriptor of %d bytes, not %d", length, DescriptorSize))
+	}
+}
+
+func (s *Sender) publish(buffer Buffer) error {
+	if err := checkRange("its descriptor", buffer.Address, uint64(buffer.Length)); err != nil {
+		return err
+	}
+	switch {
+	case s.current.Length == 0:
+		s.current = buffer
+	case s.next.Length == 0:
+		s.next = buffer
+	default:
+		return Violation(fmt.Sprintf("its descriptors overflow the table of %d", TableEntries))
+	}
+	s.nextEntry = (s.nextEntry + 1) % TableEntries
+	return nil
+}

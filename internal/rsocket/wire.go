@@ -1,0 +1,96 @@
+// Package rsocket is librdmacm's stream protocol and our extension of it, as
+// pure code: what the messages look like, and what each end may send.
+// docs/protocol.md describes it.
+//
+// Whatever comes from the peer is checked here, and a Violation says what was
+// wrong with it.
+package rsocket
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"syscall"
+)
+
+// A Violation is something that the protocol does not allow a peer to do. It
+// matches EPROTO.
+type Violation string
+
+func (v Violation) Error() string { return "the peer broke the rsocket protocol: " + string(v) }
+
+// Unwrap returns EPROTO.
+func (Violation) Unwrap() error { return syscall.EPROTO }
+
+// A Message is the immediate data of a request: an Op and a 29-bit value.
+type Message uint32
+
+// Op says what a Message means.
+type Op uint8
+
+// The operations that a peer may send.
+const (
+	// OpData says how many bytes of the stream came with the message.
+	OpData Op = 0
+	// OpGrant carries a new limit on data messages. If bytes came with it, they
+	// are the descriptor of the next buffer.
+	OpGrant Op = 4
+	// OpControl is one of the three messages below.
+	OpControl Op = 7
+)
+
+const (
+	valueBits = 29
+	// MaxData is the most bytes that one message can announce.
+	MaxData = 1<<valueBits - 1
+
+	control = Message(OpControl) << valueBits
+	// Disconnect ends both directions in good order.
+	Disconnect = control | 0
+	// Shutdown ends the sender's direction.
+	Shutdown = control | 2
+	// Reset ends both directions and says that data was lost. It belongs to the
+	// extension: C ignores it.
+	Reset = control | 3
+)
+
+// Data announces bytes of the stream.
+func Data(length int) Message { return Message(length) }
+
+func grant(limit sequence) Message { return Message(OpGrant)<<valueBits | Message(limit) }
+
+// Op returns the message's operation, which may be none that we know.
+func (m Message) Op() Op { return Op(m >> valueBits) }
+
+// Value returns the rest of the message.
+func (m Message) Value() int { return int(m & MaxData) }
+
+// A Buffer is a range of one end's memory that the other may write.
+type Buffer struct {
+	Address uint64
+	Key     uint32
+	Length  uint32
+}
+
+// DescriptorSize is the size of an encoded Buffer.
+const DescriptorSize = 16
+
+func decodeBuffer(raw []byte, order binary.ByteOrder) Buffer {
+	return Buffer{Address: order.Uint64(raw), Key: order.Uint32(raw[8:]), Length: order.Uint32(raw[12:])}
+}
+
+func (b Buffer) encode(raw []byte, order binary.ByteOrder) {
+	order.PutUint64(raw, b.Address)
+	order.PutUint32(raw[8:], b.Key)
+	order.PutUint32(raw[12:], b.Length)
+}
+
+func checkRange(what string, address, length uint64) error {
+	switch {
+	case length == 0:
+		return Violation(what + " is empty")
+	case address > math.MaxUint64-length:
+		return Violation(fmt.Sprintf("%s of %d bytes at %#x overflows the address space", what, length, address))
+	}
+	return nil
+}
