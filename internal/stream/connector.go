@@ -1,0 +1,53 @@
+package stream
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// A Connector is whatever makes and connects the queue pair of one stream.
+//
+// It calls Pool.Open, trades the stream's Hello for the peer's, calls Meet
+// before any message can arrive, and at last calls Start or Abandon.
+type Connector interface {
+	// CreatePair makes a pair that can take receives and completes on cq. Its
+	// capacity is at least the given one, but for the inline size.
+	CreatePair(cq CompletionQueue, capacity verbs.Capacity) (Pair, error)
+	LocalAddr() netip.AddrPort
+	RemoteAddr() netip.AddrPort
+	// Context ends, with the cause, when the connection is lost.
+	Context() context.Context
+	// Close hangs up. A stream that was started calls it, after closing its pair.
+	Close() error
+}
+
+// A Pair is a reliable queue pair with a protection domain of its own.
+type Pair interface {
+	// Alloc returns memory that lasts as long as the pair.
+	Alloc(size int, access verbs.Access) (Memory, error)
+	// MaxInline is the largest payload that the pair takes straight from
+	// unregistered memory.
+	MaxInline() int
+	PostSend([]verbs.SendRequest) (int, error)
+	PostRecv([]verbs.RecvRequest) (int, error)
+	// Fail stops all traffic. What has arrived is in the CQ when it returns.
+	Fail() error
+	Close() error
+}
+
+// Memory is registered memory, like a verbs.MR.
+type Memory interface {
+	Bytes() []byte
+	Segment(offset, length int) verbs.Segment
+	Remote(offset int) verbs.Remote
+}
+
+// A CompletionQueue behaves like a verbs.CQ.
+type CompletionQueue interface {
+	Poll([]verbs.Completion) (int, error)
+	Arm() error
+	Wait(context.Context) error
+	Close() error
+}

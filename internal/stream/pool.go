@@ -1,0 +1,122 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// entriesPerStream is what a stream can put in a CQ at once: a failure
+// completes every request in both of its queues.
+const entriesPerStream = 2 * queueDepth
+
+// Each new CQ is four times the size of the one before, within these bounds.
+const (
+	minQueueEntries = 1<<10 - 1
+	maxQueueEntries = 1<<15 - 1
+)
+
+// A Pool shares a few completion queues among all the streams of one device.
+type Pool struct {
+	createCQ   func(entries int) (CompletionQueue, error)
+	maxEntries int
+
+	mu     sync.Mutex
+	queues []*queue
+	peers  map[netip.Addr]*peer
+}
+
+// NewPool returns a pool for a device whose CQs hold up to maxEntries.
+func NewPool(maxEntries int, createCQ func(entries int) (CompletionQueue, error)) *Pool {
+	return &Pool{createCQ: createCQ, maxEntries: min(maxEntries, maxQueueEntries), peers: map[netip.Addr]*peer{}}
+}
+
+// Close frees a pool whose streams have all hung up or been abandoned.
+func (p *Pool) Close() (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, q := range p.queues {
+		err = errors.Join(err, q.cq.Close())
+	}
+	p.queues = nil
+	return err
+}
+
+// A peer is what the streams to one host know together.
+type peer struct {
+	address netip.Addr
+	streams int // guarded by the pool's lock
+	// unresponsive spares later Closes the wait that one has made in vain.
+	unresponsive atomic.Bool
+}
+
+func (p *peer) heardFrom() {
+	// Loading first keeps the cache line shared.
+	if p.unresponsive.Load() {
+		p.unresponsive.Store(false)
+	}
+}
+
+// A seat is one stream's share of the pool.
+type seat struct {
+	pool   *Pool
+	queue  *queue
+	serial serial
+	peer   *peer
+}
+
+func (p *Pool) reserve(remote netip.Addr) (seat, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	q, err := p.queueWithRoom()
+	if err != nil {
+		return seat{}, err
+	}
+	if p.peers[remote] == nil {
+		p.peers[remote] = &peer{address: remote}
+	}
+	p.peers[remote].streams++
+	return seat{pool: p, queue: q, serial: q.takeSeat(), peer: p.peers[remote]}, nil
+}
+
+func (p *Pool) queueWithRoom() (*queue, error) {
+	entries := minQueueEntries
+	for _, q := range p.queues {
+		if q.hasRoom() {
+			return q, nil
+		}
+		entries = max(entries, 4*q.entries+3)
+	}
+	entries = min(entries, p.maxEntries)
+	if entries < entriesPerStream {
+		return nil, fmt.Errorf("the device's CQs hold %d entries, and a stream needs %d", entries, entriesPerStream)
+	}
+	cq, err := p.createCQ(entries)
+	if err != nil {
+		return nil, err
+	}
+	q := startQueue(cq, entries)
+	p.queues = append(p.queues, q)
+	return q, nil
+}
+
+// leave gives the seat up, after its stream's pair has been closed.
+func (s seat) leave() {
+	// The pair's last flushes must not take up the next stream's entries.
+	s.queue.drain()
+
+	p := s.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.peer.streams--; s.peer.streams == 0 {
+		delete(p.peers, s.peer.address)
+	}
+	// The first queue stays, for a program that has one connection at a time.
+	if empty, failed := s.queue.freeSeat(s.serial); empty && (failed || s.queue != p.queues[0]) {
+		p.queues = slices.DeleteFunc(p.queues, func(q *queue) bool { return q == s.queue })
+		_ = s.queue.cq.Close() // it has no users, so only a failed device can refuse
+	}
+}

@@ -1,0 +1,123 @@
+package stream
+
+import (
+	"errors"
+
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// pump posts all that is due and fits, with one doorbell. It runs after every
+// change that can make something due.
+func (s *Stream) pump() {
+	for s.started && !s.silent && s.sends.hasRoom() && s.queueNext() {
+		if s.sends.batched == batchSize {
+			s.flush()
+		}
+	}
+	s.flush()
+}
+
+func (s *Stream) flush() {
+	if err := s.sends.post(s.pair); err != nil {
+		s.stop(localFailure(err))
+	}
+}
+
+// queueNext adds the most pressing request to the batch, if any is due.
+func (s *Stream) queueNext() bool {
+	if update, due := s.receiver.Update(s.scratch); due {
+		s.queue(verbs.SendRequest{
+			Op: verbs.OpWriteImmediate, Immediate: uint32(update.Message), Remote: remoteOf(update.Entry),
+		}, s.private.Segment(scratchAt+update.Offset, int(update.Entry.Length)))
+		return true
+	}
+	if chunk := s.nextChunk(); len(chunk) > 0 {
+		s.queueData(chunk)
+		return true
+	}
+
+	allPosted := s.posted == s.written
+	switch {
+	case s.goodbye == rsocket.Reset || s.goodbye == rsocket.Disconnect && allPosted:
+		s.silent = true
+		if s.extended {
+			s.queueControl(s.goodbye)
+		} else {
+			s.queueControl(rsocket.Disconnect) // nothing else wakes a blocked C reader
+		}
+	case s.writeShut && allPosted && !s.sentShutdown:
+		s.sentShutdown = true
+		s.queueControl(rsocket.Shutdown)
+	case s.posted >= s.confirmUpTo && s.sends.signalledUpTo() < s.confirmUpTo:
+		// An empty write is acknowledged by the peer's device, unseen by the peer.
+		s.queue(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled}, verbs.Segment{})
+	default:
+		return false
+	}
+	return true
+}
+
+// nextChunk returns the bytes of the ring that should be posted now.
+func (s *Stream) nextChunk() []byte {
+	staged := int(s.written - s.posted)
+	if staged > 0 && staged < mergeLimit && s.posted >= s.urgent && s.sends.signalPending() {
+		// That request's completion runs the pump again, so no timer is needed.
+		s.held = true
+		return nil
+	}
+	rest := s.ring[s.posted.inRing():]
+	return rest[:min(len(rest), staged, s.sender.Room(), chunkSize)]
+}
+
+// queueData sends the bytes at the posted position. Unless they fit inline they
+// must be in the ring.
+func (s *Stream) queueData(bytes []byte) {
+	place := s.sender.Take(len(bytes))
+	request := verbs.SendRequest{Op: verbs.OpSendImmediate, Immediate: uint32(rsocket.Data(len(bytes)))}
+	if len(bytes) > s.maxSend {
+		request.Op, request.Remote = verbs.OpWriteImmediate, remoteOf(place)
+	}
+	var segment verbs.Segment
+	if len(bytes) <= s.maxInline {
+		request.Inline = bytes
+	} else {
+		segment = s.private.Segment(s.posted.inRing(), len(bytes))
+	}
+	if s.held {
+		// A writer who has outrun the pair once gets something to merge behind.
+		request.Flags, s.held = verbs.Signaled, false
+	}
+	s.posted += position(len(bytes))
+	s.queue(request, segment)
+}
+
+func (s *Stream) queueControl(message rsocket.Message) {
+	s.queue(verbs.SendRequest{Op: verbs.OpWriteImmediate, Flags: verbs.Signaled, Immediate: uint32(message)}, verbs.Segment{})
+}
+
+func (s *Stream) queue(request verbs.SendRequest, segment verbs.Segment) {
+	s.sends.add(request, segment, mark{position: s.posted, ended: s.sentShutdown || s.silent})
+}
+
+func remoteOf(buffer rsocket.Buffer) verbs.Remote {
+	return verbs.Remote{Address: buffer.Address, Key: verbs.RemoteKey(buffer.Key)}
+}
+
+var errStrayCompletion = errors.New("the device completed a request that was not outstanding")
+
+func (s *Stream) sendsCompleted(id verbs.RequestID) {
+	before := s.sends.confirmed.position
+	if !s.sends.complete(ordinal(id)) {
+		s.stop(localFailure(errStrayCompletion))
+		return
+	}
+	s.writer.Wake()
+	s.announceProgress()
+	switch {
+	case s.goodbye != noGoodbye && s.silent && s.sends.idle():
+		s.stop(nil) // all has been said, and heard
+	case s.goodbye == rsocket.Disconnect && !s.peerGone && s.sends.confirmed.position > before:
+		s.lingerFor(lingerLimit)
+	}
+}

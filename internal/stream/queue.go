@@ -1,0 +1,147 @@
+package stream
+
+import (
+	"context"
+	"sync"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// A queue is a completion queue, the streams that share it, and the goroutine
+// that polls it when nobody else does.
+type queue struct {
+	cq      CompletionQueue
+	entries int
+
+	// mu is held from a poll until its completions are handled, which keeps
+	// them in order whoever polls.
+	mu          sync.Mutex
+	completions [64]verbs.Completion
+	// streams has an entry for each seat, which is nil while its stream takes
+	// no completions.
+	streams    map[serial]*Stream
+	lastSerial serial
+	failure    *brokenError
+}
+
+func startQueue(cq CompletionQueue, entries int) *queue {
+	q := &queue{cq: cq, entries: entries, streams: map[serial]*Stream{}}
+	go func() {
+		err := q.run()
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.fail(err)
+	}()
+	return q
+}
+
+// run returns when the CQ is closed or has failed.
+func (q *queue) run() error {
+	for {
+		if err := q.cq.Arm(); err != nil {
+			return err
+		}
+		// Arming says nothing of the completions that are there already.
+		q.drain()
+		if err := q.cq.Wait(context.Background()); err != nil {
+			return err
+		}
+	}
+}
+
+// drain handles at least the completions that are there when it is called.
+func (q *queue) drain() {
+	for handled := 0; handled < q.entries; handled += len(q.completions) {
+		q.mu.Lock()
+		count := q.poll()
+		q.mu.Unlock()
+		if count < len(q.completions) {
+			return
+		}
+	}
+}
+
+// tryPoll handles one batch, unless somebody else is doing that.
+func (q *queue) tryPoll() {
+	if q.mu.TryLock() {
+		q.poll()
+		q.mu.Unlock()
+	}
+}
+
+func (q *queue) poll() int {
+	count, err := q.cq.Poll(q.completions[:])
+	for batch := q.completions[:count]; len(batch) > 0; {
+		owner, run := serialOf(batch[0].ID), 1
+		for run < len(batch) && serialOf(batch[run].ID) == owner {
+			run++
+		}
+		// A stream that has been released still has its flushes coming.
+		if s := q.streams[owner]; s != nil {
+			s.complete(batch[:run])
+		}
+		batch = batch[run:]
+	}
+	if err != nil {
+		q.fail(err)
+	}
+	return count
+}
+
+// fail stops every stream: any of them may have lost a completion.
+func (q *queue) fail(cause error) {
+	if q.failure != nil {
+		return
+	}
+	q.failure = localFailure(cause)
+	for _, s := range q.streams {
+		q.passOnFailure(s)
+	}
+}
+
+func (q *queue) passOnFailure(s *Stream) {
+	if s != nil && q.failure != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.stop(q.failure)
+	}
+}
+
+func (q *queue) hasRoom() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.failure == nil && (len(q.streams)+1)*entriesPerStream <= q.entries
+}
+
+func (q *queue) takeSeat() serial {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for {
+		// Serials wrap, and a stream can outlive four billion others.
+		q.lastSerial++
+		if _, taken := q.streams[q.lastSerial]; !taken {
+			q.streams[q.lastSerial] = nil
+			return q.lastSerial
+		}
+	}
+}
+
+func (q *queue) freeSeat(s serial) (empty, failed bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.streams, s)
+	return len(q.streams) == 0, q.failure != nil
+}
+
+func (q *queue) attach(s *Stream) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.streams[s.seat.serial] = s
+	q.passOnFailure(s)
+}
+
+func (q *queue) detach(s *Stream) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.streams[s.seat.serial] = nil
+}

@@ -1,0 +1,48 @@
+package stream
+
+import "time"
+
+// The sizes of one stream.
+const (
+	// queueDepth is the depth of both queues. Soft-RoCE wastes nothing on 2ⁿ-1.
+	queueDepth = 63
+	// credits leaves the rest of the receive queue for control messages.
+	credits = 48
+	// slotSize is the largest SEND that we take, and the inline size that we ask for.
+	slotSize = 256
+
+	// windowSize is where the peer's bytes land.
+	windowSize = 128 << 10
+	// backlogLimit is how much more is held, unpinned, for a reader who is away.
+	backlogLimit = 256 << 10
+
+	// ringSize is how far Write can run ahead of the peer's acknowledgements.
+	ringSize = 128 << 10
+	// chunkSize lets the device send one part of the ring while Write fills another.
+	chunkSize = 64 << 10
+)
+
+// When requests are signalled, and small writes merged.
+const (
+	// A request is signalled once this many, or this many bytes, have gone without.
+	signalEvery      = 16
+	signalEveryBytes = ringSize / 4
+
+	// Writes of up to smallWrite bytes may wait for more, up to mergeLimit in all.
+	smallWrite = 1 << 10
+	mergeLimit = 16 << 10
+)
+
+// spinPolls is how often a blocked caller polls for itself before it parks.
+const spinPolls = 64
+
+// How long the end of a stream takes.
+const (
+	// closeWait is how long Close waits for the peer to confirm written bytes.
+	closeWait = 250 * time.Millisecond
+	// lingerLimit is how long a closed stream then goes on without progress.
+	lingerLimit = time.Minute
+	// hangUpWait is how long the queue pair stays up for the sake of a last
+	// message, which is acknowledged only while both pairs are up.
+	hangUpWait = time.Second
+)

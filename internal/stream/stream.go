@@ -1,0 +1,198 @@
+// Package stream carries a byte stream over a connected queue pair, with the
+// rsocket protocol.
+//
+// Written bytes go inline, or through a ring in registered memory, to the
+// peer's window. Arrived bytes wait in our window until they are read, and move
+// to an unpinned backlog if that would stall the peer. Whoever polls a
+// completion, be it a queue's goroutine or a blocked caller, does the work that
+// follows from it, so progress never depends on the application.
+//
+// Locks are taken in this order: a stream's readMu or writeMu, a queue's mu, a
+// stream's mu.
+package stream
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/deadline"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// A Stream is one end of a connection. Its errors are bare causes, such as
+// net.ErrClosed, for package rconn to dress up.
+type Stream struct {
+	connector     Connector
+	pair          Pair
+	local, remote netip.AddrPort
+	seat          seat
+
+	// One Read and one Write run at a time, and sleep on their waiter.
+	readMu, writeMu sync.Mutex
+	reader, writer  *deadline.Waiter
+
+	mu sync.Mutex
+	memory
+	extended bool // the peer is this library too
+	inbound
+	outbound
+	life
+}
+
+// memory is a stream's registered memory. It is gone once the stream is released.
+type memory struct {
+	// shared is all that the peer can write: the window, then our table.
+	shared Memory
+	// private holds the ring, the receive slots, then descriptors being sent.
+	private Memory
+
+	window, table        []byte
+	ring, slots, scratch []byte
+}
+
+const (
+	slotsAt   = ringSize
+	scratchAt = slotsAt + queueDepth*slotSize
+)
+
+func allocMemory(pair Pair) (m memory, err error) {
+	if m.shared, err = pair.Alloc(windowSize+rsocket.TableSize, verbs.RemoteWrite); err != nil {
+		return m, err
+	}
+	if m.private, err = pair.Alloc(scratchAt+rsocket.TableSize, verbs.LocalWrite); err != nil {
+		return m, err
+	}
+	shared, private := m.shared.Bytes(), m.private.Bytes()
+	m.window, m.table = shared[:windowSize], shared[windowSize:]
+	m.ring, m.slots, m.scratch = private[:slotsAt], private[slotsAt:scratchAt], private[scratchAt:]
+	return m, nil
+}
+
+func (m *memory) sharedBuffer(offset, length int) rsocket.Buffer {
+	place := m.shared.Remote(offset)
+	return rsocket.Buffer{Address: place.Address, Key: uint32(place.Key), Length: uint32(length)}
+}
+
+// Open makes a stream that is ready for its handshake.
+func (p *Pool) Open(connector Connector) (*Stream, error) {
+	s := &Stream{
+		connector: connector,
+		local:     connector.LocalAddr(),
+		remote:    connector.RemoteAddr(),
+		reader:    deadline.NewWaiter(),
+		writer:    deadline.NewWaiter(),
+	}
+	var err error
+	if s.seat, err = p.reserve(s.remote.Addr()); err != nil {
+		return nil, err
+	}
+	s.pair, err = connector.CreatePair(s.seat.queue.cq, verbs.Capacity{
+		SendDepth: queueDepth, RecvDepth: queueDepth, SendSegments: 1, RecvSegments: 1, Inline: slotSize,
+	})
+	if err != nil {
+		s.seat.leave()
+		return nil, err
+	}
+	if err := s.furnish(); err != nil {
+		err = errors.Join(err, s.pair.Close())
+		s.seat.leave()
+		return nil, err
+	}
+	s.seat.queue.attach(s)
+	return s, nil
+}
+
+func (s *Stream) furnish() (err error) {
+	if s.memory, err = allocMemory(s.pair); err != nil {
+		return err
+	}
+	s.receiver = rsocket.NewReceiver(s.sharedBuffer(0, windowSize), credits)
+	s.sends.serial = s.seat.serial
+	s.spentSlots = queueDepth
+	return s.repostReceives()
+}
+
+// Hello returns our private data. Before Meet it is a request, which offers the
+// extension; after Meet it is the reply to that peer.
+func (s *Stream) Hello() rsocket.Hello {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var extension rsocket.Extension
+	if s.extended || !s.met {
+		extension = rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: slotSize}
+	}
+	return s.receiver.Hello(s.sharedBuffer(windowSize, rsocket.TableSize), extension)
+}
+
+// Meet takes in the peer's private data.
+func (s *Stream) Meet(peer rsocket.Hello) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.met, s.extended = true, peer.Extended()
+	s.receiver.Meet(peer)
+	s.sender = rsocket.NewSender(peer)
+	s.maxInline = s.pair.MaxInline()
+	s.maxSend = min(s.maxInline, int(peer.Extension.SlotSize))
+}
+
+// Start says that the pair can send. The stream owns the connector from now on.
+func (s *Stream) Start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.started = true
+	lost := s.connector.Context()
+	s.stopWatching = context.AfterFunc(lost, func() { s.connectionLost(context.Cause(lost)) })
+	if s.stopping {
+		go s.finish()
+	}
+	s.pump()
+}
+
+// Abandon frees a stream whose handshake has failed.
+func (s *Stream) Abandon() {
+	s.mu.Lock()
+	s.closed, s.stopping, s.silent = true, true, true
+	s.mu.Unlock()
+	s.release()
+}
+
+// LocalAddr returns the address of this end.
+func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
+
+// RemoteAddr returns the address of the peer.
+func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
+
+// SetReadDeadline sets the deadline of present and future Reads.
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(s.reader, t) }
+
+// SetWriteDeadline sets the deadline of present and future Writes.
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(s.writer, t) }
+
+// setDeadline holds the lock so that no timer can be started after Close.
+func (s *Stream) setDeadline(waiter *deadline.Waiter, t time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	waiter.Set(t)
+	return nil
+}
+
+// await sleeps until there may be news. What it waits for is often microseconds
+// away, so it first polls for itself.
+func (s *Stream) await(waiter *deadline.Waiter) {
+	for range spinPolls {
+		select {
+		case <-waiter.Woken():
+			return
+		default:
+			s.seat.queue.tryPoll()
+		}
+	}
+	<-waiter.Woken()
+}

@@ -1,0 +1,115 @@
+package stream
+
+import "github.com/rdmaconn/rdmaconn/internal/rsocket"
+
+// outbound is the state of the direction to the peer.
+type outbound struct {
+	sender rsocket.Sender
+	sends  sendQueue
+	// maxInline is what the pair takes inline, and maxSend how much of that the
+	// peer takes as a SEND.
+	maxInline, maxSend int
+
+	// Positions in the stream: sends.confirmed ≤ posted ≤ written. The bytes from
+	// the first to the last have their place in the ring.
+	posted, written position
+	// urgent is the end of the bytes that must not wait to be merged.
+	urgent position
+	held   bool // bytes are waiting to be merged
+
+	writeShut    bool // Write takes no more
+	sentShutdown bool
+	// confirmUpTo is what somebody is waiting to have acknowledged.
+	confirmUpTo position
+}
+
+// position counts the bytes of a stream.
+type position uint64
+
+func (p position) inRing() int { return int(p % ringSize) }
+
+// Write returns when all of p is posted or in the ring. On an error, the count
+// is exactly what the stream has taken.
+func (s *Stream) Write(p []byte) (total int, err error) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	for {
+		s.mu.Lock()
+		taken, err := s.tryWrite(p, total)
+		held := s.held
+		s.mu.Unlock()
+
+		total += taken
+		switch {
+		case err != nil || total == len(p):
+			if held {
+				s.seat.queue.tryPoll() // what they wait behind may have completed
+			}
+			return total, err
+		case taken == 0:
+			s.await(s.writer)
+		}
+	}
+}
+
+// tryWrite takes what it can of p from done on.
+func (s *Stream) tryWrite(p []byte, done int) (int, error) {
+	switch {
+	case s.closed:
+		return 0, errClosed
+	case s.writer.Expired():
+		return 0, errTimeout
+	case s.writeShut:
+		return 0, errBrokenPipe
+	case s.err != nil:
+		return 0, s.err
+	case s.peerGone:
+		return s.writeToNobody(p, done)
+	case len(p) == 0 || s.stopping:
+		return 0, nil // the cause of the stop is on its way
+	}
+
+	rest := p[done:]
+	if s.canPostDirectly(len(rest)) {
+		s.written += position(len(rest))
+		s.queueData(rest)
+		s.flush()
+		return len(rest), nil
+	}
+	free := max(0, ringSize-int(s.written-s.sends.confirmed.position))
+	taken := copy(s.ring[s.written.inRing():], rest[:min(len(rest), free, chunkSize)])
+	s.written += position(taken)
+	if len(p) > smallWrite {
+		s.urgent = s.written
+	}
+	s.pump()
+	return taken, nil
+}
+
+func (s *Stream) canPostDirectly(length int) bool {
+	return length <= min(s.maxInline, s.sender.Room()) && s.posted == s.written &&
+		s.sends.hasRoom() && !s.sends.signalPending()
+}
+
+// writeToNobody lets one write to a peer that has closed succeed, as TCP does.
+// TLS counts on that for its closing alert.
+func (s *Stream) writeToNobody(p []byte, done int) (int, error) {
+	if s.posted < s.written || done > 0 || len(p) > ringSize {
+		return 0, errBrokenPipe
+	}
+	s.written += position(len(p))
+	return len(p), nil
+}
+
+// CloseWrite sends EOF after all that has been written.
+func (s *Stream) CloseWrite() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	s.writeShut, s.urgent = true, s.written
+	s.pump()
+	s.writer.Wake()
+	return s.err
+}
