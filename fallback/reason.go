@@ -1,0 +1,122 @@
+// Package fallback carries connections where RDMA cannot, and says why it had to.
+//
+// Packages rconn and listener use it by themselves. Programs come here for the
+// reasons:
+//
+//	if reason := fallback.ReasonOf(conn); reason != nil {
+//		log.Printf("not on RDMA: %v; %s", reason, reason.Cause.Advice())
+//	}
+package fallback
+
+import "log/slog"
+
+// A Reason says why a connection or listener does not use RDMA. Where no
+// fallback is allowed, it is the error of the dial or listen.
+type Reason struct {
+	Cause Cause
+	// Err has the details, and may be nil.
+	Err error
+}
+
+func (r *Reason) Error() string {
+	if r.Err == nil {
+		return r.Cause.meaning()
+	}
+	return r.Cause.meaning() + " (" + r.Err.Error() + ")"
+}
+
+// Unwrap returns Err.
+func (r *Reason) Unwrap() error { return r.Err }
+
+// LogValue gives a logger the cause, the text and the advice.
+func (r *Reason) LogValue() slog.Value {
+	return slog.GroupValue(
+		slog.String("cause", string(r.Cause)), slog.String("text", r.Error()), slog.String("advice", r.Cause.Advice()))
+}
+
+// A Cause is a kind of Reason. Its value is a stable name, fit for a metric's label.
+type Cause string
+
+// The causes. Later releases may add more.
+const (
+	Unsupported  Cause = "unsupported"
+	NoDevice     Cause = "no-device"
+	NoBackend    Cause = "no-backend"
+	NoAccess     Cause = "no-access"
+	Memlock      Cause = "memlock"
+	NoRoute      Cause = "no-route"
+	Loopback     Cause = "loopback"
+	PeerRefused  Cause = "peer-refused"
+	PeerSilent   Cause = "peer-silent"
+	PeerMemlock  Cause = "peer-memlock"
+	PeerProtocol Cause = "peer-protocol"
+	PeerChoseTCP Cause = "peer-chose-tcp"
+	Failed       Cause = "failed"
+)
+
+const raiseMemlock = "raise it with `ulimit -l`, systemd's LimitMEMLOCK= or Docker's --ulimit memlock="
+
+var explanations = map[Cause]struct{ meaning, advice string }{
+	Unsupported: {
+		"this platform has no RDMA",
+		"run on Linux, on amd64 or arm64",
+	},
+	NoDevice: {
+		"this host has no RDMA device",
+		"load the adapter's driver, or make a software device: `rdma link add rxe0 type rxe netdev eth0`",
+	},
+	NoBackend: {
+		"this library cannot drive the RDMA device",
+		"use a supported adapter, or Soft-RoCE",
+	},
+	NoAccess: {
+		"the RDMA device files cannot be used",
+		"load the modules ib_uverbs and rdma_ucm, and let this process read and write /dev/infiniband/*",
+	},
+	Memlock: {
+		"this process has reached its limit on locked memory",
+		raiseMemlock,
+	},
+	NoRoute: {
+		"no RDMA device serves that address",
+		"use an address of an interface that `rdma link` shows, and check the route to it",
+	},
+	Loopback: {
+		"loopback addresses have no RDMA",
+		"use the address of the RDMA device's interface, even within one host",
+	},
+	PeerRefused: {
+		"the peer does not take RDMA connections on that port",
+		"make the server listen with listener.Listen, and see what reason it gives",
+	},
+	PeerSilent: {
+		"the peer did not answer over RDMA",
+		"check that it has an RDMA device, and that the network passes UDP port 4791",
+	},
+	PeerMemlock: {
+		"the peer has reached its limit on locked memory",
+		"on the peer, " + raiseMemlock,
+	},
+	PeerProtocol: {
+		"the peer does not speak the rsocket protocol",
+		"check that the port is that of an rdmaconn or rsockets server",
+	},
+	PeerChoseTCP: {
+		"the peer dialled TCP",
+		"make the client dial with rconn.DialContext, and see what reason it gives",
+	},
+	Failed: {
+		"setting up RDMA failed",
+		"see the kernel's log, and the state of the port in `rdma link`",
+	},
+}
+
+func (c Cause) meaning() string {
+	if explanation, ok := explanations[c]; ok {
+		return explanation.meaning
+	}
+	return string(c)
+}
+
+// Advice says what to change in order to get RDMA.
+func (c Cause) Advice() string { return explanations[c].advice }

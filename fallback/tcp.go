@@ -1,0 +1,34 @@
+package fallback
+
+import (
+	"context"
+	"log/slog"
+	"net"
+)
+
+// TCP makes ordinary TCP connections, and records that they stand in for RDMA.
+type TCP struct {
+	// Why is what ReasonOf will say. If it is nil, TCP was the first choice, and
+	// nothing is recorded.
+	Why *Reason
+	// Logger, if set, is told of each fallback.
+	Logger *slog.Logger
+}
+
+// Dial is dialer.DialContext.
+func (t TCP) Dial(ctx context.Context, dialer *net.Dialer, network, address string) (net.Conn, error) {
+	conn, err := dialer.DialContext(ctx, network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		remember(tcp, t.Why, t.Logger)
+	}
+	return conn, err
+}
+
+// Accept is listener.AcceptTCP.
+func (t TCP) Accept(listener *net.TCPListener) (*net.TCPConn, error) {
+	conn, err := listener.AcceptTCP()
+	if err == nil {
+		remember(conn, t.Why, t.Logger)
+	}
+	return conn, err
+}

@@ -1,0 +1,60 @@
+// Package endpoint reads networks and addresses as package net does.
+package endpoint
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// CheckNetwork accepts the three names of TCP.
+func CheckNetwork(network string) error {
+	switch network {
+	case "tcp", "tcp4", "tcp6":
+		return nil
+	}
+	return fmt.Errorf("%w: use tcp, tcp4 or tcp6", net.UnknownNetworkError(network))
+}
+
+// Resolve returns the addresses, at least one, that a host and port stand for on
+// a checked network. An empty host is the wildcard.
+func Resolve(ctx context.Context, resolver *net.Resolver, network, address string) ([]netip.AddrPort, error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil && address != "" {
+		return nil, err
+	}
+	port, err := resolver.LookupPort(ctx, network, service)
+	if err != nil {
+		return nil, err
+	}
+	if host == "" {
+		return []netip.AddrPort{netip.AddrPortFrom(Wildcard(network), uint16(port))}, nil
+	}
+	// Not LookupNetIP, which drops the zone of a literal.
+	found, err := resolver.LookupIPAddr(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	var addresses []netip.AddrPort
+	for _, candidate := range found {
+		ip, _ := netip.AddrFromSlice(candidate.IP)
+		ip = ip.Unmap().WithZone(candidate.Zone)
+		if ip.Is4() && network != "tcp6" || ip.Is6() && network != "tcp4" {
+			addresses = append(addresses, netip.AddrPortFrom(ip, uint16(port)))
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, &net.AddrError{Err: "no suitable address found", Addr: host}
+	}
+	return addresses, nil
+}
+
+// Wildcard returns the address that covers all of a network. On "tcp" that is
+// IPv6's, which takes IPv4 too.
+func Wildcard(network string) netip.Addr {
+	if network == "tcp4" {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}

@@ -1,0 +1,91 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// A connector is one rdma_cm connection, as a stream sees it. It is a user of
+// its host until it is closed.
+type connector struct {
+	*cm.Conn
+	host   *Host
+	device *verbs.Device
+	// lost also ends on an event of the queue pair.
+	lost context.Context
+	lose context.CancelCauseFunc
+}
+
+func (h *Host) newConnector(conn *cm.Conn) *connector {
+	h.retain()
+	c := &connector{Conn: conn, host: h}
+	c.lost, c.lose = context.WithCancelCause(conn.Context())
+	return c
+}
+
+func (c *connector) openStream(stack *stack) (_ *stream.Stream, err error) {
+	if c.device, err = c.Device(); err != nil {
+		return nil, err
+	}
+	return stack.poolFor(c.device).Open(c)
+}
+
+func (c *connector) Context() context.Context { return c.lost }
+
+func (c *connector) Close() error {
+	defer c.host.release()
+	return c.Conn.Close()
+}
+
+func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Capacity) (stream.Pair, error) {
+	// A domain of its own keeps the peer from other connections' memory, even
+	// if it guesses their keys.
+	pd, err := c.device.AllocPD()
+	if err != nil {
+		return nil, err
+	}
+	cq := shared.(*verbs.CQ) // poolFor made it
+	qp, err := pd.CreateQP(verbs.QPConfig{
+		SendCQ: cq, RecvCQ: cq, Capacity: capacity,
+		OnEvent: func(event verbs.Event) { c.lose(errors.New(event.Type.String())) },
+	})
+	if err != nil {
+		return nil, errors.Join(err, pd.Close())
+	}
+	p := &pair{QP: qp, pd: pd}
+	if err := c.Attach(qp); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+// A pair is a queue pair, with the domain and the memory that are its alone.
+type pair struct {
+	*verbs.QP
+	pd      *verbs.PD
+	regions []*verbs.MR
+}
+
+func (p *pair) MaxInline() int { return p.Capacity().Inline }
+
+func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
+	region, err := p.pd.Alloc(size, access)
+	if err != nil {
+		return nil, err
+	}
+	p.regions = append(p.regions, region)
+	return region, nil
+}
+
+// Close destroys the queue pair first, so that nothing can reach the memory.
+func (p *pair) Close() error {
+	err := p.QP.Close()
+	for _, region := range p.regions {
+		err = errors.Join(err, region.Close())
+	}
+	return errors.Join(err, p.pd.Close())
+}

@@ -1,0 +1,102 @@
+package rdma
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+)
+
+// DialOptions adjust a dial.
+type DialOptions struct {
+	// Local is the address to dial from. The route chooses what it leaves open.
+	Local netip.AddrPort
+	// AnswerLimit bounds the wait for the peer, from when the request is sent.
+	// If zero, only the context and the kernel do.
+	AnswerLimit time.Duration
+}
+
+// localFor gives a local address that names no IP the wildcard of the remote's family.
+func (o DialOptions) localFor(remote netip.AddrPort) netip.AddrPort {
+	switch ip := o.Local.Addr().Unmap(); {
+	case ip.IsValid() && !ip.IsUnspecified():
+		return o.Local
+	case o.Local.Port() == 0:
+		return netip.AddrPort{}
+	case remote.Addr().Is4():
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), o.Local.Port())
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), o.Local.Port())
+}
+
+// Dial connects to the first of the addresses that takes the connection. It
+// calls resolve for them only if the host has RDMA at all.
+func (h *Host) Dial(
+	ctx context.Context, resolve func() ([]netip.AddrPort, error), options DialOptions,
+) (*stream.Stream, error) {
+	stack, err := h.acquire()
+	if err != nil {
+		return nil, err
+	}
+	defer h.release()
+
+	remotes, firstErr := resolve()
+	for _, remote := range remotes {
+		s, err := h.dialOne(ctx, stack, remote, options)
+		if err == nil {
+			return s, nil
+		}
+		if firstErr == nil {
+			firstErr = err
+		}
+	}
+	return nil, firstErr
+}
+
+func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort, options DialOptions) (*stream.Stream, error) {
+	// As in package net, to dial a wildcard is to dial this host.
+	if ip := remote.Addr(); ip.IsLoopback() || ip.IsUnspecified() {
+		return nil, cm.ErrLoopback
+	}
+	outgoing, err := stack.Resolve(ctx, options.localFor(remote), remote)
+	if err != nil {
+		return nil, err
+	}
+	connector := h.newConnector(&outgoing.Conn)
+	s, err := connector.openStream(stack)
+	if err == nil {
+		if err = introduce(ctx, outgoing, s, options.AnswerLimit); err == nil {
+			s.Start()
+			return s, nil
+		}
+		s.Abandon()
+	}
+	go connector.Close() //nolint:errcheck // it can sleep, and the next transport should not wait
+	return nil, err
+}
+
+func introduce(ctx context.Context, outgoing *cm.Outgoing, s *stream.Stream, answerLimit time.Duration) error {
+	answer := ctx
+	if answerLimit > 0 {
+		var cancel context.CancelFunc
+		answer, cancel = context.WithTimeout(ctx, answerLimit)
+		defer cancel()
+	}
+	reply, err := outgoing.Connect(answer, s.Hello().Marshal())
+	if err != nil {
+		if answer.Err() != nil && ctx.Err() == nil {
+			return fmt.Errorf("after %v: %w", answerLimit, cm.ErrUnreachable)
+		}
+		return err
+	}
+	peer, err := rsocket.ParseHello(reply)
+	if err != nil {
+		return err
+	}
+	s.Meet(peer)
+	return outgoing.Establish()
+}

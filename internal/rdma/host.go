@@ -1,0 +1,111 @@
+// Package rdma joins the connection manager to streams: it dials and listens,
+// runs the rsocket handshake, and turns whatever fails into a fallback reason.
+package rdma
+
+import (
+	"sync"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// System is the machine that this process runs on.
+var System = &Host{}
+
+// idleLimit is how long a host's devices stay open after their last use, so
+// that one short connection after another does not open them each time.
+const idleLimit = time.Second
+
+// A Host makes streams on one machine's devices. It holds no descriptor or
+// goroutine while it has no listener or connection.
+type Host struct {
+	Verbs verbs.Host
+
+	mu      sync.Mutex
+	current *stack
+	users   int
+	idle    *time.Timer
+}
+
+// A stack is a connection manager and the CQs of its devices.
+type stack struct {
+	*cm.Manager
+
+	mu    sync.Mutex
+	pools map[*verbs.Device]*stream.Pool
+}
+
+// acquire returns the stack, which stays open until the matching release.
+func (h *Host) acquire() (*stack, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.current == nil {
+		// Looking first is cheap, and gives the better reason.
+		if _, err := h.devices(); err != nil {
+			return nil, err
+		}
+		manager, err := cm.Open(h.Verbs)
+		if err != nil {
+			return nil, err
+		}
+		h.current = &stack{Manager: manager, pools: map[*verbs.Device]*stream.Pool{}}
+	}
+	h.users++
+	return h.current, nil
+}
+
+// retain is acquire for a caller who is a user already.
+func (h *Host) retain() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.users++
+}
+
+func (h *Host) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.users--; h.users > 0 {
+		return
+	}
+	if h.idle == nil {
+		h.idle = time.AfterFunc(idleLimit, h.closeIfIdle)
+	} else {
+		h.idle.Reset(idleLimit)
+	}
+}
+
+func (h *Host) closeIfIdle() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.users > 0 || h.current == nil {
+		return
+	}
+	// Only a failed device refuses, and closing its descriptor frees everything.
+	for _, pool := range h.current.pools {
+		_ = pool.Close()
+	}
+	_ = h.current.Close()
+	h.current = nil
+}
+
+// devices returns at least one device, or an error.
+func (h *Host) devices() ([]verbs.DeviceInfo, error) {
+	devices, err := h.Verbs.Devices()
+	if err == nil && len(devices) == 0 {
+		err = verbs.ErrNoDevice
+	}
+	return devices, err
+}
+
+func (s *stack) poolFor(device *verbs.Device) *stream.Pool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pools[device] == nil {
+		s.pools[device] = stream.NewPool(device.Limits().CQEntries, func(entries int) (stream.CompletionQueue, error) {
+			return device.CreateCQ(entries)
+		})
+	}
+	return s.pools[device]
+}

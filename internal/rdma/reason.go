@@ -1,0 +1,66 @@
+package rdma
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// ReasonFor says what an error of this package means to a user.
+func ReasonFor(err error) *fallback.Reason {
+	reason := &fallback.Reason{Cause: causeOf(err), Err: err}
+	if err == verbs.ErrNoDevice || err == cm.ErrLoopback { //nolint:errorlint // bare, these add no detail
+		reason.Err = nil
+	}
+	return reason
+}
+
+func causeOf(err error) fallback.Cause {
+	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
+		switch rsocket.ParseRefusal(rejected.PrivateData) {
+		case rsocket.RefusedMemlock:
+			return fallback.PeerMemlock
+		case rsocket.RefusedProtocol:
+			return fallback.PeerProtocol
+		default:
+			return fallback.PeerRefused
+		}
+	}
+	for _, rule := range []struct {
+		err   error
+		cause fallback.Cause
+	}{
+		{verbs.ErrUnsupported, fallback.Unsupported},
+		{verbs.ErrNoDevice, fallback.NoDevice},
+		{verbs.ErrNoBackend, fallback.NoBackend},
+		{verbs.ErrMemlock, fallback.Memlock}, // before ErrPermission, which it can match too
+		{cm.ErrLoopback, fallback.Loopback},
+		{cm.ErrNoRoute, fallback.NoRoute},
+		{cm.ErrUnreachable, fallback.PeerSilent},
+		{syscall.EPROTO, fallback.PeerProtocol},
+		{fs.ErrPermission, fallback.NoAccess},
+		{fs.ErrNotExist, fallback.NoAccess},
+	} {
+		if errors.Is(err, rule.err) {
+			return rule.cause
+		}
+	}
+	return fallback.Failed
+}
+
+// refusalFor is what a listener tells a peer whose request failed with err.
+func refusalFor(err error) rsocket.Refusal {
+	switch causeOf(err) {
+	case fallback.Memlock:
+		return rsocket.RefusedMemlock
+	case fallback.PeerProtocol:
+		return rsocket.RefusedProtocol
+	default:
+		return rsocket.RefusedDevice
+	}
+}

@@ -1,0 +1,84 @@
+package rconn
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/rdmaconn/rdmaconn/internal/wrapped"
+)
+
+// A Transport is a way to carry a connection.
+type Transport string
+
+// The transports.
+const (
+	// RDMA is the rsocket protocol over a reliable queue pair.
+	RDMA Transport = "rdma"
+	// TCP is package net's own.
+	TCP Transport = "tcp"
+)
+
+var knownTransports = []Transport{RDMA, TCP}
+
+func (t Transport) String() string { return string(t) }
+
+// TransportOf says what carries a connection. It sees through *tls.Conn, and any
+// other wrapper with a NetConn method. For anything else it returns "".
+func TransportOf(conn net.Conn) Transport {
+	switch wrapped.Innermost(conn).(type) {
+	case *Conn:
+		return RDMA
+	case *net.TCPConn:
+		return TCP
+	}
+	return ""
+}
+
+// transportsVariable names the environment variable that stands in for Config.Transports.
+const transportsVariable = "RCONN_TRANSPORTS"
+
+// Config is what dialling and listening have in common. The zero value works.
+type Config struct {
+	// Transports lists what may be used, the preferred one first. If it is empty,
+	// the environment variable RCONN_TRANSPORTS gives the list, such as "rdma,tcp",
+	// which is also the default. RDMA alone means no fallback. Case and spaces do
+	// not matter.
+	Transports []Transport
+	// Logger, if set, is told of fallbacks and failed handshakes. The library
+	// writes nowhere else.
+	Logger *slog.Logger
+}
+
+// EffectiveTransports returns the list that the configuration comes to, or an
+// error for a name that is not known.
+func (c Config) EffectiveTransports() ([]Transport, error) {
+	if len(c.Transports) > 0 {
+		return normalize("Transports", c.Transports)
+	}
+	setting := os.Getenv(transportsVariable)
+	if strings.TrimSpace(setting) == "" {
+		return []Transport{RDMA, TCP}, nil
+	}
+	var names []Transport
+	for name := range strings.SplitSeq(setting, ",") {
+		names = append(names, Transport(name))
+	}
+	return normalize(transportsVariable, names)
+}
+
+func normalize(source string, names []Transport) (list []Transport, err error) {
+	for _, name := range names {
+		transport := Transport(strings.ToLower(strings.TrimSpace(string(name))))
+		if !slices.Contains(knownTransports, transport) {
+			return nil, fmt.Errorf("%s: unknown transport %q; the known ones are %v", source, name, knownTransports)
+		}
+		if !slices.Contains(list, transport) {
+			list = append(list, transport)
+		}
+	}
+	return list, nil
+}
