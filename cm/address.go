@@ -89,5 +89,25 @@ type placement struct {
 func (i *id) placement() (placement, error) {
 	var response uverbs.CMQueryAddrResponse
 	err := i.command("query", uverbs.CMQuery, uverbs.Bytes(&uverbs.CMQueryRequest{ID: i.number}), uverbs.Bytes(&response))
-	return placement{decodeAddress(&response.SrcAddr), decodeAddress(&response.DstAddr), response.IbdevIndex}, err
+	local, remote := decodeAddress(&response.SrcAddr), decodeAddress(&response.DstAddr)
+	return placement{withZone(local, local.Addr()), withZone(remote, local.Addr()), response.IbdevIndex}, err
+}
+
+// withZone gives a link-local address the zone that the kernel leaves out of
+// incoming requests: the interface that has our own address.
+func withZone(address netip.AddrPort, own netip.Addr) netip.AddrPort {
+	ip := address.Addr()
+	if !ip.Is6() || !ip.IsLinkLocalUnicast() || ip.Zone() != "" {
+		return address
+	}
+	links, _ := net.Interfaces()
+	for _, link := range links {
+		addresses, _ := link.Addrs()
+		for _, candidate := range addresses {
+			if network, ok := candidate.(*net.IPNet); ok && network.IP.Equal(own.AsSlice()) {
+				return netip.AddrPortFrom(ip.WithZone(link.Name), address.Port())
+			}
+		}
+	}
+	return address
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -69,7 +70,7 @@ func (c *Conn) Close() error { return c.id.destroy() }
 
 func (c *Conn) attrFor(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 	request := uverbs.CMInitQPAttrRequest{ID: c.id.number, QPState: uint32(state)}
-	err = c.id.command("get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
+	err = c.step("get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
 	return attr, err
 }
 
@@ -142,11 +143,15 @@ func (c *Conn) introduction(privateData []byte, limit int) (uverbs.CMConnParam, 
 	return param, checkPrivateData(privateData, limit)
 }
 
-// explain prefers the event that ended a handshake to the bare EINVAL that the
-// kernel gives to commands after it.
-func (c *Conn) explain(err error) error {
-	if err != nil && c.id.ended.Err() != nil {
+// step is a command that needs the handshake to be still going on. If it is not,
+// the kernel says only EINVAL; and before Accept it sends no event either.
+func (c *Conn) step(name string, cmd uverbs.CMCommand, request, indirect []byte) error {
+	err := c.id.command(name, cmd, request, indirect)
+	switch {
+	case !errors.Is(err, syscall.EINVAL):
+		return err
+	case c.id.ended.Err() != nil:
 		return context.Cause(c.id.ended)
 	}
-	return err
+	return fmt.Errorf("the peer has given up, or the steps are out of order: %w", err)
 }

@@ -25,10 +25,10 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 		return err
 	}
 	if err := in.activate(); err != nil {
-		return in.explain(err)
+		return err
 	}
-	if err := in.id.command("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
-		return in.explain(err)
+	if err := in.step("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
+		return err
 	}
 	_, err = in.id.await(ctx, uverbs.CMEstablished)
 	if errors.Is(err, ErrDisconnected) {

@@ -16,6 +16,8 @@ const backlog = 1024
 // would take it for a wildcard, and let in peers from every network.
 var ErrLoopback = errors.New("a loopback address has no RDMA device")
 
+var errTCPPortTaken = errors.New("the address covers an iWARP device, which needs the TCP port too, and that is taken")
+
 // ListenOptions adjust a listener.
 type ListenOptions struct {
 	// IPv6Only keeps IPv4 peers from a listener on the IPv6 wildcard.
@@ -49,11 +51,12 @@ func (m *Manager) Listen(address netip.AddrPort, options ListenOptions) (*Listen
 
 func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
 	id := l.id
-	var ipv6Only int32
-	if options.IPv6Only {
-		ipv6Only = 1
+	// Without this option, even the IPv4 wildcard would take IPv6 peers.
+	var ownFamilyOnly int32
+	if options.IPv6Only || address.Addr().Unmap().Is4() {
+		ownFamilyOnly = 1
 	}
-	value := uverbs.Bytes(&ipv6Only)
+	value := uverbs.Bytes(&ownFamilyOnly)
 	option := uverbs.CMSetOptionRequest{ID: id.number, Optname: uverbs.CMOptionAFOnly, Optlen: uint32(len(value))}
 	if err := id.command("set option", uverbs.CMSetOption, uverbs.Bytes(&option), value); err != nil {
 		return err
@@ -71,7 +74,9 @@ func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
 		return err
 	}
 	listen := uverbs.CMListenRequest{ID: id.number, Backlog: backlog}
-	if err := id.command("listen", uverbs.CMListen, uverbs.Bytes(&listen), nil); err != nil {
+	if err := id.command("listen", uverbs.CMListen, uverbs.Bytes(&listen), nil); errors.Is(err, syscall.EADDRINUSE) {
+		return errTCPPortTaken // the bind has shown that the RDMA port is free
+	} else if err != nil {
 		return err
 	}
 	bound, err := id.placement()

@@ -59,7 +59,7 @@ func (o *Outgoing) exchange(
 		return nil, err
 	}
 	if err := o.id.command(name, cmd, request, nil); err != nil {
-		return nil, o.explain(err)
+		return nil, err
 	}
 	return o.id.await(ctx, answer)
 }
@@ -81,8 +81,8 @@ func (o *Outgoing) Establish() error {
 		return errNotAttached
 	}
 	if err := o.activate(); err != nil {
-		return o.explain(err)
+		return err
 	}
 	// An ACCEPT with no parameters sends the handshake's last message.
-	return o.explain(o.id.command("establish", uverbs.CMAccept, uverbs.Bytes(&uverbs.CMAcceptRequest{ID: o.id.number}), nil))
+	return o.step("establish", uverbs.CMAccept, uverbs.Bytes(&uverbs.CMAcceptRequest{ID: o.id.number}), nil)
 }

@@ -28,6 +28,9 @@ func (r *Reason) Error() string {
 // Unwrap returns Err.
 func (r *Reason) Unwrap() error { return r.Err }
 
+// Timeout reports whether the peer failed to answer in time.
+func (r *Reason) Timeout() bool { return r.Cause == PeerSilent }
+
 // LogValue gives a logger the cause, the text and the advice.
 func (r *Reason) LogValue() slog.Value {
 	return slog.GroupValue(

@@ -89,6 +89,9 @@ func (r *Receiver) Full() bool { return r.arrived == r.published && !r.canPublis
 
 func (r *Receiver) canPublish() bool { return r.published-r.consumed <= r.half }
 
+// Goodbye returns the extension's Disconnect, which says how much has arrived.
+func (r *Receiver) Goodbye() Message { return Disconnect.after(r.received) }
+
 // An Update gives the peer more credits, and perhaps a buffer.
 type Update struct {
 	Message Message

@@ -66,6 +66,10 @@ func (s *Sender) Take(length int) Buffer {
 	return place
 }
 
+// AllTakenBefore reports whether the peer had all our data messages when it made
+// its Goodbye.
+func (s *Sender) AllTakenBefore(goodbye Message) bool { return goodbye == Disconnect.after(s.sent) }
+
 // Grant takes in an OpGrant, with which the peer wrote length bytes to table.
 func (s *Sender) Grant(message Message, length int, table []byte) error {
 	// C does not truncate its sum, so the bits above the limit mean nothing.

@@ -40,7 +40,8 @@ const (
 )
 
 const (
-	valueBits = 29
+	valueBits   = 29
+	controlBits = 8
 	// MaxData is the most bytes that one message can announce.
 	MaxData = 1<<valueBits - 1
 
@@ -64,6 +65,13 @@ func (m Message) Op() Op { return Op(m >> valueBits) }
 
 // Value returns the rest of the message.
 func (m Message) Value() int { return int(m & MaxData) }
+
+// after marks a Disconnect with the count of data messages that its author has
+// taken. Any later ones cross the goodbye and are lost. It belongs to the extension.
+func (m Message) after(taken sequence) Message { return m | Message(taken)<<controlBits }
+
+// Control returns an OpControl without its count.
+func (m Message) Control() Message { return m &^ (math.MaxUint16 << controlBits) }
 
 // A Buffer is a range of one end's memory that the other may write.
 type Buffer struct {

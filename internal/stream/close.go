@@ -38,8 +38,9 @@ const noGoodbye rsocket.Message = 0
 
 // Close wakes Read and Write. Written bytes are still delivered: Close waits
 // briefly for that, and the stream goes on in the background. But if bytes from
-// the peer are unread, or more come, the connection is reset.
+// the peer are unread, or more come before ours have left, the connection is reset.
 func (s *Stream) Close() error {
+	s.seat.queue.drain() // bytes that the device has acknowledged count as unread
 	s.mu.Lock()
 	if s.closed {
 		s.mu.Unlock()

@@ -33,13 +33,15 @@ func (s *Stream) Drain(ctx context.Context) error {
 func (s *Stream) reached(goal mark) (done bool, err error) {
 	confirmed := s.sends.confirmed
 	switch {
+	case s.bytesLost:
+		return true, errBrokenPipe
 	case confirmed.position >= goal.position && (confirmed.ended || !goal.ended):
 		return true, nil
 	case s.err != nil && (s.peerGone || s.released):
 		return true, s.err
-	case s.peerGone && s.posted >= goal.position:
-		return true, nil // it closed in good order, with nothing unread
-	case s.peerGone || s.released:
+	case s.peerGone:
+		return true, nil // it closed in good order
+	case s.released:
 		return true, errBrokenPipe
 	}
 	return false, nil

@@ -12,7 +12,7 @@ var (
 	errClosed     = net.ErrClosed
 	errTimeout    = os.ErrDeadlineExceeded
 	errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
-	errReset      = &brokenError{errno: syscall.ECONNRESET, cause: "it closed and left data unread"}
+	errReset      = &brokenError{errno: syscall.ECONNRESET, cause: "the peer aborted the connection, or closed it with data unread"}
 	errLingered   = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer took no more data after Close"}
 )
 
@@ -25,9 +25,10 @@ type brokenError struct {
 	vague bool
 }
 
-func (e *brokenError) Error() string { return e.errno.Error() + ": " + e.cause }
-func (e *brokenError) Unwrap() error { return e.errno }
-func (e *brokenError) Timeout() bool { return e.errno == syscall.ETIMEDOUT }
+func (e *brokenError) Error() string   { return e.errno.Error() + ": " + e.cause }
+func (e *brokenError) Unwrap() error   { return e.errno }
+func (e *brokenError) Timeout() bool   { return e.errno == syscall.ETIMEDOUT }
+func (e *brokenError) Temporary() bool { return e.Timeout() }
 
 func completionFailure(status verbs.Status) *brokenError {
 	failure := &brokenError{errno: syscall.ECONNRESET, cause: status.String(), vague: status == verbs.Flushed}

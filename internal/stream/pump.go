@@ -41,21 +41,27 @@ func (s *Stream) queueNext() bool {
 	switch {
 	case s.goodbye == rsocket.Reset || s.goodbye == rsocket.Disconnect && allPosted:
 		s.silent = true
-		if s.extended {
-			s.queueControl(s.goodbye)
-		} else {
-			s.queueControl(rsocket.Disconnect) // nothing else wakes a blocked C reader
-		}
+		s.queueControl(s.goodbyeMessage())
 	case s.writeShut && allPosted && !s.sentShutdown:
 		s.sentShutdown = true
 		s.queueControl(rsocket.Shutdown)
-	case s.posted >= s.confirmUpTo && s.sends.signalledUpTo() < s.confirmUpTo:
+	case s.sends.signalledUpTo() < min(s.posted, s.confirmUpTo):
 		// An empty write is acknowledged by the peer's device, unseen by the peer.
 		s.queue(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled}, verbs.Segment{})
 	default:
 		return false
 	}
 	return true
+}
+
+func (s *Stream) goodbyeMessage() rsocket.Message {
+	switch {
+	case !s.extended:
+		return rsocket.Disconnect // C has no reset, and nothing else wakes its reader
+	case s.goodbye == rsocket.Reset:
+		return rsocket.Reset
+	}
+	return s.receiver.Goodbye()
 }
 
 // nextChunk returns the bytes of the ring that should be posted now.

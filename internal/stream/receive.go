@@ -68,8 +68,9 @@ func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 	case message == rsocket.Shutdown:
 		s.peerDone = true
 		s.reader.Wake()
-	case message == rsocket.Disconnect:
+	case message.Control() == rsocket.Disconnect:
 		s.peerDone = true
+		s.bytesLost = s.posted < s.written || s.extended && !s.sender.AllTakenBefore(message)
 		s.peerLeft()
 	case message == rsocket.Reset && s.extended:
 		s.err = errReset

@@ -43,6 +43,7 @@ const (
 	// lingerLimit is how long a closed stream then goes on without progress.
 	lingerLimit = time.Minute
 	// hangUpWait is how long the queue pair stays up for the sake of a last
-	// message, which is acknowledged only while both pairs are up.
-	hangUpWait = time.Second
+	// message, which is acknowledged only while both pairs are up. It covers two
+	// retransmissions at the slowest usual timeout.
+	hangUpWait = 5 * time.Second
 )

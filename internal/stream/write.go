@@ -19,6 +19,7 @@ type outbound struct {
 
 	writeShut    bool // Write takes no more
 	sentShutdown bool
+	bytesLost    bool // some that Write took came too late for a peer that has closed
 	// confirmUpTo is what somebody is waiting to have acknowledged.
 	confirmUpTo position
 }
@@ -94,10 +95,10 @@ func (s *Stream) canPostDirectly(length int) bool {
 // writeToNobody lets one write to a peer that has closed succeed, as TCP does.
 // TLS counts on that for its closing alert.
 func (s *Stream) writeToNobody(p []byte, done int) (int, error) {
-	if s.posted < s.written || done > 0 || len(p) > ringSize {
+	if s.bytesLost || done > 0 || len(p) > ringSize {
 		return 0, errBrokenPipe
 	}
-	s.written += position(len(p))
+	s.bytesLost = len(p) > 0
 	return len(p), nil
 }
 

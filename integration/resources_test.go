@@ -1,0 +1,140 @@
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+)
+
+// deviceCounters are the kernel's own. Sends leaves RDMA writes out; receives
+// counts those that have immediate data.
+type deviceCounters struct {
+	sends, receives int
+}
+
+func counters(t *testing.T) deviceCounters {
+	var links []struct {
+		Sends    int `json:"rdma_sends"`
+		Receives int `json:"rdma_recvs"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(run(t, "rdma -j statistic show link "+testbed.Device+"/1")), &links))
+	require.Len(t, links, 1)
+	return deviceCounters{links[0].Sends, links[0].Receives}
+}
+
+func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
+	needKernel(t)
+	const rounds = 200
+	// Handshakes and hang-ups are SENDs too, and earlier tests' may still come.
+	const strays = rounds / 4
+	client, server := softRoCE.pair(t)
+	traffic := func(size int) deviceCounters {
+		before := counters(t)
+		for range rounds {
+			write(t, client, noise(size))
+			requireRead(t, server, noise(size))
+		}
+		after := counters(t)
+		return deviceCounters{after.sends - before.sends, after.receives - before.receives}
+	}
+	assert.InDelta(t, rounds, traffic(64).sends, strays)
+	large := traffic(32 << 10)
+	assert.Less(t, large.sends, strays)
+	assert.GreaterOrEqual(t, large.receives, rounds)
+}
+
+func TestKernelReadAndWriteAllocateNothing(t *testing.T) {
+	needKernel(t)
+	client, server := softRoCE.pair(t)
+	for _, size := range []int{64, 4 << 10, 100 << 10} {
+		buffer := make([]byte, size)
+		var failure error
+		allocations := testing.AllocsPerRun(100, func() {
+			_, writeErr := client.Write(buffer)
+			_, readErr := io.ReadFull(server, buffer)
+			failure = errors.Join(failure, writeErr, readErr)
+		})
+		require.NoError(t, failure)
+		assert.Zero(t, allocations, "with %d bytes", size)
+	}
+}
+
+// holdings are what a process has of the things that can leak.
+type holdings struct {
+	descriptors, goroutines, pinnedKiB, queuePairs, connectionIDs int
+}
+
+func currentHoldings(t *testing.T) (h holdings) {
+	owned := func(resource string) int {
+		// The kernel's own have no pid, and the guest has no other program running.
+		return strings.Count(run(t, "rdma resource show "+resource), " pid ")
+	}
+	h.queuePairs, h.connectionIDs = owned("qp"), owned("cm_id")
+
+	descriptors, err := os.ReadDir("/proc/self/fd")
+	require.NoError(t, err)
+	status, err := os.ReadFile("/proc/self/status")
+	require.NoError(t, err)
+	_, pinned, _ := strings.Cut(string(status), "VmPin:")
+	_, err = fmt.Sscan(pinned, &h.pinnedKiB)
+	require.NoError(t, err)
+	h.descriptors, h.goroutines = len(descriptors), runtime.NumGoroutine()
+	return h
+}
+
+func awaitHoldings(t *testing.T, limit holdings) {
+	t.Helper()
+	eventually(t, func() error {
+		h := currentHoldings(t)
+		if h.descriptors > limit.descriptors || h.goroutines > limit.goroutines || h.pinnedKiB > limit.pinnedKiB ||
+			h.queuePairs > limit.queuePairs || h.connectionIDs > limit.connectionIDs {
+			return fmt.Errorf("the process holds %+v, above %+v", h, limit)
+		}
+		return nil
+	})
+}
+
+func TestKernelThousandConnectionsLeaveNothing(t *testing.T) {
+	needKernel(t)
+	const waves, perWave = 10, 100
+	// The listener has its id, and the device its CQ, their files and their goroutines.
+	awaitHoldings(t, holdings{descriptors: 16, goroutines: 4})
+	listening := holdings{descriptors: 20, goroutines: 10, connectionIDs: 1}
+	l := softRoCE.listener(t)
+
+	for wave := range waves {
+		var conns []net.Conn
+		for range perWave {
+			client := softRoCE.connect(t, l.Addr().String())
+			server := softRoCE.accept(t, l)
+			write(t, client, []byte("ab"))
+			// Every other wave leaves a byte unread, and so ends in resets.
+			requireRead(t, server, []byte("ab")[:1+wave%2])
+			conns = append(conns, server, client)
+		}
+		if wave == 0 {
+			open := currentHoldings(t)
+			require.Equal(t, 2*perWave, open.queuePairs, "the count does not see our queue pairs")
+			require.Greater(t, open.pinnedKiB, 2*perWave)
+			assert.LessOrEqual(t, open.descriptors, 32, "connections should share descriptors")
+			assert.LessOrEqual(t, open.goroutines, 32, "an idle connection should have no goroutine")
+		}
+		for _, conn := range conns {
+			require.NoError(t, conn.Close())
+		}
+	}
+	awaitHoldings(t, listening)
+	require.NoError(t, l.Close())
+	awaitHoldings(t, holdings{descriptors: 16, goroutines: 4})
+}

@@ -1,0 +1,161 @@
+package integration
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A workload is what rstream does on one connection: after 16 bytes each way, a
+// burst from the client and a burst back, so many times.
+type workload struct {
+	size, burst, iterations int
+}
+
+func (w workload) String() string { return fmt.Sprintf("%dx%dx%dB", w.iterations, w.burst, w.size) }
+
+func parseWorkload(text string) (w workload, err error) {
+	_, err = fmt.Sscanf(text, "%dx%dx%dB", &w.iterations, &w.burst, &w.size)
+	return w, err
+}
+
+// rstream starts the C program, in its blocking mode.
+func (w workload) rstream(t testing.TB, args ...string) *process {
+	return startProgram(t, "rstream", append(args, "-T", "b",
+		"-S", strconv.Itoa(w.size), "-C", strconv.Itoa(w.burst), "-I", strconv.Itoa(w.iterations))...)
+}
+
+var lastPort atomic.Int32
+
+// rstreamServer returns once it is listening.
+func (w workload) rstreamServer(t testing.TB, host string, args ...string) (server *process, port string) {
+	port = strconv.Itoa(7000 + int(lastPort.Add(1)))
+	server = w.rstream(t, append(args, "-b", host, "-p", port)...)
+	awaitListener(t, port)
+	return server, port
+}
+
+func awaitListener(t testing.TB, port string) {
+	eventually(t, func() error {
+		for line := range strings.Lines(run(t, "rdma resource show cm_id")) {
+			if strings.Contains(line, "LISTEN") && strings.Contains(line, ":"+port+" ") {
+				return nil
+			}
+		}
+		return errors.New("nobody listens on port " + port)
+	})
+}
+
+// A player is the Go counterpart of rstream.
+type player struct {
+	conn net.Conn
+	// With verify, each direction carries a running count of its bytes.
+	verify         bool
+	sent, received int
+	buffer, counts []byte
+}
+
+// play returns how long the bursts took.
+func (w workload) play(conn net.Conn, isClient, verify bool) (time.Duration, error) {
+	const syncSize = 16
+	p := &player{conn: conn, verify: verify, buffer: make([]byte, max(w.size, syncSize))}
+	p.counts = make([]byte, len(p.buffer)+256)
+	for i := range p.counts {
+		p.counts[i] = byte(i)
+	}
+	turns := []func(size int) error{p.receive, p.send}
+	if isClient {
+		turns = []func(size int) error{p.send, p.receive}
+	}
+	if err := errors.Join(turns[0](syncSize), turns[1](syncSize)); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	for range w.iterations {
+		for _, turn := range turns {
+			for range w.burst {
+				if err := turn(w.size); err != nil {
+					return 0, err
+				}
+			}
+		}
+	}
+	return time.Since(start), nil
+}
+
+func (p *player) send(size int) error {
+	_, err := p.conn.Write(p.counts[p.sent%256:][:size])
+	p.sent += size
+	return err
+}
+
+func (p *player) receive(size int) error {
+	if _, err := io.ReadFull(p.conn, p.buffer[:size]); err != nil {
+		return err
+	}
+	if p.verify && !bytes.Equal(p.buffer[:size], p.counts[p.received%256:][:size]) {
+		return fmt.Errorf("wrong bytes in the %d after the first %d", size, p.received)
+	}
+	p.received += size
+	return nil
+}
+
+// requireVerified goes by rstream's output, because its exit status is unreliable.
+func requireVerified(t *testing.T, rstream *process) {
+	output := rstream.finish()
+	require.NotContains(t, output+rstream.stderr.String(), "fail")
+	require.Contains(t, output, "custom", "rstream did not report a finished run")
+}
+
+func (n network) playWithRstream(t *testing.T, w workload) {
+	t.Run("C dials", func(t *testing.T) {
+		l := n.listener(t)
+		rstream := w.rstream(t, "-T", "v", "-s", n.host, "-p", portOf(l.Addr()))
+		conn := n.accept(t, l)
+		_, err := w.play(conn, false, true)
+		require.NoError(t, err)
+		requireEOF(t, conn)
+		requireVerified(t, rstream)
+	})
+	t.Run("Go dials", func(t *testing.T) {
+		rstream, port := w.rstreamServer(t, n.host, "-T", "v")
+		conn := n.connect(t, net.JoinHostPort(n.host, port))
+		_, err := w.play(conn, true, true)
+		require.NoError(t, err)
+		require.NoError(t, conn.Close())
+		requireVerified(t, rstream)
+	})
+}
+
+func TestKernelRstream(t *testing.T) {
+	needKernel(t)
+	for _, w := range []workload{
+		{size: 1, burst: 50, iterations: 20},
+		{size: 255, burst: 3, iterations: 100},
+		{size: 257, burst: 500, iterations: 2},
+		{size: 65_537, burst: 3, iterations: 3},
+		{size: 5<<20 + 1, burst: 1, iterations: 1},
+	} {
+		t.Run(w.String(), func(t *testing.T) { softRoCE.playWithRstream(t, w) })
+	}
+	t.Run("IPv6", func(t *testing.T) { softRoCEIPv6.playWithRstream(t, workload{size: 10_000, burst: 10, iterations: 3}) })
+}
+
+// A round trip cannot be merged with the next, so both directions send
+// more messages than a 16-bit sequence number counts.
+func TestKernelRstreamPastTheSequenceWrap(t *testing.T) {
+	needKernel(t)
+	const messages = 1<<16 + 500
+	before := counters(t)
+	softRoCE.playWithRstream(t, workload{size: 1, burst: 1, iterations: messages})
+	require.GreaterOrEqual(t, counters(t).receives-before.receives, 4*messages)
+}
