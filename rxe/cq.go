@@ -11,8 +11,9 @@ import (
 
 type cq struct {
 	device
-	ring ring
-	arm  uverbs.ReqNotifyCQRequest // kept here so that arming allocates nothing
+	ring   ring
+	handle uverbs.Handle
+	arm    func() error
 }
 
 func (d device) CreateCQ(request uverbs.CreateCQRequest) (driver.CQ, error) {
@@ -21,14 +22,14 @@ func (d device) CreateCQ(request uverbs.CreateCQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, arm: uverbs.ReqNotifyCQRequest{CQHandle: response.CQHandle}}
+	c := &cq{device: d, handle: response.CQHandle, arm: d.kernel.PrepareArm(response.CQHandle)}
 	if c.ring, err = d.mapRing(where, wcSize); err != nil {
 		return nil, errors.Join(err, c.Destroy())
 	}
 	return c, nil
 }
 
-func (c *cq) Handle() uverbs.Handle { return c.arm.CQHandle }
+func (c *cq) Handle() uverbs.Handle { return c.handle }
 func (c *cq) Entries() int          { return int(c.ring.mask) }
 
 func (c *cq) Poll(completions []driver.Completion) (int, error) {
@@ -55,7 +56,7 @@ func (c *cq) Poll(completions []driver.Completion) (int, error) {
 }
 
 func (c *cq) Arm() error {
-	if err := c.kernel.Command(uverbs.CmdReqNotifyCQ, uverbs.Bytes(&c.arm), nil, uverbs.Private{}); err != nil {
+	if err := c.arm(); err != nil {
 		return fmt.Errorf("arm CQ: %w", err)
 	}
 	return nil

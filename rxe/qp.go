@@ -13,11 +13,7 @@ type qp struct {
 	device
 	created    uverbs.CreateQPResponse
 	send, recv ring
-
-	// The doorbell is a POST_SEND with no requests. It is kept here so that
-	// ringing it allocates nothing.
-	doorbell         uverbs.PostSendRequest
-	doorbellResponse uverbs.PostSendResponse
+	doorbell   func() error
 }
 
 func (d device) CreateQP(request uverbs.CreateQPRequest) (driver.QP, error) {
@@ -26,11 +22,7 @@ func (d device) CreateQP(request uverbs.CreateQPRequest) (driver.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{
-		device:   d,
-		created:  created,
-		doorbell: uverbs.PostSendRequest{QPHandle: created.QPHandle, WQESize: uverbs.SendWRSize},
-	}
+	q := &qp{device: d, created: created, doorbell: d.kernel.PrepareDoorbell(created.QPHandle)}
 	sendTail := max(int(created.MaxInlineData), int(created.MaxSendSGE)*segmentSize)
 	if q.send, err = d.mapRing(rings.Send, sendSlotSize+sendTail); err == nil {
 		q.recv, err = d.mapRing(rings.Recv, recvSlotSize+int(created.MaxRecvSGE)*segmentSize)
@@ -60,8 +52,7 @@ func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
 	if posted == 0 {
 		return 0, full
 	}
-	err := q.kernel.Command(uverbs.CmdPostSend, uverbs.Bytes(&q.doorbell), uverbs.Bytes(&q.doorbellResponse), uverbs.Private{})
-	if err != nil {
+	if err := q.doorbell(); err != nil {
 		return posted, fmt.Errorf("ring doorbell: %w", err)
 	}
 	return posted, full

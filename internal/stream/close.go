@@ -159,6 +159,7 @@ func (s *Stream) release() {
 		s.spillOldest()
 	}
 	s.memory, s.released = memory{}, true
+	s.noteStagedGone()
 	if s.err == nil && s.failure != nil && !s.peerGone {
 		s.err = s.failure
 	}

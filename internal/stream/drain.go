@@ -5,6 +5,9 @@ import "context"
 // Drain waits until the peer's device has acknowledged all that was written
 // before the call, and the EOF if there is one. It also works after Close.
 func (s *Stream) Drain(ctx context.Context) error {
+	s.seat.queue.rely()
+	defer s.seat.queue.stopRelying()
+
 	s.mu.Lock()
 	goal := mark{position: s.written, ended: s.writeShut}
 	s.confirmUpTo, s.urgent = s.written, s.written

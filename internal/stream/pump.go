@@ -16,6 +16,7 @@ func (s *Stream) pump() {
 		}
 	}
 	s.flush()
+	s.noteStagedGone()
 }
 
 func (s *Stream) flush() {

@@ -3,6 +3,8 @@ package stream
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -12,6 +14,12 @@ import (
 type queue struct {
 	cq      CompletionQueue
 	entries int
+
+	spinning   atomic.Bool  // a caller is polling now
+	callerSpun atomic.Bool  // one has since the goroutine last looked
+	reliant    atomic.Int32 // how many are waiting and not polling
+	recalled   chan struct{}
+	tick       *time.Timer
 
 	// mu is held from a poll until its completions are handled, which keeps
 	// them in order whoever polls.
@@ -25,7 +33,7 @@ type queue struct {
 }
 
 func startQueue(cq CompletionQueue, entries int) *queue {
-	q := &queue{cq: cq, entries: entries, streams: map[serial]*Stream{}}
+	q := &queue{cq: cq, entries: entries, tick: time.NewTimer(standByTick), recalled: make(chan struct{}, 1), streams: map[serial]*Stream{}}
 	go func() {
 		err := q.run()
 		q.mu.Lock()
@@ -38,6 +46,7 @@ func startQueue(cq CompletionQueue, entries int) *queue {
 // run returns when the CQ is closed or has failed.
 func (q *queue) run() error {
 	for {
+		q.standBy()
 		if err := q.cq.Arm(); err != nil {
 			return err
 		}
@@ -48,6 +57,35 @@ func (q *queue) run() error {
 		}
 	}
 }
+
+// standByTick is how long completions that nobody waits for can lie unhandled
+// after callers have stopped polling.
+const standByTick = 10 * time.Millisecond
+
+// standBy leaves the CQ unarmed while callers poll it and nobody relies on
+// events, each of which would wake a thread for nothing.
+func (q *queue) standBy() {
+	for q.callerSpun.Swap(false) && q.reliant.Load() == 0 {
+		q.drain()
+		q.tick.Reset(standByTick)
+		select {
+		case <-q.tick.C:
+		case <-q.recalled:
+		}
+	}
+}
+
+// rely has completions handled as they come, until stopRelying.
+func (q *queue) rely() {
+	if q.reliant.Add(1) == 1 {
+		select {
+		case q.recalled <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (q *queue) stopRelying() { q.reliant.Add(-1) }
 
 // drain handles at least the completions that are there when it is called.
 func (q *queue) drain() {
@@ -62,11 +100,12 @@ func (q *queue) drain() {
 }
 
 // tryPoll handles one batch, unless somebody else is doing that.
-func (q *queue) tryPoll() {
+func (q *queue) tryPoll() (handled int) {
 	if q.mu.TryLock() {
-		q.poll()
+		handled = q.poll()
 		q.mu.Unlock()
 	}
+	return handled
 }
 
 func (q *queue) poll() int {

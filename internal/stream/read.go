@@ -38,7 +38,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 		if !waiting {
 			return n, err
 		}
-		s.await(s.reader)
+		s.reader.await(s.seat.queue)
 	}
 }
 

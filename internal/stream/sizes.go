@@ -33,9 +33,6 @@ const (
 	mergeLimit = 16 << 10
 )
 
-// spinPolls is how often a blocked caller polls for itself before it parks.
-const spinPolls = 64
-
 // How long the end of a stream takes.
 const (
 	// closeWait is how long Close waits for the peer to confirm written bytes.

@@ -33,7 +33,7 @@ type Stream struct {
 
 	// One Read and one Write run at a time, and sleep on their waiter.
 	readMu, writeMu sync.Mutex
-	reader, writer  *deadline.Waiter
+	reader, writer  waiter
 
 	mu sync.Mutex
 	memory
@@ -83,8 +83,8 @@ func (p *Pool) Open(connector Connector) (*Stream, error) {
 		connector: connector,
 		local:     connector.LocalAddr(),
 		remote:    connector.RemoteAddr(),
-		reader:    deadline.NewWaiter(),
-		writer:    deadline.NewWaiter(),
+		reader:    waiter{Waiter: deadline.NewWaiter()},
+		writer:    waiter{Waiter: deadline.NewWaiter()},
 	}
 	var err error
 	if s.seat, err = p.reserve(s.remote.Addr()); err != nil {
@@ -167,10 +167,10 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
 // SetReadDeadline sets the deadline of present and future Reads.
-func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(s.reader, t) }
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(s.reader.Waiter, t) }
 
 // SetWriteDeadline sets the deadline of present and future Writes.
-func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(s.writer, t) }
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(s.writer.Waiter, t) }
 
 // setDeadline holds the lock so that no timer can be started after Close.
 func (s *Stream) setDeadline(waiter *deadline.Waiter, t time.Time) error {
@@ -181,18 +181,4 @@ func (s *Stream) setDeadline(waiter *deadline.Waiter, t time.Time) error {
 	}
 	waiter.Set(t)
 	return nil
-}
-
-// await sleeps until there may be news. What it waits for is often microseconds
-// away, so it first polls for itself.
-func (s *Stream) await(waiter *deadline.Waiter) {
-	for range spinPolls {
-		select {
-		case <-waiter.Woken():
-			return
-		default:
-			s.seat.queue.tryPoll()
-		}
-	}
-	<-waiter.Woken()
 }

@@ -14,8 +14,9 @@ type outbound struct {
 	// the first to the last have their place in the ring.
 	posted, written position
 	// urgent is the end of the bytes that must not wait to be merged.
-	urgent position
-	held   bool // bytes are waiting to be merged
+	urgent     position
+	held       bool // bytes are waiting to be merged
+	unattended bool // bytes are waiting, and their Write has returned
 
 	writeShut    bool // Write takes no more
 	sentShutdown bool
@@ -37,19 +38,38 @@ func (s *Stream) Write(p []byte) (total int, err error) {
 	for {
 		s.mu.Lock()
 		taken, err := s.tryWrite(p, total)
-		held := s.held
+		total += taken
+		finished, held := err != nil || total == len(p), s.held
+		if finished {
+			s.leaveStaged()
+		}
 		s.mu.Unlock()
 
-		total += taken
 		switch {
-		case err != nil || total == len(p):
+		case finished:
 			if held {
 				s.seat.queue.tryPoll() // what they wait behind may have completed
 			}
 			return total, err
 		case taken == 0:
-			s.await(s.writer)
+			s.writer.await(s.seat.queue)
 		}
+	}
+}
+
+// leaveStaged has the queue's goroutine see to bytes that are not posted yet.
+func (s *Stream) leaveStaged() {
+	if s.posted < s.written && !s.silent && !s.unattended {
+		s.unattended = true
+		s.seat.queue.rely()
+	}
+}
+
+// noteStagedGone undoes leaveStaged when there is nothing more to see to.
+func (s *Stream) noteStagedGone() {
+	if s.unattended && (s.posted == s.written || s.silent) {
+		s.unattended = false
+		s.seat.queue.stopRelying()
 	}
 }
 

@@ -153,8 +153,8 @@ type destroyCQResponse struct {
 	AsyncEventsReported uint32
 }
 
-// ReqNotifyCQRequest asks for REQ_NOTIFY_CQ.
-type ReqNotifyCQRequest struct {
+// reqNotifyCQRequest asks for REQ_NOTIFY_CQ.
+type reqNotifyCQRequest struct {
 	_             structs.HostLayout
 	CQHandle      Handle
 	SolicitedOnly uint32
@@ -275,8 +275,8 @@ type ModifyQPRequest struct {
 	_               [4]uint8
 }
 
-// PostSendRequest asks for POST_SEND.
-type PostSendRequest struct {
+// postSendRequest asks for POST_SEND.
+type postSendRequest struct {
 	_        structs.HostLayout
 	Response uint64
 	QPHandle Handle
@@ -285,14 +285,14 @@ type PostSendRequest struct {
 	WQESize  uint32
 }
 
-// PostSendResponse answers POST_SEND.
-type PostSendResponse struct {
+// postSendResponse answers POST_SEND.
+type postSendResponse struct {
 	_     structs.HostLayout
 	BadWR uint32
 }
 
-// SendWRSize is the least WQESize that POST_SEND takes, even with no requests.
-const SendWRSize = 56
+// sendWRSize is the least WQESize that POST_SEND takes, even with no requests.
+const sendWRSize = 56
 
 // WC is a work completion.
 type WC struct {

@@ -74,6 +74,17 @@ func (d Device) DestroyCQ(cq Handle) error {
 	return d.run("destroy CQ", CmdDestroyCQ, Bytes(&destroyRequest{Handle: cq}), Bytes(&destroyCQResponse{}), Private{})
 }
 
+// PrepareArm returns a function that arms a completion queue through the kernel.
+func (d Device) PrepareArm(cq Handle) func() error {
+	return d.Prepare(CmdReqNotifyCQ, Bytes(&reqNotifyCQRequest{CQHandle: cq}), 0)
+}
+
+// PrepareDoorbell returns a function that has a software device look at a send
+// queue. That is a POST_SEND with no requests.
+func (d Device) PrepareDoorbell(qp Handle) func() error {
+	return d.Prepare(CmdPostSend, Bytes(&postSendRequest{QPHandle: qp, WQESize: sendWRSize}), len(Bytes(&postSendResponse{})))
+}
+
 // CreateQP makes a queue pair.
 func (d Device) CreateQP(request CreateQPRequest, private Private) (response CreateQPResponse, err error) {
 	err = d.run("create QP", CmdCreateQP, Bytes(&request), Bytes(&response), private)

@@ -31,53 +31,63 @@ func (system) OpenDevice(device DeviceInfo) (DeviceFile, error) {
 type ioctlFrame struct {
 	header ioctlHeader
 	attrs  [5]ioctlAttr
-
-	// Attributes hold addresses as integers, which the runtime would neither
-	// keep alive nor move with a stack.
-	pinner runtime.Pinner
 }
 
-func (f *ioctlFrame) add(id uint16, size int, data uint64) {
-	f.attrs[f.header.NumAttrs] = ioctlAttr{AttrID: id, Len: uint16(size), Flags: attrMandatory, Data: data}
-	f.header.NumAttrs++
-	f.header.Length += uint16(unsafe.Sizeof(ioctlAttr{}))
+// A call is a command that is ready to run. Its attributes hold addresses as
+// integers, which the runtime would neither keep alive nor move with a stack. So
+// they point into buffers, which is on the heap, and which the call keeps alive.
+type call struct {
+	frame   ioctlFrame
+	buffers []byte
 }
 
-func (f *ioctlFrame) addByAddress(id uint16, buffer []byte) {
-	if len(buffer) > 0 {
-		f.pinner.Pin(&buffer[0])
-		f.add(id, len(buffer), Address(buffer))
-	}
-}
-
-func (f *ioctlFrame) addInput(id uint16, input []byte) {
-	var inline uint64
-	if len(input) > 0 && len(input) == copy(Bytes(&inline), input) {
-		f.add(id, len(input), inline)
-	} else {
-		f.addByAddress(id, input)
-	}
-}
-
-func (d *deviceFile) Command(cmd Command, request, response []byte, private Private) error {
-	frame := ioctlFrame{header: ioctlHeader{
+func (d *deviceFile) newCall(cmd Command, request []byte, responseSize int, private Private) (c *call, response, privateResponse []byte) {
+	c = &call{buffers: make([]byte, 0, len(request)+responseSize+len(private.Request)+len(private.Response))}
+	c.frame.header = ioctlHeader{
 		Length:   uint16(unsafe.Sizeof(ioctlHeader{})),
 		ObjectID: objectDevice,
 		MethodID: methodInvokeWrite,
 		DriverID: d.driver,
-	}}
-	defer frame.pinner.Unpin()
-	frame.add(attrWriteCmd, 8, uint64(cmd))
-	frame.addInput(attrCoreIn, request)
-	frame.addByAddress(attrCoreOut, response)
-	frame.addInput(attrDriverIn, private.Request)
-	frame.addByAddress(attrDriverOut, private.Response)
+	}
+	c.add(attrWriteCmd, 8, uint64(cmd))
+	c.addInput(attrCoreIn, request)
+	c.addInput(attrDriverIn, private.Request)
+	return c, c.addBuffer(attrCoreOut, responseSize), c.addBuffer(attrDriverOut, len(private.Response))
+}
 
+func (c *call) add(id uint16, size int, data uint64) {
+	header := &c.frame.header
+	c.frame.attrs[header.NumAttrs] = ioctlAttr{AttrID: id, Len: uint16(size), Flags: attrMandatory, Data: data}
+	header.NumAttrs++
+	header.Length += uint16(unsafe.Sizeof(ioctlAttr{}))
+}
+
+func (c *call) addBuffer(id uint16, size int) []byte {
+	start := len(c.buffers)
+	c.buffers = c.buffers[:start+size]
+	if size > 0 {
+		c.add(id, size, Address(c.buffers[start:]))
+	}
+	return c.buffers[start:]
+}
+
+// addInput puts a small input in the attribute itself, as the kernel requires.
+func (c *call) addInput(id uint16, input []byte) {
+	var inline uint64
+	if len(input) > 0 && len(input) == copy(Bytes(&inline), input) {
+		c.add(id, len(input), inline)
+	} else {
+		copy(c.addBuffer(id, len(input)), input)
+	}
+}
+
+func (d *deviceFile) run(c *call) error {
+	defer runtime.KeepAlive(c)
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	for {
 		// Not RawSyscall: a command can sleep, and a doorbell can transmit.
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(d.fd), verbsIoctl, uintptr(unsafe.Pointer(&frame.header)))
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(d.fd), verbsIoctl, uintptr(unsafe.Pointer(&c.frame)))
 		switch errno {
 		case 0:
 			return nil
@@ -86,6 +96,19 @@ func (d *deviceFile) Command(cmd Command, request, response []byte, private Priv
 			return errno
 		}
 	}
+}
+
+func (d *deviceFile) Command(cmd Command, request, response []byte, private Private) error {
+	c, coreOut, driverOut := d.newCall(cmd, request, len(response), private)
+	err := d.run(c)
+	copy(response, coreOut)
+	copy(private.Response, driverOut)
+	return err
+}
+
+func (d *deviceFile) Prepare(cmd Command, request []byte, responseSize int) func() error {
+	c, _, _ := d.newCall(cmd, request, responseSize, Private{})
+	return func() error { return d.run(c) }
 }
 
 func (d *deviceFile) Map(offset uint64, size int) ([]byte, error) {

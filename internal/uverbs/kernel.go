@@ -59,6 +59,9 @@ type Private struct {
 type DeviceFile interface {
 	// Command runs one command. It ignores the request's response address.
 	Command(cmd Command, request, response []byte, private Private) error
+	// Prepare returns a function that runs one command of the data path, again
+	// and again, at the least cost. Its response is dropped.
+	Prepare(cmd Command, request []byte, responseSize int) func() error
 	// Map maps a queue or a register page that a driver has announced.
 	Map(offset uint64, size int) ([]byte, error)
 	Unmap([]byte) error

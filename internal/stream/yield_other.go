@@ -1,0 +1,7 @@
+//go:build !linux
+
+package stream
+
+import "runtime"
+
+func yieldCPU() { runtime.Gosched() }
