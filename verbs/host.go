@@ -36,6 +36,10 @@ func (h Host) Devices() ([]DeviceInfo, error) {
 	return devices, err
 }
 
+// MemlockLimit returns RLIMIT_MEMLOCK: how many bytes the process may register,
+// unless it has CAP_IPC_LOCK.
+func (h Host) MemlockLimit() uint64 { return uverbs.OrSystem(h.Kernel).MemlockLimit() }
+
 // Open opens the device with the given name, such as "rxe0".
 func (h Host) Open(name string) (*Device, error) {
 	kernel := uverbs.OrSystem(h.Kernel)

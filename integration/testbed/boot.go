@@ -52,7 +52,8 @@ func (j Job) Run(ctx context.Context) error {
 		"-serial", "stdio", "-serial", "file:"+verdictFile,
 		"-kernel", image.kernel(), "-initrd", initramfs,
 		// Only a dying kernel speaks on the console, and a panic ends the guest.
-		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off",
+		// The kernel's checks of its timers fail whenever the host is busy.
+		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable",
 		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
 	)
 	qemu.Stdout, qemu.Stderr = j.Console, j.Console

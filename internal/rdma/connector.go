@@ -56,36 +56,9 @@ func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Cap
 	if err != nil {
 		return nil, errors.Join(err, pd.Close())
 	}
-	p := &pair{QP: qp, pd: pd}
+	p := &pair{QP: qp, pd: pd, host: c.host}
 	if err := c.Attach(qp); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
-}
-
-// A pair is a queue pair, with the domain and the memory that are its alone.
-type pair struct {
-	*verbs.QP
-	pd      *verbs.PD
-	regions []*verbs.MR
-}
-
-func (p *pair) MaxInline() int { return p.Capacity().Inline }
-
-func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
-	region, err := p.pd.Alloc(size, access)
-	if err != nil {
-		return nil, err
-	}
-	p.regions = append(p.regions, region)
-	return region, nil
-}
-
-// Close destroys the queue pair first, so that nothing can reach the memory.
-func (p *pair) Close() error {
-	err := p.QP.Close()
-	for _, region := range p.regions {
-		err = errors.Join(err, region.Close())
-	}
-	return errors.Join(err, p.pd.Close())
 }

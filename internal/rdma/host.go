@@ -4,6 +4,7 @@ package rdma
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -21,7 +22,8 @@ const idleLimit = time.Second
 // A Host makes streams on one machine's devices. It holds no descriptor or
 // goroutine while it has no listener or connection.
 type Host struct {
-	Verbs verbs.Host
+	Verbs  verbs.Host
+	pinned atomic.Int64 // bytes, by all of the host's streams
 
 	mu      sync.Mutex
 	current *stack

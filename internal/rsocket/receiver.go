@@ -5,14 +5,29 @@ import (
 	"fmt"
 )
 
-// A Receiver accounts for our window, which the peer fills as two buffers in
-// turn, and for the credits that we have granted.
-type Receiver struct {
-	window Buffer
-	half   uint64
+// A Window is memory for the peer's bytes. Its two halves are published in turn.
+type Window struct {
+	Bytes   []byte
+	Address uint64
+	Key     uint32
+}
 
-	// Positions in the stream: consumed ≤ arrived ≤ published ≤ consumed + window.
-	consumed, arrived, published uint64
+func (w Window) half(ordinal uint64) ([]byte, Buffer) {
+	length := len(w.Bytes) / 2
+	offset := int(ordinal%2) * length
+	return w.Bytes[offset:][:length], Buffer{Address: w.Address + uint64(offset), Key: w.Key, Length: uint32(length)}
+}
+
+// A Receiver accounts for the buffers that we have published, and the credits
+// that we have granted.
+type Receiver struct {
+	window    Window
+	published uint64 // how many buffers, the first one included
+
+	// current and next are what is not yet consumed of the published buffers.
+	// Their first unread bytes have arrived.
+	current, next []byte
+	unread        int
 
 	received, limit sequence
 	credits         sequence
@@ -21,19 +36,17 @@ type Receiver struct {
 	peerOrder binary.ByteOrder
 }
 
-// Receives returns how many receives must be posted to back so many credits.
-func Receives(credits uint16) int { return int(credits) + controlMargin }
-
-// NewReceiver accounts for a window of an even length.
-func NewReceiver(window Buffer, credits uint16) Receiver {
-	half := uint64(window.Length / 2)
-	return Receiver{window: window, half: half, published: half, credits: sequence(credits), limit: sequence(credits)}
+// NewReceiver returns a receiver whose Hello publishes the first half of window.
+func NewReceiver(window Window, credits uint16) Receiver {
+	first, _ := window.half(0)
+	return Receiver{window: window, published: 1, current: first, credits: sequence(credits), limit: sequence(credits)}
 }
 
 // Hello introduces the receiver, and our table of TableSize bytes.
 func (r *Receiver) Hello(table Buffer, extension Extension) Hello {
 	table.Length = TableEntries
-	return Hello{Credits: uint16(r.credits), Table: table, First: r.buffer(0), Extension: extension}
+	_, first := r.window.half(0)
+	return Hello{Credits: uint16(r.credits), Table: table, First: first, Extension: extension}
 }
 
 // Meet learns from the peer's checked Hello where our descriptors go.
@@ -44,50 +57,49 @@ func (r *Receiver) Meet(peer Hello) {
 	}
 }
 
-// buffer returns the half of the window that starts at a position.
-func (r *Receiver) buffer(position uint64) Buffer {
-	return Buffer{Address: r.window.Address + uint64(r.offset(position)), Key: r.window.Key, Length: uint32(r.half)}
-}
+// MoveTo makes later publications come from another window. What has been
+// published cannot be taken back, so the old one stays in use for a while.
+func (r *Receiver) MoveTo(window Window) { r.window = window }
 
-func (r *Receiver) offset(position uint64) int { return int(position % (2 * r.half)) }
-
-// Arrive takes in an OpData that came with length bytes, and returns their
-// offset in the window.
-func (r *Receiver) Arrive(message Message, length int) (offset int, err error) {
-	room := min(r.published-r.arrived, r.half-r.arrived%r.half)
+// Arrive takes in an OpData that came with length bytes, and returns their place.
+func (r *Receiver) Arrive(message Message, length int) ([]byte, error) {
+	var room []byte
+	if r.unread < len(r.current) {
+		room = r.current[r.unread:]
+	} else {
+		room = r.next[r.unread-len(r.current):]
+	}
 	switch announced := message.Value(); {
 	case r.received == r.limit:
-		return 0, Violation("it sent data in excess of its credits")
+		return nil, Violation("it sent data in excess of its credits")
 	case announced == 0:
-		return 0, Violation("it sent a data message of no bytes")
-	case uint64(announced) > room:
-		return 0, Violation(fmt.Sprintf("it announced %d bytes, beyond the %d left in the window", announced, room))
+		return nil, Violation("it sent a data message of no bytes")
+	case announced > len(room):
+		return nil, Violation(fmt.Sprintf("it announced %d bytes, beyond the %d left in the window", announced, len(room)))
 	case announced != length:
-		return 0, Violation(fmt.Sprintf("it announced %d bytes and sent %d", announced, length))
+		return nil, Violation(fmt.Sprintf("it announced %d bytes and sent %d", announced, length))
 	}
-	offset = r.offset(r.arrived)
 	r.received++
-	r.arrived += uint64(length)
-	return offset, nil
+	r.unread += length
+	return room[:length], nil
 }
 
 // Unread returns how many bytes have arrived and are not consumed.
-func (r *Receiver) Unread() int { return int(r.arrived - r.consumed) }
+func (r *Receiver) Unread() int { return r.unread }
 
-// Oldest returns the range of the window that holds the oldest unread bytes.
-// It stays within one buffer.
-func (r *Receiver) Oldest() (start, end int) {
-	start = r.offset(r.consumed)
-	return start, start + min(r.Unread(), int(r.half-r.consumed%r.half))
-}
+// Oldest returns the unread bytes of the older buffer.
+func (r *Receiver) Oldest() []byte { return r.current[:min(r.unread, len(r.current))] }
 
 // Consume frees the first length bytes of Oldest.
-func (r *Receiver) Consume(length int) { r.consumed += uint64(length) }
+func (r *Receiver) Consume(length int) {
+	r.unread -= length
+	if r.current = r.current[length:]; len(r.current) == 0 {
+		r.current, r.next = r.next, nil
+	}
+}
 
 // Full reports whether the peer must wait until bytes are consumed.
-func (r *Receiver) Full() bool { return r.arrived == r.published && !r.canPublish() }
-
-func (r *Receiver) canPublish() bool { return r.published-r.consumed <= r.half }
+func (r *Receiver) Full() bool { return r.next != nil && r.unread == len(r.current)+len(r.next) }
 
 // Goodbye returns the extension's Disconnect, which says how much has arrived.
 func (r *Receiver) Goodbye() Message { return Disconnect.after(r.received) }
@@ -108,20 +120,27 @@ type Update struct {
 // Credits return when a message arrives, not when it is read: its bytes are in
 // the window by then, and its receive is posted again.
 func (r *Receiver) Update(scratch []byte) (update Update, due bool) {
-	if r.canPublish() {
-		ordinal := r.published / r.half
-		update.Offset = int(ordinal%TableEntries) * DescriptorSize
-		update.Entry = Buffer{
-			Address: r.peerTable.Address + ordinal%uint64(r.peerTable.Length)*DescriptorSize,
-			Key:     r.peerTable.Key,
-			Length:  DescriptorSize,
-		}
-		r.buffer(r.published).encode(scratch[update.Offset:], r.peerOrder)
-		r.published += r.half
+	if r.next == nil {
+		update = r.publish(scratch)
 	} else if r.limit-r.received > r.credits/2 {
 		return Update{}, false
 	}
 	r.limit = r.received + r.credits
 	update.Message = grant(r.limit)
 	return update, true
+}
+
+func (r *Receiver) publish(scratch []byte) Update {
+	ordinal := r.published
+	r.published++
+	bytes, descriptor := r.window.half(ordinal)
+	if r.current == nil {
+		r.current = bytes
+	} else {
+		r.next = bytes
+	}
+	offset := int(ordinal%TableEntries) * DescriptorSize
+	descriptor.encode(scratch[offset:], r.peerOrder)
+	entry := r.peerTable.Address + ordinal%uint64(r.peerTable.Length)*DescriptorSize
+	return Update{Offset: offset, Entry: Buffer{Address: entry, Key: r.peerTable.Key, Length: DescriptorSize}}
 }

@@ -158,7 +158,7 @@ func (s *Stream) release() {
 	for s.receiver.Unread() > 0 {
 		s.spillOldest()
 	}
-	s.memory, s.released = memory{}, true
+	s.memory, s.receiver, s.released = memory{}, rsocket.Receiver{}, true
 	s.noteStagedGone()
 	if s.err == nil && s.failure != nil && !s.peerGone {
 		s.err = s.failure

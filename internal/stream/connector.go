@@ -27,6 +27,9 @@ type Connector interface {
 type Pair interface {
 	// Alloc returns memory that lasts as long as the pair.
 	Alloc(size int, access verbs.Access) (Memory, error)
+	// Spare is Alloc for memory that a stream can do without. It returns nil
+	// when pinned memory is better kept for new connections.
+	Spare(size int, access verbs.Access) Memory
 	// MaxInline is the largest payload that the pair takes straight from
 	// unregistered memory.
 	MaxInline() int

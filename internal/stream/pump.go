@@ -68,13 +68,15 @@ func (s *Stream) goodbyeMessage() rsocket.Message {
 // nextChunk returns the bytes of the ring that should be posted now.
 func (s *Stream) nextChunk() []byte {
 	staged := int(s.written - s.posted)
-	if staged > 0 && staged < mergeLimit && s.posted >= s.urgent && s.sends.signalPending() {
+	if staged == 0 {
+		return nil
+	}
+	if staged < mergeLimit && s.posted >= s.urgent && s.sends.signalPending() {
 		// That request's completion runs the pump again, so no timer is needed.
 		s.held = true
 		return nil
 	}
-	rest := s.ring[s.posted.inRing():]
-	return rest[:min(len(rest), staged, s.sender.Room(), chunkSize)]
+	return s.ring.run(s.posted, min(staged, s.sender.Room(), s.ring.chunk()))
 }
 
 // queueData sends the bytes at the posted position. Unless they fit inline they
@@ -89,7 +91,7 @@ func (s *Stream) queueData(bytes []byte) {
 	if len(bytes) <= s.maxInline {
 		request.Inline = bytes
 	} else {
-		segment = s.private.Segment(s.posted.inRing(), len(bytes))
+		segment = s.ring.region.Segment(s.ring.offset(s.posted), len(bytes))
 	}
 	if s.held {
 		// A writer who has outrun the pair once gets something to merge behind.

@@ -53,12 +53,13 @@ func (s *Stream) tryRead(p []byte) (int, error) {
 	}
 	n := s.backlog.read(p)
 	for n < len(p) && s.receiver.Unread() > 0 {
-		copied := copy(p[n:], s.oldest())
+		copied := copy(p[n:], s.receiver.Oldest())
 		s.receiver.Consume(copied)
 		n += copied
 	}
 	switch {
 	case n > 0:
+		s.growWindow(n)
 		return n, nil
 	case s.peerDone || s.readShut:
 		// C can send data after its shutdown, but an end once reported stays.
@@ -68,22 +69,16 @@ func (s *Stream) tryRead(p []byte) (int, error) {
 	return 0, s.err
 }
 
-// oldest returns the first run of unread bytes in the window.
-func (s *Stream) oldest() []byte {
-	start, end := s.receiver.Oldest()
-	return s.window[start:end]
-}
-
 // keepWindowOpen frees a buffer for a peer that would otherwise wait for the
 // application. A reader who is waiting will do that with one copy less.
 func (s *Stream) keepWindowOpen() {
-	if !s.readerWaiting && !s.released && s.receiver.Full() && s.backlog.length+len(s.oldest()) <= backlogLimit {
+	if !s.readerWaiting && s.receiver.Full() && s.backlog.length+len(s.receiver.Oldest()) <= backlogLimit {
 		s.spillOldest()
 	}
 }
 
 func (s *Stream) spillOldest() {
-	bytes := s.oldest()
+	bytes := s.receiver.Oldest()
 	s.backlog.write(bytes)
 	s.receiver.Consume(len(bytes))
 }
@@ -92,7 +87,9 @@ func (s *Stream) spillOldest() {
 func (s *Stream) discardUnread() bool {
 	unread := s.backlog.length + s.receiver.Unread()
 	s.backlog.discard()
-	s.receiver.Consume(s.receiver.Unread())
+	for s.receiver.Unread() > 0 {
+		s.receiver.Consume(len(s.receiver.Oldest()))
+	}
 	return unread > 0
 }
 

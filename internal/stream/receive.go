@@ -84,12 +84,12 @@ func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 }
 
 func (s *Stream) dataArrived(message rsocket.Message, length int, payload []byte) error {
-	offset, err := s.receiver.Arrive(message, length)
+	place, err := s.receiver.Arrive(message, length)
 	if err != nil {
 		return err
 	}
 	// A SEND takes up its place in the window, so that its slot is free at once.
-	copy(s.window[offset:], payload)
+	copy(place, payload)
 	switch {
 	case s.closed:
 		s.discardUnread()

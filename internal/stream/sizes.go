@@ -6,27 +6,28 @@ import "time"
 const (
 	// queueDepth is the depth of both queues. Soft-RoCE wastes nothing on 2ⁿ-1.
 	queueDepth = 63
-	// credits leaves the rest of the receive queue for control messages.
+	// credits leaves the rest of the receive queue for control messages, of
+	// which six can be on their way.
 	credits = 48
 	// slotSize is the largest SEND that we take, and the inline size that we ask for.
 	slotSize = 256
 
-	// windowSize is where the peer's bytes land.
-	windowSize = 128 << 10
+	// The window is where the peer's bytes land.
+	firstWindow, grownWindow = 64 << 10, 1 << 20
+	// The ring is how far Write can run ahead of the peer's acknowledgements.
+	firstRing, grownRing = 64 << 10, 512 << 10
+	// Each grows after growAfter bytes have passed in steps of streamingSize or more.
+	growAfter, streamingSize = 512 << 10, 4 << 10
+
 	// backlogLimit is how much more is held, unpinned, for a reader who is away.
 	backlogLimit = 256 << 10
-
-	// ringSize is how far Write can run ahead of the peer's acknowledgements.
-	ringSize = 128 << 10
-	// chunkSize lets the device send one part of the ring while Write fills another.
-	chunkSize = 64 << 10
 )
 
 // When requests are signalled, and small writes merged.
 const (
 	// A request is signalled once this many, or this many bytes, have gone without.
 	signalEvery      = 16
-	signalEveryBytes = ringSize / 4
+	signalEveryBytes = firstRing / 4
 
 	// Writes of up to smallWrite bytes may wait for more, up to mergeLimit in all.
 	smallWrite = 1 << 10

@@ -43,40 +43,6 @@ type Stream struct {
 	life
 }
 
-// memory is a stream's registered memory. It is gone once the stream is released.
-type memory struct {
-	// shared is all that the peer can write: the window, then our table.
-	shared Memory
-	// private holds the ring, the receive slots, then descriptors being sent.
-	private Memory
-
-	window, table        []byte
-	ring, slots, scratch []byte
-}
-
-const (
-	slotsAt   = ringSize
-	scratchAt = slotsAt + queueDepth*slotSize
-)
-
-func allocMemory(pair Pair) (m memory, err error) {
-	if m.shared, err = pair.Alloc(windowSize+rsocket.TableSize, verbs.RemoteWrite); err != nil {
-		return m, err
-	}
-	if m.private, err = pair.Alloc(scratchAt+rsocket.TableSize, verbs.LocalWrite); err != nil {
-		return m, err
-	}
-	shared, private := m.shared.Bytes(), m.private.Bytes()
-	m.window, m.table = shared[:windowSize], shared[windowSize:]
-	m.ring, m.slots, m.scratch = private[:slotsAt], private[slotsAt:scratchAt], private[scratchAt:]
-	return m, nil
-}
-
-func (m *memory) sharedBuffer(offset, length int) rsocket.Buffer {
-	place := m.shared.Remote(offset)
-	return rsocket.Buffer{Address: place.Address, Key: uint32(place.Key), Length: uint32(length)}
-}
-
 // Open makes a stream that is ready for its handshake.
 func (p *Pool) Open(connector Connector) (*Stream, error) {
 	s := &Stream{
@@ -110,7 +76,7 @@ func (s *Stream) furnish() (err error) {
 	if s.memory, err = allocMemory(s.pair); err != nil {
 		return err
 	}
-	s.receiver = rsocket.NewReceiver(s.sharedBuffer(0, windowSize), credits)
+	s.receiver = rsocket.NewReceiver(windowOf(s.shared, firstWindow), credits)
 	s.sends.serial = s.seat.serial
 	s.spentSlots = queueDepth
 	return s.repostReceives()
@@ -125,7 +91,7 @@ func (s *Stream) Hello() rsocket.Hello {
 	if s.extended || !s.met {
 		extension = rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: slotSize}
 	}
-	return s.receiver.Hello(s.sharedBuffer(windowSize, rsocket.TableSize), extension)
+	return s.receiver.Hello(s.tableBuffer(), extension)
 }
 
 // Meet takes in the peer's private data.

@@ -26,6 +26,8 @@ type waiter struct {
 	// After a spin in vain, the next rest waits do not spin. Each failure in a
 	// row doubles the penalty.
 	rest, penalty int
+	spins         uint8
+	alone         bool // no other goroutine can run while this one spins
 }
 
 // await returns when there may be news.
@@ -37,10 +39,8 @@ func (w *waiter) await(q *queue) {
 	if w.rest > 0 {
 		w.rest--
 	} else if q.spinning.CompareAndSwap(false, true) { // one caller polls for all
-		start := time.Now()
-		woken := w.spin(q)
+		woken := w.timedSpin(q)
 		q.spinning.Store(false)
-		w.learn(woken && time.Since(start) < slowSpin)
 		if woken {
 			return
 		}
@@ -59,9 +59,26 @@ func (w *waiter) hasNews() bool {
 	}
 }
 
+// timedSpin spins, and learns whether that paid. Asking the runtime costs more than
+// a poll, so that is done for a sample of spins, and those that follow a failure.
+func (w *waiter) timedSpin(q *queue) (woken bool) {
+	const sampleEvery = 16
+	var start time.Time
+	if w.spins++; w.spins%sampleEvery == 1 || w.penalty > 0 {
+		start = time.Now()
+		w.alone = runtime.GOMAXPROCS(0) == 1
+	}
+	woken = w.spin(q)
+	if woken && (start.IsZero() || time.Since(start) < slowSpin) {
+		w.penalty = 0
+	} else {
+		w.rest, w.penalty = w.penalty, min(2*w.penalty+1, maxRest)
+	}
+	return woken
+}
+
 func (w *waiter) spin(q *queue) (woken bool) {
 	q.callerSpun.Store(true)
-	alone := runtime.GOMAXPROCS(0) == 1
 	for range spinPolls {
 		// A software device does its work on the kernel's threads, perhaps on this CPU.
 		yieldCPU()
@@ -70,17 +87,9 @@ func (w *waiter) spin(q *queue) (woken bool) {
 			return true
 		}
 		// Goroutines that the poll has woken are queued behind this one.
-		if handled > 0 && q.reliant.Load() > 0 || alone {
+		if handled > 0 && q.reliant.Load() > 0 || w.alone {
 			runtime.Gosched()
 		}
 	}
 	return false
-}
-
-func (w *waiter) learn(paid bool) {
-	if paid {
-		w.penalty = 0
-		return
-	}
-	w.rest, w.penalty = w.penalty, min(2*w.penalty+1, maxRest)
 }

@@ -28,8 +28,6 @@ type outbound struct {
 // position counts the bytes of a stream.
 type position uint64
 
-func (p position) inRing() int { return int(p % ringSize) }
-
 // Write returns when all of p is posted or in the ring. On an error, the count
 // is exactly what the stream has taken.
 func (s *Stream) Write(p []byte) (total int, err error) {
@@ -97,13 +95,14 @@ func (s *Stream) tryWrite(p []byte, done int) (int, error) {
 		s.flush()
 		return len(rest), nil
 	}
-	free := max(0, ringSize-int(s.written-s.sends.confirmed.position))
-	taken := copy(s.ring[s.written.inRing():], rest[:min(len(rest), free, chunkSize)])
+	free := max(0, len(s.ring.bytes)-int(s.written-s.sends.confirmed.position))
+	taken := copy(s.ring.run(s.written, min(free, s.ring.chunk())), rest)
 	s.written += position(taken)
 	if len(p) > smallWrite {
 		s.urgent = s.written
 	}
 	s.pump()
+	s.growRing(taken)
 	return taken, nil
 }
 
@@ -115,7 +114,7 @@ func (s *Stream) canPostDirectly(length int) bool {
 // writeToNobody lets one write to a peer that has closed succeed, as TCP does.
 // TLS counts on that for its closing alert.
 func (s *Stream) writeToNobody(p []byte, done int) (int, error) {
-	if s.bytesLost || done > 0 || len(p) > ringSize {
+	if s.bytesLost || done > 0 || len(p) > firstRing {
 		return 0, errBrokenPipe
 	}
 	s.bytesLost = len(p) > 0

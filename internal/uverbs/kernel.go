@@ -24,6 +24,8 @@ type Kernel interface {
 	// Alloc returns zeroed, page-aligned memory that a device may pin.
 	Alloc(size int) ([]byte, error)
 	Free([]byte) error
+	// MemlockLimit is how many bytes an unprivileged process may pin.
+	MemlockLimit() uint64
 }
 
 // OrSystem returns kernel or, if that is nil, the one that this process runs on.

@@ -22,6 +22,12 @@ func (system) Free(memory []byte) error {
 	return os.NewSyscallError("munmap", unix.Munmap(memory))
 }
 
+func (system) MemlockLimit() uint64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a resource that does not exist
+	return limit.Cur
+}
+
 // openNode opens an RDMA device node. A copy that leaked into a child process
 // would keep our connections alive, hence O_CLOEXEC.
 func openNode(name string, flags int) (fd int, path string, err error) {

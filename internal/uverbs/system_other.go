@@ -10,3 +10,4 @@ func (system) OpenDevice(DeviceInfo) (DeviceFile, error) { return nil, ErrUnsupp
 func (system) OpenCM() (CMFile, error)                   { return nil, ErrUnsupported }
 func (system) Alloc(int) ([]byte, error)                 { return nil, ErrUnsupported }
 func (system) Free([]byte) error                         { return ErrUnsupported }
+func (system) MemlockLimit() uint64                      { return 0 }

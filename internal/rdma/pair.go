@@ -1,0 +1,57 @@
+package rdma
+
+import (
+	"errors"
+
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// maxForGrowth stops windows from growing where there is no memlock limit.
+const maxForGrowth = 1 << 30
+
+// A pair is a queue pair, with the domain and the memory that are its alone.
+type pair struct {
+	*verbs.QP
+	host    *Host
+	pd      *verbs.PD
+	regions []*verbs.MR
+}
+
+func (p *pair) MaxInline() int { return p.Capacity().Inline }
+
+func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
+	p.host.pinned.Add(int64(size))
+	return p.allocCounted(size, access)
+}
+
+// Spare leaves half of the limit to new connections.
+func (p *pair) Spare(size int, access verbs.Access) stream.Memory {
+	if uint64(p.host.pinned.Add(int64(size))) > min(p.host.Verbs.MemlockLimit()/2, maxForGrowth) {
+		p.host.pinned.Add(-int64(size))
+		return nil
+	}
+	memory, _ := p.allocCounted(size, access)
+	return memory
+}
+
+// allocCounted allocates bytes that the host has counted already.
+func (p *pair) allocCounted(size int, access verbs.Access) (stream.Memory, error) {
+	region, err := p.pd.Alloc(size, access)
+	if err != nil {
+		p.host.pinned.Add(-int64(size))
+		return nil, err
+	}
+	p.regions = append(p.regions, region)
+	return region, nil
+}
+
+// Close destroys the queue pair first, so that nothing can reach the memory.
+func (p *pair) Close() error {
+	err := p.QP.Close()
+	for _, region := range p.regions {
+		err = errors.Join(err, region.Close())
+		p.host.pinned.Add(-int64(len(region.Bytes())))
+	}
+	return errors.Join(err, p.pd.Close())
+}
