@@ -1,0 +1,19 @@
+package mmio
+
+import "sync/atomic"
+
+// Load32 reads a word that the device writes, such as the one with a CQE's
+// owner bit. If the word gives an entry to software, call FromDevice before
+// reading the rest.
+func Load32(word *uint32) uint32 { return atomic.LoadUint32(word) }
+
+// Publish32 stores an owner word or a doorbell record. The device sees it after
+// all earlier loads and stores of rings.
+func Publish32(word *uint32, value uint32) { publish(word, value) }
+
+// ToDevice makes the device see earlier stores to rings before later ones.
+func ToDevice() { toDevice() }
+
+// FromDevice keeps later loads from rings behind the load that found an entry
+// valid.
+func FromDevice() { fromDevice() }
