@@ -9,7 +9,10 @@ func Load32(word *uint32) uint32 { return atomic.LoadUint32(word) }
 
 // Publish32 stores an owner word or a doorbell record. The device sees it after
 // all earlier loads and stores of rings.
-func Publish32(word *uint32, value uint32) { publish(word, value) }
+func Publish32(word *uint32, value uint32) { publish32(word, value) }
+
+// Publish64 is Publish32 for a record of 64 bits, which must be aligned.
+func Publish64(word *uint64, value uint64) { publish64(word, value) }
 
 // ToDevice makes the device see earlier stores to rings before later ones.
 func ToDevice() { toDevice() }

@@ -50,7 +50,8 @@ TEXT ·burstLines(SB), NOSPLIT, $0-24
 line:
 	// One store a line gives the processor its best chance to send it whole.
 	VLD1.P 64(R1), [V0.D2, V1.D2, V2.D2, V3.D2]
-	VST1.P [V0.D2, V1.D2, V2.D2, V3.D2], 64(R0)
+	VST1   [V0.D2, V1.D2, V2.D2, V3.D2], (R0)
+	ADD    $64, R0
 	SUBS   $64, R2
 	BNE    line
 	DSB    SYSTEM_STORES
@@ -88,6 +89,14 @@ TEXT ·release32(SB), NOSPLIT, $0-12
 	MOVWU value+8(FP), R1
 	DMB   OUTER_ALL
 	MOVW  R1, (R0)
+	RET
+
+// func release64(word *uint64, value uint64)
+TEXT ·release64(SB), NOSPLIT, $0-16
+	MOVD word+0(FP), R0
+	MOVD value+8(FP), R1
+	DMB  OUTER_ALL
+	MOVD R1, (R0)
 	RET
 
 // func toDevice()

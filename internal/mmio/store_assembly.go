@@ -26,6 +26,9 @@ func burstWords(registers, source *byte, size int)
 //go:noescape
 func release32(word *uint32, value uint32) //nolint:unused,nolintlint // unused under the race detector
 
+//go:noescape
+func release64(word *uint64, value uint64) //nolint:unused,nolintlint // unused under the race detector
+
 func toDevice()
 
 func fromDevice()
