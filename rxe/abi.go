@@ -18,6 +18,19 @@ type createQPResponse struct {
 	Send mapping `c:"sq_mi"`
 }
 
+type createSRQResponse struct {
+	_      structs.HostLayout
+	Ring   mapping `c:"mi"`
+	SRQNum uint32
+	_      uint32
+}
+
+type createAHResponse struct {
+	_     structs.HostLayout
+	AHNum uint32
+	_     uint32
+}
+
 // ringHeader comes before a ring's slots.
 type ringHeader struct {
 	_             structs.HostLayout
@@ -48,18 +61,35 @@ type segment struct {
 }
 
 type sendSlot struct {
-	_          structs.HostLayout
-	ID         uint64 `c:"wr.wr_id"`
-	_          uint32
-	Opcode     uint32  `c:"wr.opcode"`
-	Flags      uint32  `c:"wr.send_flags"`
-	Immediate  [4]byte `c:"wr.ex.imm_data"` // big-endian
-	RemoteAddr uint64  `c:"wr.wr.rdma.remote_addr"`
-	Rkey       uint32  `c:"wr.wr.rdma.rkey"`
-	_          [29]uint32
-	IOVA       uint64
-	_          [6]uint32
-	DMA        payload
+	_         structs.HostLayout
+	ID        uint64 `c:"wr.wr_id"`
+	_         uint32
+	Opcode    uint32  `c:"wr.opcode"`
+	Flags     uint32  `c:"wr.send_flags"`
+	Immediate [4]byte `c:"wr.ex.imm_data"` // big-endian, or else a native key to invalidate
+	// Target is a union, of which we use the first 32 bytes.
+	Target [15]uint64 `c:"wr.wr"`
+	_      [2]uint32
+	IOVA   uint64
+	_      [6]uint32
+	DMA    payload
+}
+
+// rdmaTarget, atomicTarget and datagramTarget are the forms of a sendSlot's Target.
+type rdmaTarget struct {
+	RemoteAddr uint64
+	Rkey       uint32
+}
+
+type atomicTarget struct {
+	RemoteAddr, CompareAdd, Swap uint64
+	Rkey                         uint32
+}
+
+type datagramTarget struct {
+	RemoteQPN, RemoteQkey uint32
+	_                     uint32
+	AHNum                 uint32
 }
 
 // sendInline is the bit of a sendSlot's Flags that says that bytes follow it.

@@ -11,18 +11,25 @@ import (
 
 type cq struct {
 	device
-	ring   ring
-	handle uverbs.Handle
-	arm    func() error
+	ring                 ring
+	handle               uverbs.Handle
+	armAny, armSolicited func() error
 }
 
-func (d device) CreateCQ(request uverbs.CreateCQRequest) (driver.CQ, error) {
+func (d device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
+	if request.Timestamps {
+		return nil, fmt.Errorf("%w: Soft-RoCE has no timestamps", driver.ErrNotOffered)
+	}
 	var where mapping
-	response, err := d.kernel.CreateCQ(request, uverbs.Private{Response: uverbs.Bytes(&where)})
+	response, err := d.kernel.CreateCQ(request.CreateCQRequest, uverbs.Private{Response: uverbs.Bytes(&where)})
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, handle: response.CQHandle, arm: d.kernel.PrepareArm(response.CQHandle)}
+	c := &cq{
+		device: d, handle: response.CQHandle,
+		armAny:       d.kernel.PrepareArm(response.CQHandle, false),
+		armSolicited: d.kernel.PrepareArm(response.CQHandle, true),
+	}
 	if c.ring, err = d.mapRing(where, wcSize); err != nil {
 		return nil, errors.Join(err, c.Destroy())
 	}
@@ -39,27 +46,63 @@ func (c *cq) Poll(completions []driver.Completion) (int, error) {
 		return 0, nil
 	}
 	for i := range count {
-		wc := uverbs.View[uverbs.WC](c.ring.slot(first + uint32(i)))
-		completions[i] = driver.Completion{
-			ID:           driver.RequestID(wc.WRID),
-			Status:       driver.Status(wc.Status),
-			VendorError:  wc.VendorErr,
-			QP:           driver.QPNumber(wc.QPNum),
-			Kind:         driver.Kind(wc.Opcode),
-			Length:       wc.ByteLen,
-			Immediate:    binary.BigEndian.Uint32(wc.ImmData[:]),
-			HasImmediate: wc.WCFlags&uverbs.WCWithImm != 0,
-		}
+		decode(&completions[i], uverbs.View[uverbs.WC](c.ring.slot(first+uint32(i))))
 	}
 	c.ring.consume(first + uint32(count))
 	return count, nil
 }
 
-func (c *cq) Arm() error {
-	if err := c.arm(); err != nil {
+func decode(c *driver.Completion, wc *uverbs.WC) {
+	*c = driver.Completion{
+		ID:             driver.RequestID(wc.WRID),
+		Status:         driver.Status(wc.Status),
+		VendorError:    wc.VendorErr,
+		QP:             driver.QPNumber(wc.QPNum),
+		Kind:           driver.Kind(wc.Opcode),
+		Length:         wc.ByteLen,
+		SourceQP:       driver.QPNumber(wc.SrcQP),
+		SourceLID:      wc.SLID,
+		PKeyIndex:      wc.PkeyIndex,
+		ServiceLevel:   wc.SL,
+		PathBits:       wc.DLIDPathBits,
+		HasImmediate:   wc.WCFlags&uverbs.WCWithImm != 0,
+		HasInvalidated: wc.WCFlags&uverbs.WCWithInvalidate != 0,
+		HasGRH:         wc.WCFlags&uverbs.WCWithGRH != 0,
+	}
+	switch {
+	case c.HasImmediate:
+		c.Immediate = binary.BigEndian.Uint32(wc.ImmData[:])
+	case c.HasInvalidated:
+		c.Invalidated = driver.RemoteKey(binary.NativeEndian.Uint32(wc.ImmData[:]))
+	}
+}
+
+func (c *cq) Arm(solicitedOnly bool) error {
+	arm := c.armAny
+	if solicitedOnly {
+		arm = c.armSolicited
+	}
+	if err := arm(); err != nil {
 		return fmt.Errorf("arm CQ: %w", err)
 	}
 	return nil
+}
+
+func (*cq) EventRead() {}
+
+// Resize has the kernel move the completions to a new ring, and maps that.
+func (c *cq) Resize(entries int) error {
+	var where mapping
+	if _, err := c.kernel.ResizeCQ(c.handle, uint32(entries), uverbs.Private{Response: uverbs.Bytes(&where)}); err != nil {
+		return err
+	}
+	resized, err := c.mapRing(where, wcSize)
+	if err != nil {
+		return err
+	}
+	old := c.ring
+	c.ring = resized
+	return c.unmapRing(old)
 }
 
 func (c *cq) Destroy() error {

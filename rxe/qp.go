@@ -16,15 +16,18 @@ type qp struct {
 	doorbell   func() error
 }
 
-func (d device) CreateQP(request uverbs.CreateQPRequest) (driver.QP, error) {
+func (d device) CreateQP(request driver.QPRequest) (driver.QP, error) {
+	if request.QPType > uverbs.QPTypeUD {
+		return nil, fmt.Errorf("%w: Soft-RoCE has only RC, UC and UD queue pairs", driver.ErrNotOffered)
+	}
 	var rings createQPResponse
-	created, err := d.kernel.CreateQP(request, uverbs.Private{Response: uverbs.Bytes(&rings)})
+	created, err := d.kernel.CreateQP(request.CreateQPRequest, uverbs.Private{Response: uverbs.Bytes(&rings)})
 	if err != nil {
 		return nil, err
 	}
 	q := &qp{device: d, created: created, doorbell: d.kernel.PrepareDoorbell(created.QPHandle)}
 	sendTail := max(int(created.MaxInlineData), int(created.MaxSendSGE)*segmentSize)
-	if q.send, err = d.mapRing(rings.Send, sendSlotSize+sendTail); err == nil {
+	if q.send, err = d.mapRing(rings.Send, sendSlotSize+sendTail); err == nil && request.SRQ == nil {
 		q.recv, err = d.mapRing(rings.Recv, recvSlotSize+int(created.MaxRecvSGE)*segmentSize)
 	}
 	if err != nil {
@@ -85,18 +88,37 @@ func writeSend(slot []byte, request *driver.SendRequest) {
 		ID:     uint64(request.ID),
 		Opcode: uint32(request.Op),
 		Flags:  uint32(request.Flags),
-		// The first transmission goes by IOVA, and a retry by RemoteAddr.
-		RemoteAddr: request.Remote.Address,
-		IOVA:       request.Remote.Address,
-		Rkey:       uint32(request.Remote.Key),
+		// The first transmission goes by IOVA, and a retry by the target's address.
+		IOVA: request.Remote.Address,
 	}
-	binary.BigEndian.PutUint32(header.Immediate[:], request.Immediate)
+	writeTarget(uverbs.Bytes(&header.Target), request)
+	if request.Op == driver.OpSendInvalidate {
+		binary.NativeEndian.PutUint32(header.Immediate[:], uint32(request.Invalidate))
+	} else {
+		binary.BigEndian.PutUint32(header.Immediate[:], request.Immediate)
+	}
 	if len(request.Inline) > 0 {
 		length := uint32(copy(tail, request.Inline))
 		header.Flags |= sendInline
 		header.DMA = payload{Length: length, Resid: length}
 	} else {
 		header.DMA = writeSegments(tail, request.Segments)
+	}
+}
+
+func writeTarget(target []byte, request *driver.SendRequest) {
+	address, key := request.Remote.Address, uint32(request.Remote.Key)
+	switch to := request.To; {
+	case to != nil:
+		*uverbs.View[datagramTarget](target) = datagramTarget{
+			RemoteQPN: uint32(to.QP), RemoteQkey: uint32(to.QKey), AHNum: binary.NativeEndian.Uint32(to.Vector[:]),
+		}
+	case request.Op == driver.OpCompareSwap:
+		*uverbs.View[atomicTarget](target) = atomicTarget{RemoteAddr: address, CompareAdd: request.Compare, Swap: request.Swap, Rkey: key}
+	case request.Op == driver.OpFetchAdd:
+		*uverbs.View[atomicTarget](target) = atomicTarget{RemoteAddr: address, CompareAdd: request.Add, Rkey: key}
+	default:
+		*uverbs.View[rdmaTarget](target) = rdmaTarget{RemoteAddr: address, Rkey: key}
 	}
 }
 

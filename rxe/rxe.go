@@ -6,6 +6,10 @@
 package rxe
 
 import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -19,11 +23,30 @@ type device struct {
 	kernel uverbs.Device
 }
 
-func open(kernel uverbs.Device) (driver.Device, uverbs.GetContextResponse, error) {
-	response, err := kernel.GetContext(uverbs.Private{})
-	return device{kernel}, response, err
+func open(request driver.OpenRequest) (driver.Device, uverbs.GetContextResponse, error) {
+	response, err := request.File.GetContext(uverbs.Private{})
+	return device{request.File}, response, err
 }
 
-func (d device) AllocPD() (uverbs.Handle, error) {
-	return d.kernel.AllocPD(uverbs.Private{})
+func (d device) AllocPD() (driver.PD, error) {
+	handle, err := d.kernel.AllocPD(uverbs.Private{})
+	return driver.PD{Handle: handle}, err
 }
+
+// CreateAH keeps only the kernel's number for the path, which requests quote.
+func (d device) CreateAH(pd driver.PD, path driver.Path) (driver.AH, error) {
+	var created createAHResponse
+	handle, err := d.kernel.CreateAH(pd.Handle, path.AHAttr, uverbs.Private{Response: uverbs.Bytes(&created)})
+	if err != nil {
+		return driver.AH{}, err
+	}
+	if created.AHNum == 0 {
+		return driver.AH{}, errors.Join(
+			fmt.Errorf("%w: datagrams on Soft-RoCE need Linux 5.16", driver.ErrNotOffered), d.kernel.DestroyAH(handle))
+	}
+	ah := driver.AH{InKernel: true, Handle: handle}
+	binary.NativeEndian.PutUint32(ah.Vector[:], created.AHNum)
+	return ah, nil
+}
+
+func (device) Close() error { return nil }

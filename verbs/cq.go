@@ -53,9 +53,9 @@ func (cq *CQ) create(entries int) error {
 		return err
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
-	cq.backend, err = device.backend.CreateCQ(uverbs.CreateCQRequest{
+	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{CreateCQRequest: uverbs.CreateCQRequest{
 		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd,
-	})
+	}})
 	if err != nil {
 		device.events.remove(cq.name)
 		return errors.Join(err, cq.channel.Close())
@@ -84,7 +84,7 @@ func (cq *CQ) Arm() error {
 	if cq.err != nil {
 		return cq.err
 	}
-	return cq.backend.Arm()
+	return cq.backend.Arm(false)
 }
 
 // Wait sleeps, on Go's poller, until the armed queue has had a completion. The
@@ -96,14 +96,13 @@ func (cq *CQ) Wait(ctx context.Context) error {
 		defer cq.interruptOn(ctx)()
 	}
 	_, err := cq.channel.Read(uverbs.Bytes(&cq.event))
-	if err == nil {
-		return nil
-	}
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	switch {
 	case cq.err != nil:
 		return cq.err
+	case err == nil:
+		cq.backend.EventRead()
 	case ctx.Err() != nil:
 		return ctx.Err()
 	}

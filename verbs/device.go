@@ -37,14 +37,14 @@ func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{info: describe(info), kernel: kernel, file: uverbs.Device{DeviceFile: file}}
-	if err := d.start(backend); err != nil {
+	if err := d.start(backend, info); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *Device) start(backend driver.Backend) error {
-	device, opened, err := backend.Open(d.file)
+func (d *Device) start(backend driver.Backend, info uverbs.DeviceInfo) error {
+	device, opened, err := backend.Open(driver.OpenRequest{Info: info, Kernel: d.kernel, File: d.file})
 	if err != nil {
 		return err
 	}

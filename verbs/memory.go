@@ -5,22 +5,23 @@ import (
 	"fmt"
 	"syscall"
 
+	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A PD is a protection domain: its queue pairs, and their peers, can reach its
 // memory and no other.
 type PD struct {
-	device *Device
-	handle uverbs.Handle
-	users  users
+	device  *Device
+	backend driver.PD
+	users   users
 }
 
 // AllocPD makes a protection domain.
 func (d *Device) AllocPD() (*PD, error) {
 	pd := &PD{device: d}
 	err := parents{&d.users}.adopt(func() (err error) {
-		pd.handle, err = d.backend.AllocPD()
+		pd.backend, err = d.backend.AllocPD()
 		return err
 	})
 	if err != nil {
@@ -35,7 +36,7 @@ func (pd *PD) Close() error {
 		return err
 	}
 	defer pd.device.users.remove()
-	return pd.device.file.DeallocPD(pd.handle)
+	return pd.device.file.DeallocPD(pd.backend.Handle)
 }
 
 // Access says what may be done to memory. The local device may always read it.
@@ -81,7 +82,7 @@ func (mr *MR) register(size int, access Access) (err error) {
 	}
 	start := uverbs.Address(mr.memory)
 	mr.registered, err = device.file.RegMR(uverbs.RegMRRequest{
-		Start: start, HcaVA: start, Length: uint64(size), PDHandle: mr.pd.handle, AccessFlags: uint32(access),
+		Start: start, HcaVA: start, Length: uint64(size), PDHandle: mr.pd.backend.Handle, AccessFlags: uint32(access),
 	}, uverbs.Private{})
 	if err == nil {
 		return nil

@@ -55,9 +55,9 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 		parents: parents{&pd.users, &config.SendCQ.users, &config.RecvCQ.users},
 	}
 	err := qp.parents.adopt(func() (err error) {
-		qp.backend, err = device.backend.CreateQP(uverbs.CreateQPRequest{
+		qp.backend, err = device.backend.CreateQP(driver.QPRequest{PD: pd.backend, SendCQ: config.SendCQ.backend, RecvCQ: config.RecvCQ.backend, CreateQPRequest: uverbs.CreateQPRequest{
 			UserHandle:   uint64(qp.name),
-			PDHandle:     pd.handle,
+			PDHandle:     pd.backend.Handle,
 			SendCQHandle: config.SendCQ.backend.Handle(),
 			RecvCQHandle: config.RecvCQ.backend.Handle(),
 			QPType:       uverbs.QPTypeRC,
@@ -68,7 +68,7 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 				MaxRecvSGE:    uint32(config.Capacity.RecvSegments),
 				MaxInlineData: uint32(config.Capacity.Inline),
 			},
-		})
+		}})
 		return err
 	})
 	if err != nil {

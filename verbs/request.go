@@ -79,19 +79,20 @@ const (
 // The statuses of a completion. After any but Success, the queue pair is in the
 // error state, and its other requests are Flushed.
 const (
-	Success              = driver.Success
-	LocalLengthError     = driver.LocalLengthError
-	LocalOperationError  = driver.LocalOperationError
-	LocalProtectionError = driver.LocalProtectionError
-	Flushed              = driver.Flushed
-	BindError            = driver.BindError
-	BadResponse          = driver.BadResponse
-	LocalAccessError     = driver.LocalAccessError
-	RemoteInvalidRequest = driver.RemoteInvalidRequest
-	RemoteAccessError    = driver.RemoteAccessError
-	RemoteOperationError = driver.RemoteOperationError
-	RetriesExceeded      = driver.RetriesExceeded
-	RNRRetriesExceeded   = driver.RNRRetriesExceeded
-	RemoteAborted        = driver.RemoteAborted
-	GeneralError         = driver.GeneralError
+	Success                = driver.Success
+	LocalLengthError       = driver.LocalLengthError
+	LocalOperationError    = driver.LocalOperationError
+	LocalProtectionError   = driver.LocalProtectionError
+	Flushed                = driver.Flushed
+	BindError              = driver.BindError
+	BadResponse            = driver.BadResponse
+	LocalAccessError       = driver.LocalAccessError
+	RemoteInvalidRequest   = driver.RemoteInvalidRequest
+	RemoteAccessError      = driver.RemoteAccessError
+	RemoteOperationError   = driver.RemoteOperationError
+	RetriesExceeded        = driver.RetriesExceeded
+	RNRRetriesExceeded     = driver.RNRRetriesExceeded
+	RemoteInvalidRDRequest = driver.RemoteInvalidRDRequest
+	RemoteAborted          = driver.RemoteAborted
+	GeneralError           = driver.GeneralError
 )

@@ -32,7 +32,7 @@ var (
 	// ErrMemlock says that registering memory would exceed RLIMIT_MEMLOCK.
 	ErrMemlock = errors.New("the limit on locked memory is reached")
 	// ErrInvalid says that an argument is beyond a limit, or makes no sense.
-	ErrInvalid = errors.New("invalid request")
+	ErrInvalid = driver.ErrInvalid
 	// ErrState says that a queue pair is in the wrong state for a request.
 	ErrState = errors.New("wrong queue pair state")
 	// ErrQueueFull says that a queue has no room for a request.

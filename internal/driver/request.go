@@ -1,13 +1,12 @@
 package driver
 
-import "errors"
-
-// ErrQueueFull says that a queue has no room for a request.
-var ErrQueueFull = errors.New("the work queue is full")
-
 type (
 	// QPNumber names a queue pair on its device.
 	QPNumber uint32
+	// SRQNumber names an XRC shared receive queue on its device.
+	SRQNumber uint32
+	// QKey must be the same in a datagram and the queue pair that receives it.
+	QKey uint32
 	// LocalKey lets requests of the same protection domain use a region.
 	LocalKey uint32
 	// RemoteKey lets a peer use a region.
@@ -38,13 +37,35 @@ const (
 	OpWriteImmediate SendOp = 1
 	OpSend           SendOp = 2
 	OpSendImmediate  SendOp = 3
+	OpRead           SendOp = 4
+	OpCompareSwap    SendOp = 5
+	OpFetchAdd       SendOp = 6
+	OpSendInvalidate SendOp = 9
 )
 
 // SendFlags modify a SendRequest. The values are the kernel's.
 type SendFlags uint32
 
-// Signaled asks for a completion. A request that fails gives one anyway.
-const Signaled SendFlags = 1 << 1
+// The flags of a request.
+const (
+	// Fence holds the request back until earlier reads and atomics are complete.
+	Fence SendFlags = 1 << 0
+	// Signaled asks for a completion. A request that fails gives one anyway.
+	Signaled SendFlags = 1 << 1
+	// Solicited wakes a peer that waits for solicited completions only.
+	Solicited SendFlags = 1 << 2
+)
+
+// An AddressVector is a path in a form that only one back end understands.
+type AddressVector [48]byte
+
+// A Destination is where a datagram goes. It is a plain value, so it is safe to
+// read after its address handle has been closed.
+type Destination struct {
+	Vector AddressVector
+	QP     QPNumber
+	QKey   QKey
+}
 
 // A SendRequest is one operation on a send queue. Its payload is Inline or
 // Segments, not both.
@@ -53,11 +74,18 @@ type SendRequest struct {
 	Op        SendOp
 	Flags     SendFlags
 	Immediate uint32
+	// Invalidate is the peer's key that OpSendInvalidate revokes.
+	Invalidate RemoteKey
 	// Inline is copied during the post, so it need not be registered.
 	Inline   []byte
 	Segments []Segment
-	// Remote is where a write goes.
+	// Remote is the target of a write, a read or an atomic.
 	Remote Remote
+	// Compare and Swap are the operands of OpCompareSwap, Add that of OpFetchAdd.
+	Compare, Swap, Add uint64
+	// To is set on a UD queue pair, and RemoteSRQ on an XRC sender.
+	To        *Destination
+	RemoteSRQ SRQNumber
 }
 
 // A RecvRequest offers memory for one incoming message.

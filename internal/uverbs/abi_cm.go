@@ -67,7 +67,7 @@ type CMCreateIDRequest struct {
 	UID      uint64
 	Response uint64
 	PS       uint16
-	QPType   uint8
+	QPType   QPType
 	_        [5]uint8
 }
 

@@ -48,8 +48,12 @@ const (
 	netlinkDevIndex    = 1
 	netlinkDevName     = 2
 	netlinkNodeGUID    = 6
+	netlinkNodeType    = 14
 	netlinkChardevType = 69
 	netlinkChardevName = 70
 	netlinkChardevABI  = 71
 	netlinkDriverID    = 73
 )
+
+// nodeTypeRNIC is the netlinkNodeType of an iWARP device.
+const nodeTypeRNIC = 4

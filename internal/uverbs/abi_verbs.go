@@ -15,23 +15,46 @@ const (
 	CmdQueryPort         Command = 2
 	CmdAllocPD           Command = 3
 	CmdDeallocPD         Command = 4
+	CmdCreateAH          Command = 5
+	CmdDestroyAH         Command = 8
 	CmdRegMR             Command = 9
 	CmdDeregMR           Command = 13
 	CmdCreateCompChannel Command = 17
 	CmdCreateCQ          Command = 18
+	CmdResizeCQ          Command = 19
 	CmdDestroyCQ         Command = 20
 	CmdReqNotifyCQ       Command = 23
 	CmdCreateQP          Command = 24
+	CmdQueryQP           Command = 25
 	CmdModifyQP          Command = 26
 	CmdDestroyQP         Command = 27
 	CmdPostSend          Command = 28
+	CmdCreateSRQ         Command = 32
+	CmdModifySRQ         Command = 33
+	CmdQuerySRQ          Command = 34
+	CmdDestroySRQ        Command = 35
+	CmdOpenXRCD          Command = 37
+	CmdCloseXRCD         Command = 38
+	CmdCreateXSRQ        Command = 39
+	// CmdExCreateCQ is the extended form of CmdCreateCQ.
+	CmdExCreateCQ Command = 1<<31 | CmdCreateCQ
 )
 
 // Handle names an object within one DeviceFile.
 type Handle uint32
 
-// QPTypeRC is a reliable connected queue pair.
-const QPTypeRC = 2
+// QPType is the transport of a queue pair.
+type QPType uint8
+
+// The types of queue pair.
+const (
+	QPTypeRC        QPType = 2
+	QPTypeUC        QPType = 3
+	QPTypeUD        QPType = 4
+	QPTypeRawPacket QPType = 8
+	QPTypeXRCSend   QPType = 9
+	QPTypeXRCRecv   QPType = 10
+)
 
 // bareRequest is the request of each command that has no parameters.
 type bareRequest struct {
@@ -39,14 +62,16 @@ type bareRequest struct {
 	Response uint64
 }
 
-// handleRequest is the whole request of DEALLOC_PD and DEREG_MR.
-type handleRequest struct {
+// HandleRequest is the whole request of DEALLOC_PD, DEREG_MR, DESTROY_AH and
+// CLOSE_XRCD.
+type HandleRequest struct {
 	_      structs.HostLayout
 	Handle Handle
 }
 
-// destroyRequest is the request of DESTROY_CQ and DESTROY_QP.
-type destroyRequest struct {
+// DestroyRequest is the request of DESTROY_CQ, DESTROY_QP, DESTROY_SRQ and
+// QUERY_SRQ.
+type DestroyRequest struct {
 	_        structs.HostLayout
 	Response uint64
 	Handle   Handle
@@ -62,24 +87,34 @@ type GetContextResponse struct {
 
 // QueryDeviceResponse answers QUERY_DEVICE.
 type QueryDeviceResponse struct {
-	_           structs.HostLayout
-	_           [3]uint64
-	MaxMRSize   uint64
-	_           uint64
-	_           [3]uint32
-	MaxQP       uint32
-	MaxQPWR     uint32 `c:"max_qp_wr"`
-	_           uint32
-	MaxSGE      uint32
-	_           [2]uint32
-	MaxCQE      uint32
-	_           [22]uint32
-	_           [3]uint8
-	PhysPortCnt uint8
-	_           [4]uint8
+	_               structs.HostLayout
+	_               [3]uint64
+	MaxMRSize       uint64
+	_               uint64
+	_               [3]uint32
+	MaxQP           uint32
+	MaxQPWR         uint32 `c:"max_qp_wr"`
+	DeviceCapFlags  uint32
+	MaxSGE          uint32
+	_               [2]uint32
+	MaxCQE          uint32
+	_               [2]uint32
+	MaxQPRdAtom     uint32
+	_               [2]uint32
+	MaxQPInitRdAtom uint32
+	_               uint32
+	AtomicCap       uint32
+	_               [11]uint32
+	MaxSRQ          uint32
+	MaxSRQWR        uint32 `c:"max_srq_wr"`
+	MaxSRQSGE       uint32 `c:"max_srq_sge"`
+	_               [3]uint8
+	PhysPortCnt     uint8
+	_               [4]uint8
 }
 
-type queryPortRequest struct {
+// QueryPortRequest asks for QUERY_PORT.
+type QueryPortRequest struct {
 	_        structs.HostLayout
 	Response uint64
 	PortNum  uint8
@@ -88,19 +123,32 @@ type queryPortRequest struct {
 
 // QueryPortResponse answers QUERY_PORT.
 type QueryPortResponse struct {
-	_         structs.HostLayout
-	_         [5]uint32
-	_         [3]uint16
-	State     uint8
-	_         uint8
-	ActiveMTU uint8
-	_         [11]uint8
+	_            structs.HostLayout
+	PortCapFlags uint32
+	_            [3]uint32
+	GIDTblLen    uint32
+	_            uint16
+	LID          uint16
+	_            uint16
+	State        uint8
+	_            uint8
+	ActiveMTU    uint8
+	_            [8]uint8
+	LinkLayer    uint8
+	_            [2]uint8
 }
+
+// The values of LinkLayer. Old drivers leave it zero, which means InfiniBand.
+const (
+	LinkInfiniBand = 1
+	LinkEthernet   = 2
+)
 
 // PortActive is the State of a port that can carry traffic.
 const PortActive = 4
 
-type allocPDResponse struct {
+// AllocPDResponse answers ALLOC_PD.
+type AllocPDResponse struct {
 	_        structs.HostLayout
 	PDHandle Handle
 }
@@ -124,7 +172,8 @@ type RegMRResponse struct {
 	Rkey     uint32
 }
 
-type createCompChannelResponse struct {
+// CreateCompChannelResponse answers CREATE_COMP_CHANNEL.
+type CreateCompChannelResponse struct {
 	_  structs.HostLayout
 	FD int32
 }
@@ -147,14 +196,52 @@ type CreateCQResponse struct {
 	CQE      uint32
 }
 
-type destroyCQResponse struct {
+// ExCreateCQRequest asks for the extended CREATE_CQ.
+type ExCreateCQRequest struct {
+	_           structs.HostLayout
+	UserHandle  uint64
+	CQE         uint32
+	CompVector  uint32
+	CompChannel int32
+	_           uint32
+	Flags       uint32
+	_           uint32
+}
+
+// CQTimestamps is the bit of Flags that asks for a timestamp in each completion.
+const CQTimestamps = 1 << 0
+
+// ExCreateCQResponse answers the extended CREATE_CQ.
+type ExCreateCQResponse struct {
+	_    structs.HostLayout
+	Base CreateCQResponse
+	_    [2]uint32
+}
+
+// ResizeCQRequest asks for RESIZE_CQ.
+type ResizeCQRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	CQHandle Handle
+	CQE      uint32
+}
+
+// ResizeCQResponse answers RESIZE_CQ.
+type ResizeCQResponse struct {
+	_   structs.HostLayout
+	CQE uint32
+	_   uint32
+}
+
+// DestroyCQResponse answers DESTROY_CQ.
+type DestroyCQResponse struct {
 	_                   structs.HostLayout
 	CompEventsReported  uint32
 	AsyncEventsReported uint32
 }
 
-// reqNotifyCQRequest asks for REQ_NOTIFY_CQ.
-type reqNotifyCQRequest struct {
+// ReqNotifyCQRequest asks for REQ_NOTIFY_CQ.
+type ReqNotifyCQRequest struct {
 	_             structs.HostLayout
 	CQHandle      Handle
 	SolicitedOnly uint32
@@ -178,11 +265,12 @@ type CreateQPRequest struct {
 	PDHandle     Handle
 	SendCQHandle Handle
 	RecvCQHandle Handle
-	_            Handle
+	SRQHandle    Handle
 	QPCaps
-	_      uint8
-	QPType uint8
-	_      [2]uint8
+	SQSigAll uint8
+	QPType   QPType
+	IsSRQ    uint8
+	_        uint8
 }
 
 // CreateQPResponse answers CREATE_QP.
@@ -194,7 +282,8 @@ type CreateQPResponse struct {
 	_ uint32
 }
 
-type destroyQPResponse struct {
+// DestroyQPResponse answers DESTROY_QP.
+type DestroyQPResponse struct {
 	_              structs.HostLayout
 	EventsReported uint32
 }
@@ -222,6 +311,7 @@ const (
 	QPAttrAccessFlags     = 1 << 3
 	QPAttrPkeyIndex       = 1 << 4
 	QPAttrPort            = 1 << 5
+	QPAttrQKey            = 1 << 6
 	QPAttrDest            = 1 << 7
 	QPAttrPathMTU         = 1 << 8
 	QPAttrTimeout         = 1 << 9
@@ -244,7 +334,9 @@ const (
 	QPInit  QPState = 1
 	QPRTR   QPState = 2
 	QPRTS   QPState = 3
-	QPError QPState = 6
+	// QPSendError is where a failed send leaves a queue pair that is not reliable.
+	QPSendError QPState = 5
+	QPError     QPState = 6
 )
 
 // ModifyQPRequest asks for MODIFY_QP.
@@ -254,7 +346,7 @@ type ModifyQPRequest struct {
 	_               QPDest
 	QPHandle        Handle
 	AttrMask        uint32
-	_               uint32
+	Qkey            uint32
 	RQPSN           uint32 `c:"rq_psn"`
 	SQPSN           uint32 `c:"sq_psn"`
 	DestQPNum       uint32
@@ -273,6 +365,33 @@ type ModifyQPRequest struct {
 	RetryCnt        uint8
 	RNRRetry        uint8
 	_               [4]uint8
+}
+
+// QueryQPRequest asks for QUERY_QP.
+type QueryQPRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	QPHandle Handle
+	AttrMask uint32
+}
+
+// QueryQPResponse answers QUERY_QP.
+type QueryQPResponse struct {
+	_       structs.HostLayout
+	_       [2]QPDest
+	_       [11]uint32
+	QPState QPState
+	_       [19]uint8
+}
+
+// CreateAHRequest asks for CREATE_AH. The response is a Handle.
+type CreateAHRequest struct {
+	_        structs.HostLayout
+	Response uint64
+	_        uint64
+	PDHandle Handle
+	_        uint32
+	Attr     AHAttr
 }
 
 // postSendRequest asks for POST_SEND.
@@ -296,21 +415,29 @@ const sendWRSize = 56
 
 // WC is a work completion.
 type WC struct {
-	_         structs.HostLayout
-	WRID      uint64 `c:"wr_id"`
-	Status    uint32
-	Opcode    uint32
-	VendorErr uint32
-	ByteLen   uint32
-	ImmData   [4]byte `c:"ex.imm_data"` // big-endian
-	QPNum     uint32
-	_         uint32
-	WCFlags   uint32
-	_         [8]uint8
+	_            structs.HostLayout
+	WRID         uint64 `c:"wr_id"`
+	Status       uint32
+	Opcode       uint32
+	VendorErr    uint32
+	ByteLen      uint32
+	ImmData      [4]byte `c:"ex.imm_data"` // big-endian, or else a native invalidated key
+	QPNum        uint32
+	SrcQP        uint32
+	WCFlags      uint32
+	PkeyIndex    uint16
+	SLID         uint16
+	SL           uint8
+	DLIDPathBits uint8
+	_            [2]uint8
 }
 
-// WCWithImm is the bit of WCFlags that says that ImmData is valid.
-const WCWithImm = 1 << 1
+// Bits of WCFlags.
+const (
+	WCWithGRH        = 1 << 0
+	WCWithImm        = 1 << 1
+	WCWithInvalidate = 1 << 2 // the kernel's own bit, which libibverbs numbers otherwise
+)
 
 // CompEvent is the record that a completion channel gives.
 type CompEvent struct {

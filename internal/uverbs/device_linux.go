@@ -13,6 +13,7 @@ import (
 
 // deviceFile is a bare descriptor, since uverbs devices cannot be polled.
 type deviceFile struct {
+	name   string
 	driver DriverID
 
 	mu sync.RWMutex // keeps fd from being closed, and reused, under a command
@@ -24,7 +25,7 @@ func (system) OpenDevice(device DeviceInfo) (DeviceFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &deviceFile{driver: device.Driver, fd: fd}, nil
+	return &deviceFile{name: device.Name, driver: device.Driver, fd: fd}, nil
 }
 
 // ioctlFrame is the argument of one ioctl.
@@ -112,9 +113,19 @@ func (d *deviceFile) Prepare(cmd Command, request []byte, responseSize int) func
 }
 
 func (d *deviceFile) Map(offset uint64, size int) ([]byte, error) {
+	return d.mmap(offset, size, unix.PROT_READ|unix.PROT_WRITE)
+}
+
+// MapRegisters does not ask to read, because drivers refuse that.
+func (d *deviceFile) MapRegisters(offset uint64, size int) (Registers, error) {
+	memory, err := d.mmap(offset, size, unix.PROT_WRITE)
+	return Registers{Memory: memory}, err
+}
+
+func (d *deviceFile) mmap(offset uint64, size, protection int) ([]byte, error) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	memory, err := unix.Mmap(d.fd, int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(d.fd, int64(offset), size, protection, unix.MAP_SHARED)
 	return memory, os.NewSyscallError("mmap", err)
 }
 

@@ -85,6 +85,8 @@ func (d *DeviceInfo) decode(reply []byte) error {
 			d.Name = attributes.String()
 		case netlinkNodeGUID:
 			d.GUID = attributes.Uint64()
+		case netlinkNodeType:
+			d.IWARP = attributes.Uint8() == nodeTypeRNIC
 		case netlinkChardevName:
 			d.Node = attributes.String()
 		case netlinkChardevABI:

@@ -7,6 +7,7 @@ package uverbs
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"time"
 )
@@ -39,8 +40,25 @@ func OrSystem(kernel Kernel) Kernel {
 // DriverID is the kernel's number for a device driver.
 type DriverID uint32
 
-// DriverRXE is Soft-RoCE.
-const DriverRXE DriverID = 14
+// The drivers that have back ends.
+const (
+	DriverMLX4 DriverID = 2
+	DriverQEDR DriverID = 11
+	DriverRXE  DriverID = 14
+)
+
+var driverNames = [...]string{
+	1: "mlx5", "mlx4", "cxgb3", "cxgb4", "mthca", "bnxt_re", "ocrdma", "nes", "irdma", "vmw_pvrdma",
+	"qedr", "hns", "usnic", "rxe", "hfi1", "qib", "efa", "siw", "erdma", "mana",
+}
+
+// String returns the kernel's name for the driver.
+func (id DriverID) String() string {
+	if id > 0 && id < DriverID(len(driverNames)) {
+		return driverNames[id]
+	}
+	return fmt.Sprintf("number %d", uint32(id))
+}
 
 // DeviceInfo is what discovery learns about a device.
 type DeviceInfo struct {
@@ -49,7 +67,21 @@ type DeviceInfo struct {
 	GUID   uint64
 	Node   string // its file in /dev/infiniband
 	Driver DriverID
-	ABI    int // the version of the driver's own command data
+	ABI    int  // the version of the driver's own command data
+	IWARP  bool // rather than InfiniBand or RoCE
+}
+
+// A GIDEntry is one of a port's addresses. An unused entry is all zero.
+type GIDEntry struct {
+	GID    [16]byte
+	RoCEv2 bool
+}
+
+// Registers is a mapping of a device's doorbells. It must not be read.
+type Registers struct {
+	Memory []byte
+	// OnStore is how an emulated device learns of stores. It is nil on a real one.
+	OnStore func(offset int, stored []byte)
 }
 
 // Private is the part of a command that only the device's driver understands.
@@ -64,9 +96,13 @@ type DeviceFile interface {
 	// Prepare returns a function that runs one command of the data path, again
 	// and again, at the least cost. Its response is dropped.
 	Prepare(cmd Command, request []byte, responseSize int) func() error
-	// Map maps a queue or a register page that a driver has announced.
+	// Map maps memory that a driver has announced, for reading and writing.
 	Map(offset uint64, size int) ([]byte, error)
+	// MapRegisters maps doorbells. Unmap takes their Memory.
+	MapRegisters(offset uint64, size int) (Registers, error)
 	Unmap([]byte) error
+	// QueryGID returns an entry of a port's table of addresses.
+	QueryGID(port uint8, index int) (GIDEntry, error)
 	// Events takes over an event descriptor that a command has returned.
 	Events(fd int32) (EventFile, error)
 	Close() error
