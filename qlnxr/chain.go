@@ -1,0 +1,42 @@
+package qlnxr
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// le is the byte order of all that the firmware reads and writes.
+var le = binary.LittleEndian
+
+const elementSize = 16
+
+// An element is the unit of a work queue's ring.
+type element [elementSize]byte
+
+// reverseWords stores an element's two words with their bytes reversed, which is
+// how the firmware wants inline data, and the doorbell block a descriptor.
+func (e *element) reverseWords(from *element) {
+	first, second := le.Uint64(from[:8]), le.Uint64(from[8:])
+	le.PutUint64(e[:8], bits.ReverseBytes64(first))
+	le.PutUint64(e[8:], bits.ReverseBytes64(second))
+}
+
+// A chain is the producer's end of a ring of elements. It fills whole pages, so
+// its length is seldom a power of two, and a descriptor may wrap half way.
+//
+// No element says whether it is valid: the adapter reads as many descriptors as
+// it has been told of. Nor does a chain know what has been consumed. It has room
+// for a full queue of the largest descriptors, so counting requests is enough.
+type chain struct {
+	memory []byte
+	next   int // the offset of the first free element
+}
+
+// produce returns the next element, which still holds the last lap's bytes.
+func (c *chain) produce() *element {
+	e := (*element)(c.memory[c.next:])
+	if c.next += elementSize; c.next == len(c.memory) {
+		c.next = 0
+	}
+	return e
+}

@@ -1,0 +1,38 @@
+// Package qlnxr is the back end for QLogic FastLinQ adapters, whose driver is
+// called qlnxr on FreeBSD and qedr on Linux. Programs use it through package
+// verbs.
+//
+// Posting, polling and arming touch only memory and the adapter's doorbells. The
+// adapters have RC and XRC queue pairs, over RoCE or iWARP.
+//
+// The back end has been compared with the vendor's library and run on an
+// emulated adapter. It has not run on a physical one.
+package qlnxr
+
+import (
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+const name = "qlnxr"
+
+// Backend returns the entry for package verbs' list.
+func Backend() driver.Backend {
+	return driver.Backend{Name: name, Driver: uverbs.DriverQEDR, MinABI: abiFreeBSD, MaxABI: abiLinux, Open: open}
+}
+
+// Options, given to verbs.Host.Open, turn on direct packet mode. In that mode a
+// request for an idle send queue is pushed to the adapter along with its
+// doorbell, which spares the adapter a read of the ring.
+//
+// Each is ignored where the kernel does not offer it.
+type Options struct {
+	// DPM pushes the descriptors of requests that are not inline.
+	DPM bool
+	// EDPM pushes inline requests as finished packets. It serves RC queue pairs on
+	// RoCE whose peer is on another port.
+	EDPM bool
+}
+
+// BackendName says which back end the options are for.
+func (Options) BackendName() string { return name }
