@@ -1,3 +1,74 @@
 // Package emulator stands in for the Linux RDMA subsystem, the adapters and the
 // network between them, beneath the unchanged cm, verbs and back ends.
+//
+// A Host is a uverbs.Kernel. What is common to all adapters is here: commands,
+// keys, queue pair states, the transport and rdma_cm. A Family adds the layouts.
+//
+// One lock guards a whole Fabric, and it has no goroutine. Work is done by
+// whoever rings a doorbell or, if it has to wait, by a timer.
 package emulator
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+)
+
+// ErrClosed says that a Fabric has been closed.
+var ErrClosed = errors.New("the fabric is closed")
+
+// A Fabric joins each of its hosts to every other.
+type Fabric struct {
+	mu     sync.Mutex
+	hosts  map[gid]*Host
+	links  map[[2]*Host]*link
+	closed bool
+}
+
+// A gid is a port's address: its host's IP, mapped to IPv6 if need be.
+type gid = [16]byte
+
+// NewFabric returns a fabric with no hosts.
+func NewFabric() *Fabric {
+	return &Fabric{hosts: map[gid]*Host{}, links: map[[2]*Host]*link{}}
+}
+
+// AddHost adds a host with one adapter, whose one RoCE port has the address.
+// The address of a host that was killed can be given to a new one.
+func (f *Fabric) AddHost(family Family, address netip.Addr, config HostConfig) (*Host, error) {
+	address = address.Unmap()
+	if !address.IsGlobalUnicast() || address.Zone() != "" {
+		return nil, fmt.Errorf("a host cannot have the address %v: it takes a unicast one "+
+			"that is neither loopback nor link-local, such as 192.0.2.1", address)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return nil, ErrClosed
+	}
+	if other := f.hosts[address.As16()]; other != nil && !other.dead {
+		return nil, fmt.Errorf("another host has the address %v", address)
+	}
+	host := newHost(f, family, address, config)
+	f.hosts[address.As16()] = host
+	return host, nil
+}
+
+// Close kills every host, and stops every timer.
+func (f *Fabric) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return ErrClosed
+	}
+	f.closed = true
+	for _, host := range f.hosts {
+		host.kill()
+	}
+	for _, l := range f.links {
+		l.letters = nil
+		l.alarm.stop()
+	}
+	return nil
+}

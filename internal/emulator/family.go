@@ -26,6 +26,9 @@ type Model struct {
 	Segments   uint32
 	CQEntries  uint32
 	Inline     uint32
+
+	// PinFailure, unless nil, is what REG_MR says whenever it cannot pin.
+	PinFailure error
 }
 
 // A Context is the family's side of one open device file.
@@ -82,14 +85,14 @@ type Resizer interface {
 	Resize(entries uint32, private uverbs.Private) error
 }
 
-// Service is the type of a queue pair. The values are the kernel's.
-type Service uint8
+// Service is the type of a queue pair.
+type Service uverbs.QPType
 
 // The services that the fabric carries.
 const (
-	RC Service = 2
-	UC Service = 3
-	UD Service = 4
+	RC = Service(uverbs.QPTypeRC)
+	UC = Service(uverbs.QPTypeUC)
+	UD = Service(uverbs.QPTypeUD)
 )
 
 // A QPSpec is the generic part of CREATE_QP.

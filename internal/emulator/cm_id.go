@@ -1,0 +1,314 @@
+package emulator
+
+import (
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+const (
+	maxBacklog = 1024
+	hopLimit   = 64
+	// cmAckTimeout is 268 ms, so that a stream's seven tries take about 2 s.
+	cmAckTimeout = 16
+
+	// How much private data each message of the handshake carries.
+	requestData, replyData, rejectData = 56, 196, 148
+
+	rejectedNoListener    = 8
+	rejectedByApplication = 28
+)
+
+type cmState uint8
+
+const (
+	cmIdle cmState = iota
+	cmBound
+	cmListening
+	cmAddrResolved
+	cmRouteResolved
+	cmRequestSent
+	cmRequestReceived
+	cmReplySent
+	cmReplyReceived
+	cmEstablished
+	cmDisconnecting
+	cmEnded
+)
+
+// A cmID is an id of rdma_cm: a listener, or one end of a connection.
+type cmID struct {
+	host   *Host
+	file   *cmFile
+	number uverbs.CMID
+	uid    uint64
+	state  cmState
+
+	local, remote netip.AddrPort
+	ownFamilyOnly bool
+	backlog       int // how many more requests a listener's file may hold unread
+
+	link      *link
+	peer      *cmID
+	peerParam uverbs.CMConnParam
+	psn       uint32
+}
+
+func (h *Host) newID(file *cmFile, uid uint64) (*cmID, error) {
+	number, err := h.ids.vacancy()
+	if err != nil {
+		return nil, err
+	}
+	// Any first sequence number will do that differs from the peer's.
+	id := &cmID{host: h, file: file, number: uverbs.CMID(number), uid: uid}
+	id.psn = (number<<8 | uint32(h.address.As16()[15])) % (1 << 24)
+	h.ids.entries[number] = id
+	return id, nil
+}
+
+// report queues an event. As on Linux, an id that has no uid yet gets none.
+func (id *cmID) report(kind uverbs.CMEventType, status int32, param *uverbs.CMConnParam) {
+	event := uverbs.CMEvent{UID: id.uid, ID: id.number, Event: kind, Status: status}
+	if param != nil {
+		event.Conn = *param
+	}
+	if id.uid != 0 {
+		id.file.add(cmEvent{id, event})
+	}
+}
+
+func (id *cmID) end(kind uverbs.CMEventType, status int32, param *uverbs.CMConnParam) {
+	if id.state != cmEnded {
+		id.state = cmEnded
+		id.report(kind, status, param)
+	}
+}
+
+// expire returns what ends the id if a letter is lost while it is in a state.
+func (id *cmID) expire(state cmState, kind uverbs.CMEventType) func() {
+	return func() {
+		if id.state == state {
+			id.end(kind, -int32(syscall.ETIMEDOUT), nil)
+		}
+	}
+}
+
+// padded returns a message as it arrives, which does not say how much was meant.
+func padded(param uverbs.CMConnParam, size uint8) (*uverbs.CMConnParam, error) {
+	if param.PrivateDataLen > size {
+		return nil, syscall.EINVAL
+	}
+	clear(param.PrivateData[param.PrivateDataLen:])
+	param.PrivateDataLen = size
+	return &param, nil
+}
+
+func (id *cmID) bind(address netip.AddrPort) error {
+	ip, port := address.Addr(), uint32(address.Port())
+	switch {
+	case id.state != cmIdle:
+		return syscall.EINVAL
+	case !ip.IsValid():
+		return syscall.EAFNOSUPPORT
+	case !ip.IsUnspecified() && ip != id.host.address:
+		return syscall.EADDRNOTAVAIL
+	case id.host.ports.entries[port] != nil:
+		if ip.IsUnspecified() || id.host.ports.entries[port].local.Addr().IsUnspecified() {
+			return syscall.EADDRNOTAVAIL // which is what Linux calls this clash
+		}
+		return syscall.EADDRINUSE
+	case port == 0:
+		var err error
+		if port, err = id.host.ports.vacancy(); err != nil {
+			return syscall.EADDRNOTAVAIL
+		}
+	}
+	id.host.ports.entries[port] = id
+	id.state, id.local = cmBound, netip.AddrPortFrom(ip, uint16(port))
+	return nil
+}
+
+func (id *cmID) listen(backlog uint32) error {
+	if id.state != cmBound {
+		return syscall.EINVAL
+	}
+	if backlog == 0 || backlog > maxBacklog {
+		backlog = maxBacklog
+	}
+	id.state, id.backlog = cmListening, int(backlog)
+	return nil
+}
+
+func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
+	own := id.host.address
+	if !local.IsValid() {
+		local = netip.AddrPortFrom(own, 0)
+	}
+	if remote.Addr().Is4() != own.Is4() {
+		return syscall.ENETUNREACH
+	}
+	if id.state != cmBound {
+		if err := id.bind(local); err != nil {
+			return err
+		}
+	}
+	if id.link = id.host.linkTo(remote.Addr().As16()); id.link == nil {
+		id.report(uverbs.CMAddrError, -int32(syscall.EHOSTUNREACH), nil)
+		return nil
+	}
+	id.state, id.local, id.remote = cmAddrResolved, netip.AddrPortFrom(own, id.local.Port()), remote
+	id.report(uverbs.CMAddrResolved, 0, nil)
+	return nil
+}
+
+func (id *cmID) resolveRoute() error {
+	if id.state != cmAddrResolved {
+		return syscall.EINVAL
+	}
+	id.state = cmRouteResolved
+	id.report(uverbs.CMRouteResolved, 0, nil)
+	return nil
+}
+
+func (id *cmID) connect(param uverbs.CMConnParam) error {
+	request, err := padded(param, requestData)
+	if err != nil || param.Valid == 0 || id.state != cmRouteResolved {
+		return syscall.EINVAL
+	}
+	id.state = cmRequestSent
+	id.link.post(func() { id.link.otherEnd(id.host).takeRequest(id, request) }, id.expire(cmRequestSent, uverbs.CMUnreachable))
+	return nil
+}
+
+func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
+	if from.state != cmRequestSent {
+		return // it has given up, and so has stopped repeating the request
+	}
+	listener := h.ports.entries[uint32(from.remote.Port())]
+	if listener == nil || !listener.listensOn(h.address) {
+		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, from.expire(cmRequestSent, uverbs.CMUnreachable))
+		return
+	}
+	var id *cmID
+	if listener.backlog > 0 {
+		id, _ = h.newID(listener.file, 0)
+	}
+	if id == nil {
+		// Linux stays silent until there is room, or the dialler's time is up.
+		from.end(uverbs.CMUnreachable, -int32(syscall.ETIMEDOUT), nil)
+		return
+	}
+	id.state, id.local, id.remote = cmRequestReceived, from.remote, from.local
+	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
+	listener.backlog--
+	listener.file.add(cmEvent{listener, uverbs.CMEvent{UID: listener.uid, ID: id.number, Event: uverbs.CMConnectRequest, Conn: *request}})
+}
+
+func (id *cmID) listensOn(ip netip.Addr) bool {
+	bound := id.local.Addr()
+	return id.state == cmListening && (bound.Is4() == ip.Is4() || bound.Is6() && !id.ownFamilyOnly)
+}
+
+func (id *cmID) accept(uid uint64, param uverbs.CMConnParam) error {
+	peer := id.peer
+	if id.state == cmReplyReceived && param.Valid == 0 {
+		id.state = cmEstablished
+		id.link.post(func() {
+			if peer.state == cmReplySent {
+				peer.state = cmEstablished
+				peer.report(uverbs.CMEstablished, 0, nil)
+			}
+		}, peer.expire(cmReplySent, uverbs.CMUnreachable))
+		return nil
+	}
+	reply, err := padded(param, replyData)
+	if err != nil || param.Valid == 0 || id.state != cmRequestReceived {
+		return syscall.EINVAL
+	}
+	id.state, id.uid = cmReplySent, uid
+	id.link.post(func() {
+		if peer.state == cmRequestSent {
+			peer.state, peer.peerParam = cmReplyReceived, *reply
+			peer.report(uverbs.CMConnectResponse, 0, reply)
+		}
+	}, id.giveUpBoth)
+	return nil
+}
+
+// giveUpBoth ends a handshake whose reply, or rejection, never got through.
+func (id *cmID) giveUpBoth() {
+	id.expire(cmReplySent, uverbs.CMUnreachable)()
+	id.peer.expire(cmRequestSent, uverbs.CMUnreachable)()
+	id.peer.expire(cmReplySent, uverbs.CMUnreachable)()
+}
+
+func (id *cmID) reject(param uverbs.CMConnParam) error {
+	rejection, err := padded(param, rejectData)
+	if err != nil || !slices.Contains([]cmState{cmRequestSent, cmRequestReceived, cmReplySent, cmReplyReceived}, id.state) {
+		return syscall.EINVAL
+	}
+	id.state = cmEnded
+	if id.peer != nil {
+		id.link.post(func() { id.peer.end(uverbs.CMRejected, rejectedByApplication, rejection) }, id.giveUpBoth)
+	}
+	return nil
+}
+
+func (id *cmID) disconnect() error {
+	switch {
+	case id.peer != nil && (id.state == cmEnded || id.state == cmDisconnecting):
+		return nil
+	case id.state != cmEstablished:
+		return syscall.EINVAL
+	}
+	id.state = cmDisconnecting
+	unanswered := id.expire(cmDisconnecting, uverbs.CMDisconnected)
+	id.link.post(func() {
+		id.peer.end(uverbs.CMDisconnected, 0, nil)
+		id.link.post(func() { id.end(uverbs.CMDisconnected, 0, nil) }, unanswered)
+	}, unanswered)
+	return nil
+}
+
+func (id *cmID) destroy() {
+	id.uid = 0
+	if id.disconnect() != nil {
+		_ = id.reject(uverbs.CMConnParam{}) // fails if there is nobody to tell
+	}
+	id.state = cmEnded
+	for _, unread := range id.file.withdraw(id) {
+		if child := id.host.ids.entries[uint32(unread.ID)]; unread.Event == uverbs.CMConnectRequest && child != nil {
+			child.destroy()
+		}
+	}
+	if port := uint32(id.local.Port()); id.host.ports.entries[port] == id {
+		delete(id.host.ports.entries, port)
+	}
+	delete(id.host.ids.entries, uint32(id.number))
+}
+
+// qpAttr answers INIT_QP_ATTR.
+func (id *cmID) qpAttr(state uverbs.QPState) (uverbs.QPAttr, error) {
+	attr := uverbs.QPAttr{QPAttrMask: uverbs.QPAttrState | required[RC][state], PortNum: onlyPort}
+	met := id.state >= cmRequestReceived && id.state <= cmEstablished
+	if !met && (state != uverbs.QPInit || id.state < cmAddrResolved || id.state > cmRequestSent) {
+		return attr, syscall.EINVAL
+	}
+	switch state {
+	case uverbs.QPInit:
+		if met {
+			attr.QPAccessFlags = uint32(remoteWrite)
+		}
+	case uverbs.QPRTR:
+		attr.AHAttr = uverbs.AHAttr{DGID: id.remote.Addr().As16(), HopLimit: hopLimit, IsGlobal: 1, PortNum: onlyPort}
+		attr.PathMTU, attr.DestQPNum, attr.RQPSN = portMTUCode, id.peerParam.QPNum, id.peer.psn
+	case uverbs.QPRTS:
+		attr.SQPSN, attr.Timeout = id.psn, cmAckTimeout
+		attr.RetryCnt, attr.RNRRetry = id.peerParam.RetryCount, id.peerParam.RNRRetryCount
+	default:
+		return attr, syscall.EINVAL
+	}
+	return attr, nil
+}

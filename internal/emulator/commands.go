@@ -1,0 +1,146 @@
+package emulator
+
+import (
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// maxReads is how many reads and atomics a queue pair can have under way.
+const maxReads = 16
+
+// decode copies a request, which need not be aligned.
+func decode[T any](request []byte) *T {
+	decoded := new(T)
+	copy(uverbs.Bytes(decoded), request)
+	return decoded
+}
+
+// serve runs a command that has a response.
+func serve[Request, Response any](request, response []byte, run func(*Request) (Response, error)) error {
+	decoded := decode[Request](request)
+	var result Response
+	if len(request) < len(uverbs.Bytes(decoded)) || len(response) < len(uverbs.Bytes(&result)) {
+		return syscall.ENOSPC
+	}
+	result, err := run(decoded)
+	if err == nil {
+		copy(response, uverbs.Bytes(&result))
+	}
+	return err
+}
+
+func (f *deviceFile) Command(cmd uverbs.Command, request, response []byte, private uverbs.Private) error {
+	defer f.lock()()
+	if f.closed {
+		return syscall.EBADF
+	}
+	if err := f.host.refusals[cmd]; err != nil {
+		return err
+	}
+	// These work on a host that was killed too, so that its process can clean up.
+	switch cmd {
+	case uverbs.CmdDeallocPD:
+		return remove[*pd](f, decode[uverbs.HandleRequest](request).Handle)
+	case uverbs.CmdDeregMR:
+		return remove[*region](f, decode[uverbs.HandleRequest](request).Handle)
+	case uverbs.CmdDestroyAH:
+		return remove[*addressHandle](f, decode[uverbs.HandleRequest](request).Handle)
+	case uverbs.CmdDestroyCQ:
+		return remove[*cq](f, decode[uverbs.DestroyRequest](request).Handle)
+	case uverbs.CmdDestroyQP:
+		return remove[*qp](f, decode[uverbs.DestroyRequest](request).Handle)
+	case uverbs.CmdDestroySRQ:
+		return remove[*srq](f, decode[uverbs.DestroyRequest](request).Handle)
+	case uverbs.CmdGetContext:
+		return serve(request, response, func(*struct{}) (uverbs.GetContextResponse, error) { return f.getContext(private) })
+	}
+	if err := f.usable(); err != nil {
+		return err
+	}
+	return (&command{f, private}).run(cmd, request, response)
+}
+
+func (f *deviceFile) getContext(private uverbs.Private) (response uverbs.GetContextResponse, _ error) {
+	if f.host.dead {
+		return response, syscall.EIO
+	} else if f.context != nil {
+		return response, syscall.EINVAL
+	}
+	context, err := f.host.family.Open(private)
+	if err != nil {
+		return response, err
+	}
+	f.context = context
+	return uverbs.GetContextResponse{AsyncFD: f.newEventFD(), NumCompVectors: 1}, nil
+}
+
+// A command is a file while it runs one.
+type command struct {
+	*deviceFile
+	private uverbs.Private
+}
+
+func (c *command) run(cmd uverbs.Command, request, response []byte) error {
+	switch cmd {
+	case uverbs.CmdQueryDevice:
+		return serve(request, response, c.queryDevice)
+	case uverbs.CmdQueryPort:
+		return serve(request, response, queryPort)
+	case uverbs.CmdAllocPD:
+		return serve(request, response, c.allocPD)
+	case uverbs.CmdRegMR:
+		return serve(request, response, c.register)
+	case uverbs.CmdCreateAH:
+		return serve(request, response, c.createAH)
+	case uverbs.CmdCreateCompChannel:
+		return serve(request, response, func(*struct{}) (uverbs.CreateCompChannelResponse, error) {
+			return uverbs.CreateCompChannelResponse{FD: c.newEventFD()}, nil
+		})
+	case uverbs.CmdCreateCQ:
+		return serve(request, response, c.createCQ)
+	case uverbs.CmdExCreateCQ:
+		return serve(request, response, c.createExtendedCQ)
+	case uverbs.CmdResizeCQ:
+		return serve(request, response, c.resizeCQ)
+	case uverbs.CmdCreateQP:
+		return serve(request, response, c.createQP)
+	case uverbs.CmdModifyQP:
+		return serve(request, response, c.modifyQP)
+	case uverbs.CmdQueryQP:
+		return serve(request, response, c.queryQP)
+	case uverbs.CmdCreateSRQ:
+		return serve(request, response, c.createSRQ)
+	case uverbs.CmdModifySRQ:
+		return serve(request, response, c.modifySRQ)
+	case uverbs.CmdQuerySRQ:
+		return serve(request, response, c.querySRQ)
+	}
+	return syscall.EOPNOTSUPP
+}
+
+func (c *command) queryDevice(*struct{}) (uverbs.QueryDeviceResponse, error) {
+	const atomicWithinAdapter = 1
+	h := c.host
+	return uverbs.QueryDeviceResponse{
+		MaxMRSize:       maxMessage,
+		MaxQP:           h.qps.end - h.qps.first,
+		MaxQPWR:         h.model.QueueDepth,
+		MaxSGE:          h.model.Segments,
+		MaxCQE:          h.model.CQEntries,
+		MaxQPRdAtom:     maxReads,
+		MaxQPInitRdAtom: maxReads,
+		AtomicCap:       atomicWithinAdapter,
+		MaxSRQ:          h.srqs.end - h.srqs.first,
+		MaxSRQWR:        h.model.QueueDepth,
+		MaxSRQSGE:       h.model.Segments,
+		PhysPortCnt:     onlyPort,
+	}, nil
+}
+
+func queryPort(r *uverbs.QueryPortRequest) (uverbs.QueryPortResponse, error) {
+	if r.PortNum != onlyPort {
+		return uverbs.QueryPortResponse{}, syscall.EINVAL
+	}
+	return uverbs.QueryPortResponse{State: uverbs.PortActive, ActiveMTU: portMTUCode, GIDTblLen: 1, LinkLayer: uverbs.LinkEthernet}, nil
+}

@@ -1,0 +1,81 @@
+package emulator
+
+import (
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+type cq struct {
+	users
+	pinner
+	ring       CQ
+	number     uint32
+	userHandle uint64
+	overran    bool
+}
+
+func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQResponse, err error) {
+	if r.CQE == 0 || r.CQE > c.host.model.CQEntries || r.CompVector != 0 {
+		return response, syscall.EINVAL
+	}
+	q := &cq{pinner: pinner{file: c.deviceFile}, userHandle: r.UserHandle}
+	notify := func() {}
+	if r.CompChannel >= 0 {
+		channel, err := c.eventFile(r.CompChannel)
+		if err != nil || r.CompChannel == firstFD {
+			return response, syscall.EBADF
+		}
+		record := uverbs.Bytes(&uverbs.CompEvent{CQHandle: r.UserHandle})
+		notify = func() { channel.add(record) }
+	}
+	if q.number, err = c.host.cqs.vacancy(); err != nil {
+		return response, err
+	}
+	q.ring, err = c.context.CreateCQ(CQSpec{Number: q.number, Entries: r.CQE, Memory: &q.pinner, Notify: notify}, c.private)
+	if err != nil {
+		q.release()
+		return response, err
+	}
+	c.host.cqs.entries[q.number] = q
+	return uverbs.CreateCQResponse{CQHandle: c.add(q), CQE: q.ring.Entries()}, nil
+}
+
+func (c *command) createExtendedCQ(r *uverbs.ExCreateCQRequest) (response uverbs.ExCreateCQResponse, err error) {
+	if r.Flags&^uverbs.CQTimestamps != 0 {
+		return response, syscall.EOPNOTSUPP
+	}
+	response.Base, err = c.createCQ(&uverbs.CreateCQRequest{
+		UserHandle: r.UserHandle, CQE: r.CQE, CompVector: r.CompVector, CompChannel: r.CompChannel,
+	})
+	return response, err
+}
+
+func (c *command) resizeCQ(r *uverbs.ResizeCQRequest) (response uverbs.ResizeCQResponse, _ error) {
+	q, err := find[*cq](c.deviceFile, r.CQHandle)
+	if err != nil || r.CQE == 0 || r.CQE > c.host.model.CQEntries {
+		return response, syscall.EINVAL
+	}
+	resizer, ok := q.ring.(Resizer)
+	if !ok {
+		return response, syscall.EOPNOTSUPP
+	}
+	err = resizer.Resize(r.CQE, c.private)
+	return uverbs.ResizeCQResponse{CQE: q.ring.Entries()}, err
+}
+
+// write reports whether the queue took the completion. Once it has overrun, it
+// takes no more.
+func (q *cq) write(c Completion) bool {
+	if !q.overran && !q.ring.Write(c) {
+		q.overran = true
+		q.file.raise(eventCQOverrun, q.userHandle)
+	}
+	return !q.overran
+}
+
+func (q *cq) destroy() {
+	q.ring.Destroy()
+	q.release()
+	delete(q.file.host.cqs.entries, q.number)
+}

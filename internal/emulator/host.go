@@ -1,0 +1,176 @@
+package emulator
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// Each host has one device, which has one port.
+const (
+	deviceIndex = 1
+	onlyPort    = 1
+
+	portMTU     = 4096
+	portMTUCode = 5
+)
+
+// defaultMemlockLimit is what Linux gives a process that has no privileges.
+const defaultMemlockLimit = 8 << 20
+
+// HostConfig holds a host's options. A nil field has its default.
+type HostConfig struct {
+	// MemlockLimit is 8 MiB by default.
+	MemlockLimit *uint64
+	// InlineLimit is the most inline data that a queue pair may ask for. The
+	// family's own limit holds too.
+	InlineLimit *uint32
+}
+
+// A Host is one machine's kernel and adapter, as one process sees them.
+type Host struct {
+	fabric  *Fabric
+	family  Family
+	model   Model
+	address netip.Addr
+
+	dead       bool
+	refusals   map[uverbs.Command]error
+	cmRefusals map[uverbs.CMCommand]error
+	memory     memory
+	mappings   int
+
+	files   map[*deviceFile]struct{}
+	pds     table[*pd]
+	regions table[*region] // by key
+	cqs     table[*cq]
+	qps     table[*qp]
+	srqs    table[*srq]
+
+	ids   table[*cmID]
+	ports table[*cmID]
+}
+
+var _ uverbs.Kernel = (*Host)(nil)
+
+func newHost(fabric *Fabric, family Family, address netip.Addr, config HostConfig) *Host {
+	h := &Host{
+		fabric:     fabric,
+		family:     family,
+		model:      family.Model(),
+		address:    address,
+		refusals:   map[uverbs.Command]error{},
+		cmRefusals: map[uverbs.CMCommand]error{},
+		memory:     memory{limit: defaultMemlockLimit},
+		files:      map[*deviceFile]struct{}{},
+		// The ranges start apart, so that one kind of number never passes for another.
+		pds:     newTable[*pd](0x10, 1<<16),
+		cqs:     newTable[*cq](0x80, 1<<16),
+		srqs:    newTable[*srq](0x140, 1<<16),
+		qps:     newTable[*qp](0x200, 1<<15),
+		regions: newTable[*region](0x1000, 1<<24),
+		ids:     newTable[*cmID](1, 1<<24),
+		ports:   newTable[*cmID](32768, 61000),
+	}
+	if config.MemlockLimit != nil {
+		h.memory.limit = *config.MemlockLimit
+	}
+	if config.InlineLimit != nil {
+		h.model.Inline = min(h.model.Inline, *config.InlineLimit)
+	}
+	return h
+}
+
+// Devices implements uverbs.Kernel.
+func (h *Host) Devices() ([]uverbs.DeviceInfo, error) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	if h.dead {
+		return nil, nil
+	}
+	address := h.address.As16()
+	return []uverbs.DeviceInfo{{
+		Name:   h.model.Name,
+		Index:  deviceIndex,
+		GUID:   binary.BigEndian.Uint64(address[8:]),
+		Node:   "uverbs0",
+		Driver: h.model.Driver,
+		ABI:    h.model.ABI,
+	}}, nil
+}
+
+// OpenDevice implements uverbs.Kernel.
+func (h *Host) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	if h.dead {
+		return nil, syscall.ENODEV
+	}
+	file := newDeviceFile(h)
+	h.files[file] = struct{}{}
+	return file, nil
+}
+
+// Refuse has a command fail with err from now on. A nil err ends that.
+func (h *Host) Refuse(cmd uverbs.Command, err error) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.refusals[cmd] = err
+}
+
+// RefuseCM is Refuse for a command of rdma_cm.
+func (h *Host) RefuseCM(cmd uverbs.CMCommand, err error) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.cmRefusals[cmd] = err
+}
+
+// Kill takes the host off the fabric for good. Its peers are not told. Its own
+// process is told that the device is gone, and can still free what it has.
+func (h *Host) Kill() {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.kill()
+}
+
+func (h *Host) kill() {
+	if h.dead {
+		return
+	}
+	h.dead = true
+	for _, id := range h.ids.entries {
+		id.end(uverbs.CMDeviceRemoval, 0, nil)
+	}
+	for _, q := range h.qps.entries {
+		q.fail()
+		q.alarm.stop()
+	}
+	for file := range h.files {
+		file.raise(eventDeviceFatal, 0)
+		for _, events := range file.events {
+			events.hangUp()
+		}
+	}
+}
+
+// Usage is what a host's process holds.
+type Usage struct {
+	PinnedBytes uint64
+	// Allocations are those of Alloc, and mappings.
+	Allocations int
+	// Objects are device files, PDs, regions, queues and the ids of rdma_cm.
+	Objects int
+}
+
+// Usage returns what the host's process holds now.
+func (h *Host) Usage() Usage {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	usage := Usage{PinnedBytes: h.memory.pinned, Allocations: len(h.memory.blocks) + h.mappings, Objects: len(h.files) + len(h.ids.entries)}
+	for file := range h.files {
+		usage.Objects += len(file.objects)
+	}
+	return usage
+}
