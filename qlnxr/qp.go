@@ -118,6 +118,7 @@ func (q *qp) findDoorbells(reply *createQPResponse) (err error) {
 	return err
 }
 
+func (q *qp) Handle() uverbs.Handle   { return q.kernelHandle }
 func (q *qp) Number() driver.QPNumber { return q.number }
 func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
 
