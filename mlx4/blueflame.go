@@ -1,0 +1,38 @@
+package mlx4
+
+import (
+	"sync/atomic"
+
+	"github.com/rdmaconn/rdmaconn/internal/mmio"
+)
+
+// blueFlame is the register that takes a whole WQE in place of a doorbell, which
+// saves the adapter fetching it. It is two buffers, used in turn, and all the
+// queue pairs of a device share it.
+type blueFlame struct {
+	page *mmio.Page
+	// bufferSize is 0 if there is no such register.
+	bufferSize int
+
+	// busy guards next, and keeps the lines of two WQEs from mixing. Nobody waits
+	// for it: the doorbell does the same job.
+	busy uint32
+	next int // the offset of the buffer whose turn it is
+}
+
+// acquire reserves the register for a WQE of the given size, if it can.
+func (b *blueFlame) acquire(size int) bool {
+	return size <= b.bufferSize && atomic.CompareAndSwapUint32(&b.busy, 0, 1)
+}
+
+// send writes the lines that hold a WQE, and releases the register. The burst
+// comes after our stores to the ring, where the adapter looks if it has to drop
+// the copy, and has left this processor before the next holder begins.
+func (b *blueFlame) send(slot []byte, size int) {
+	b.page.Burst(b.next, slot[:roundUp(size, line)])
+	b.next ^= b.bufferSize
+	mmio.Publish32(&b.busy, 0)
+}
+
+// roundUp needs a multiple that is a power of two.
+func roundUp(n, multiple int) int { return (n + multiple - 1) &^ (multiple - 1) }

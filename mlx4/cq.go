@@ -1,0 +1,112 @@
+package mlx4
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+const maxCQEntries = 1<<22 - 1
+
+// Commands of the CQ doorbell.
+const (
+	armSolicited = 1 << 24
+	armAny       = 2 << 24
+)
+
+// A cq is a ring that the adapter fills. Its index is its own secret: we learn of
+// an entry from the owner bit. Ours is consumed, and the record tells the adapter
+// of it, so that it can tell an overflow from a lap.
+type cq struct {
+	device     *device
+	memory     queueMemory
+	ring       cqRing
+	handle     uverbs.Handle
+	number     uint32
+	timestamps bool
+
+	consumed uint32
+	// sequence lets the adapter ignore a request for an event that we made before
+	// we had read the last one.
+	sequence uint32
+
+	// Only what completes here is listed, so a CQE cannot reach a queue whose
+	// lock its poller lacks.
+	qps     map[driver.QPNumber]*qp
+	recent  *qp
+	xrcSRQs map[driver.SRQNumber]*srq
+}
+
+func (d *device) cqShape(entries int) (shape, error) {
+	if entries < 1 || entries > maxCQEntries {
+		return shape{}, fmt.Errorf("mlx4: %w: a CQ of %d entries; the range is 1 to %d", driver.ErrInvalid, entries, maxCQEntries)
+	}
+	// One slot is kept for the entry that marks a resize.
+	return shape{slots: powerOfTwo(uint32(entries) + 1), stride: d.cqeStride}, nil
+}
+
+// CreateCQ leaves the ring zeroed, which looks full. The kernel or the firmware
+// sets the owner bits during the command.
+func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
+	size, err := d.cqShape(int(request.CQE))
+	if err != nil {
+		return nil, err
+	}
+	c := &cq{
+		device: d, timestamps: request.Timestamps, sequence: 1,
+		qps: map[driver.QPNumber]*qp{}, xrcSRQs: map[driver.SRQNumber]*srq{},
+	}
+	if c.memory, err = d.alloc(size.size(), true); err != nil {
+		return nil, err
+	}
+	c.ring = cqRing{ring{size, c.memory.rings}}
+
+	create := d.file.CreateCQ
+	if request.Timestamps {
+		create = d.file.CreateTimestampedCQ
+	}
+	var response numberResponse
+	request.CQE = size.slots - 1
+	created, err := create(request.CreateCQRequest, c.memory.private(&response))
+	if err != nil {
+		return nil, errors.Join(err, d.free(c.memory))
+	}
+	c.handle, c.number = created.CQHandle, response.Number
+	return c, nil
+}
+
+func (c *cq) Handle() uverbs.Handle { return c.handle }
+func (c *cq) Entries() int          { return int(c.ring.slots - 1) }
+
+// Arm gives the adapter our index, and so gets an event at once if there are
+// entries that we have not seen.
+func (c *cq) Arm(solicitedOnly bool) error {
+	command := c.sequence%4<<28 | armAny
+	if solicitedOnly {
+		command = c.sequence%4<<28 | armSolicited
+	}
+	index := c.consumed & mask24
+	// The adapter falls back on the record if it has to drop the doorbell.
+	c.memory.record.arm.publish(command | index)
+	c.device.doorbells.Store64(cqDoorbell, uint64(big64(uint64(command|c.number)<<32|uint64(index))))
+	return nil
+}
+
+func (c *cq) EventRead() { c.sequence++ }
+
+// consume gives the adapter back the slots before end, after our use of them.
+func (c *cq) consume(end uint32) {
+	c.consumed = end
+	c.memory.record.count.publish(end & mask24)
+}
+
+func (c *cq) forget(q *qp) {
+	delete(c.qps, q.number)
+	c.recent = nil
+}
+
+func (c *cq) Destroy() error {
+	return errors.Join(c.device.file.DestroyCQ(c.handle), c.device.free(c.memory))
+}

@@ -1,0 +1,150 @@
+package mlx4
+
+import (
+	"structs"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+)
+
+// A cqe is a completion queue entry, as in <infiniband/mlx4dv.h>.
+type cqe struct {
+	_         structs.HostLayout
+	QP        be32 `c:"vlan_my_qpn"`
+	Immediate be32 `c:"immed_rss_invalid"` // or an invalidated key, or a P_Key index
+	// Source is the GRH bit, the path bits, and the sender's QP or XRC's SRQ.
+	Source be32 `c:"g_mlpath_rqpn"`
+	// Link is the service level and the sender's LID, or a timestamp's high bits.
+	Link      be32 `c:"ts_47_16"`
+	Status    be32
+	ByteCount be32 `c:"byte_cnt"`
+	Index     be16 `c:"wqe_index"`
+	Syndromes be16 `c:"checksum"` // of an error: the vendor's, then the standard one
+	// Last is a spare byte, a timestamp's low bits, and the cqeKind. It is one word
+	// here so that it can be loaded atomically.
+	Last be32
+}
+
+const (
+	cqeSize      = 32
+	maxCQEStride = 256
+	mask24       = 1<<24 - 1
+
+	// xrcQPBit is set in the number of every XRC receiver.
+	xrcQPBit = 1 << 23
+	// In Source.
+	hasGRH = 1 << 31
+	// In Status: the packet is IPv4, and its two checksums are good.
+	checksumsGood = 1<<22 | 1<<28 | 1<<2
+)
+
+// A cqeKind is the last byte of a CQE, which the adapter writes last.
+type cqeKind uint8
+
+const (
+	cqeOddLap cqeKind = 1 << 7
+	cqeSend   cqeKind = 1 << 6
+)
+
+// The opcodes that only CQEs have.
+const (
+	opReceivedWrite      opcode = 0x00
+	opReceived           opcode = 0x01
+	opReceivedImmediate  opcode = 0x02
+	opReceivedInvalidate opcode = 0x03
+	opResized            opcode = 0x16
+	opFailed             opcode = 0x1e
+)
+
+func (k cqeKind) oddLap() bool   { return k&cqeOddLap != 0 }
+func (k cqeKind) isSend() bool   { return k&cqeSend != 0 }
+func (k cqeKind) opcode() opcode { return opcode(k & 0x1f) }
+
+func (e *cqe) kind() cqeKind            { return cqeKind(e.Last.value()) }
+func (e *cqe) qp() driver.QPNumber      { return driver.QPNumber(e.QP.value() & mask24) }
+func (e *cqe) isXRCReceive() bool       { return e.qp()&xrcQPBit != 0 && !e.kind().isSend() }
+func (e *cqe) xrcSRQ() driver.SRQNumber { return driver.SRQNumber(e.Source.value() & mask24) }
+
+func (e *cqe) timestamp() uint64 {
+	return uint64(e.Link.value())<<16 | uint64(uint16(e.Last.value()>>8))
+}
+
+// decodeSend fills in what is particular to a send, if it knows the opcode.
+func (e *cqe) decodeSend(c *driver.Completion) (known bool) {
+	const atomicLength = 8
+	switch e.kind().opcode() {
+	case opSend, opSendInvalidate:
+		c.Kind = driver.Sent
+	case opSendImmediate:
+		c.Kind, c.HasImmediate = driver.Sent, true
+	case opWrite:
+		c.Kind = driver.Written
+	case opWriteImmediate:
+		c.Kind, c.HasImmediate = driver.Written, true
+	case opRead:
+		c.Kind, c.Length = driver.Read, e.ByteCount.value()
+	case opCompareSwap:
+		c.Kind, c.Length = driver.CompareSwapped, atomicLength
+	case opFetchAdd:
+		c.Kind, c.Length = driver.FetchAdded, atomicLength
+	case opBindWindow:
+		c.Kind = driver.Bound
+	case opLocalInvalidate:
+		c.Kind = driver.LocalInvalidated
+	default:
+		return false
+	}
+	return true
+}
+
+// decodeReceive is decodeSend for a receive.
+func (e *cqe) decodeReceive(c *driver.Completion, link link) (known bool) {
+	immediate := e.Immediate.value()
+	switch e.kind().opcode() {
+	case opReceived:
+		c.Kind = driver.Received
+	case opReceivedImmediate:
+		c.Kind, c.Immediate, c.HasImmediate = driver.Received, immediate, true
+	case opReceivedInvalidate:
+		c.Kind, c.Invalidated, c.HasInvalidated = driver.Received, driver.RemoteKey(immediate), true
+	case opReceivedWrite:
+		c.Kind, c.Immediate, c.HasImmediate = driver.ReceivedWrite, immediate, true
+	default:
+		return false
+	}
+	source := e.Source.value()
+	c.Length, c.PKeyIndex = e.ByteCount.value(), uint16(immediate&0x7f)
+	c.SourceQP, c.PathBits, c.HasGRH = driver.QPNumber(source&mask24), uint8(source>>24&0x7f), source&hasGRH != 0
+	c.ChecksumOK = link.checksums && e.Status.value()&checksumsGood == checksumsGood
+	c.SourceLID, c.ServiceLevel = uint16(e.Link.value()), uint8(e.Link.value()>>28)
+	if link.ethernet {
+		c.ServiceLevel >>= 1 // a VLAN tag's priority has three bits
+	}
+	return true
+}
+
+// decodeFailure fills in the status. A syndrome that has no name still fails its
+// request.
+func (e *cqe) decodeFailure(c *driver.Completion) {
+	syndromes := e.Syndromes.value()
+	status, named := statuses[uint8(syndromes)]
+	if !named {
+		status = driver.GeneralError
+	}
+	c.Status, c.VendorError = status, uint32(syndromes>>8)
+}
+
+var statuses = map[uint8]driver.Status{
+	0x01: driver.LocalLengthError,
+	0x02: driver.LocalOperationError,
+	0x04: driver.LocalProtectionError,
+	0x05: driver.Flushed,
+	0x06: driver.BindError,
+	0x10: driver.BadResponse,
+	0x11: driver.LocalAccessError,
+	0x12: driver.RemoteInvalidRequest,
+	0x13: driver.RemoteAccessError,
+	0x14: driver.RemoteOperationError,
+	0x15: driver.RetriesExceeded,
+	0x16: driver.RNRRetriesExceeded,
+	0x22: driver.RemoteAborted,
+}

@@ -1,0 +1,164 @@
+package mlx4
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// Bits of a device's capability flags.
+const (
+	capDatagramChecksum = 1 << 18
+	capRawChecksum      = 1 << 26
+)
+
+type qp struct {
+	device *device
+	memory queueMemory
+	handle uverbs.Handle
+	number driver.QPNumber
+	kind   uverbs.QPType
+	caps   uverbs.QPCaps
+
+	send      workQueue
+	spare     uint32
+	sendFlags uint32 // those of every control segment
+	sendCQ    *cq
+
+	recv   workQueue // has no slots if there is an SRQ, or on an XRC sender
+	srq    *srq
+	recvCQ *cq
+
+	// Modify sets these, while nobody posts or polls.
+	inReset bool
+	link
+}
+
+// A link is how a queue pair's port bears on its descriptors.
+type link struct {
+	ethernet  bool
+	checksums bool // whether the adapter checks those of the packets received
+}
+
+func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
+	q := &qp{device: d, kind: request.QPType, sendCQ: request.SendCQ.(*cq), recvCQ: request.RecvCQ.(*cq), inReset: true}
+	q.srq, _ = request.SRQ.(*srq)
+	if request.SQSigAll != 0 {
+		q.sendFlags |= flagCompletion
+	}
+	if q.kind == uverbs.QPTypeRawPacket {
+		q.sendFlags |= flagNoICRC
+	}
+
+	receives := q.srq == nil && q.kind != uverbs.QPTypeXRCSend
+	layout, err := newLayout(q.kind, request.QPCaps, receives)
+	if err != nil {
+		return nil, err
+	}
+	if q.memory, err = d.alloc(layout.size(), receives); err != nil {
+		return nil, err
+	}
+	send, recv := layout.split(q.memory.rings)
+	q.caps, q.spare = layout.caps, layout.spare()
+	q.send, q.recv = newWorkQueue(send, q.caps.MaxSendWR), newWorkQueue(recv, q.caps.MaxRecvWR)
+
+	if err := q.create(request.CreateQPRequest); err != nil {
+		return nil, errors.Join(err, d.free(q.memory))
+	}
+	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
+	return q, nil
+}
+
+func (q *qp) create(request uverbs.CreateQPRequest) error {
+	private := createQPRequest{
+		Rings:         uverbs.Address(q.memory.rings),
+		LogSendSlots:  log2(q.send.slots),
+		LogSendStride: log2(q.send.stride),
+	}
+	if q.recv.slots == 0 {
+		request.MaxRecvWR, request.MaxRecvSGE = 0, 0
+	} else {
+		// The kernel rounds these up as we did, but refuses zero. They must not be
+		// rounded first, since its limit is not a power of two.
+		request.MaxRecvWR, request.MaxRecvSGE = max(request.MaxRecvWR, 1), max(request.MaxRecvSGE, 1)
+		private.Record = q.memory.record.address()
+	}
+	created, err := q.device.file.CreateQP(request, uverbs.Private{Request: uverbs.Bytes(&private)})
+	if err != nil {
+		return err
+	}
+	q.handle, q.number = created.QPHandle, driver.QPNumber(created.QPN)
+	if created.MaxRecvWR != q.caps.MaxRecvWR || created.MaxRecvSGE != q.caps.MaxRecvSGE {
+		return errors.Join(fmt.Errorf("mlx4: the kernel made a ring for %d receives of %d segments, not %d of %d",
+			created.MaxRecvWR, created.MaxRecvSGE, q.caps.MaxRecvWR, q.caps.MaxRecvSGE), q.device.file.DestroyQP(q.handle))
+	}
+	return nil
+}
+
+func (q *qp) Handle() uverbs.Handle   { return q.handle }
+func (q *qp) Number() driver.QPNumber { return q.number }
+func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
+
+func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
+	moves := request.AttrMask&uverbs.QPAttrState != 0
+	if moves && q.inReset && request.QPState == uverbs.QPInit {
+		q.initSendRing()
+	}
+	request.QPHandle = q.handle
+	if err := q.device.file.ModifyQP(request); err != nil {
+		return err
+	}
+	if request.AttrMask&uverbs.QPAttrPort != 0 {
+		q.usePort(request.PortNum)
+	}
+	if moves {
+		if q.inReset = request.QPState == uverbs.QPReset; q.inReset {
+			q.startOver()
+		}
+	}
+	return nil
+}
+
+func (q *qp) usePort(port uint8) {
+	offered := q.device.capFlags
+	q.ethernet = q.device.ethernet[port]
+	q.checksums = q.kind == uverbs.QPTypeUD && !q.ethernet && offered&capDatagramChecksum != 0 ||
+		q.kind == uverbs.QPTypeRawPacket && q.ethernet && offered&capRawChecksum != 0
+}
+
+// startOver follows a reset, after which the adapter counts from zero.
+func (q *qp) startOver() {
+	q.dropCompletions()
+	q.send.head, q.send.tail, q.recv.head, q.recv.tail = 0, 0, 0, 0
+	if q.recv.slots > 0 {
+		q.memory.record.count.publish(0)
+	}
+}
+
+// dropCompletions needs the adapter to be done with the queue pair. Entries that
+// stayed would be taken for those of its next life, or of its number's next owner.
+func (q *qp) dropCompletions() {
+	drop := func(entry *cqe) bool {
+		if entry.qp() != q.number {
+			return false
+		}
+		if q.srq != nil && !entry.kind().isSend() {
+			q.srq.retire(entry.Index.value())
+		}
+		return true
+	}
+	q.recvCQ.clean(drop)
+	if q.sendCQ != q.recvCQ {
+		q.sendCQ.clean(drop)
+	}
+}
+
+func (q *qp) Destroy() error {
+	err := q.device.file.DestroyQP(q.handle)
+	q.dropCompletions()
+	q.sendCQ.forget(q)
+	q.recvCQ.forget(q)
+	return errors.Join(err, q.device.free(q.memory))
+}
