@@ -80,7 +80,7 @@ func (l *Listener) listenRDMAAlone(ctx context.Context, address string) error {
 	if local.Addr().IsUnspecified() {
 		local = netip.AddrPortFrom(endpoint.Wildcard(l.network), local.Port())
 	}
-	if err := l.listenRDMA(local); err != nil {
+	if err := l.listenRDMA(ctx, local); err != nil {
 		return l.listenError(local, err)
 	}
 	l.address = net.TCPAddrFromAddrPort(l.rdma.Addr())
@@ -96,7 +96,7 @@ func (l *Listener) listenBoth(ctx context.Context, address string) error {
 			return err
 		}
 		local := l.address.AddrPort()
-		err := l.listenRDMA(netip.AddrPortFrom(local.Addr().Unmap(), local.Port()))
+		err := l.listenRDMA(ctx, netip.AddrPortFrom(local.Addr().Unmap(), local.Port()))
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			l.noteOutcome(err)
 			return nil
@@ -114,8 +114,8 @@ func wantsAnyPort(address string) bool {
 	return err == nil && port == 0
 }
 
-func (l *Listener) listenRDMA(local netip.AddrPort) (err error) {
-	l.rdma, err = rdma.System.Listen(local, cm.ListenOptions{IPv6Only: l.network == "tcp6"}, l.logRefusal)
+func (l *Listener) listenRDMA(ctx context.Context, local netip.AddrPort) (err error) {
+	l.rdma, err = rdma.HostOf(ctx).Listen(local, cm.ListenOptions{IPv6Only: l.network == "tcp6"}, l.logRefusal)
 	return err
 }
 

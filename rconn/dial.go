@@ -106,7 +106,7 @@ func (d *Dialer) dialRDMA(ctx context.Context, network, address string, hasFallb
 	}
 
 	var lookupErr error
-	s, err := rdma.System.Dial(ctx, func() (remotes []netip.AddrPort, _ error) {
+	s, err := rdma.HostOf(ctx).Dial(ctx, func() (remotes []netip.AddrPort, _ error) {
 		remotes, lookupErr = endpoint.Resolve(ctx, d.Resolver, network, address)
 		return remotes, lookupErr
 	}, options)

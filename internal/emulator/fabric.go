@@ -36,7 +36,7 @@ func NewFabric() *Fabric {
 
 // AddHost adds a host with one adapter, whose one RoCE port has the address.
 // The address of a host that was killed can be given to a new one.
-func (f *Fabric) AddHost(family Family, address netip.Addr, config HostConfig) (*Host, error) {
+func (f *Fabric) AddHost(family Family, address netip.Addr) (*Host, error) {
 	address = address.Unmap()
 	if !address.IsGlobalUnicast() || address.Zone() != "" {
 		return nil, fmt.Errorf("a host cannot have the address %v: it takes a unicast one "+
@@ -50,7 +50,7 @@ func (f *Fabric) AddHost(family Family, address netip.Addr, config HostConfig) (
 	if other := f.hosts[address.As16()]; other != nil && !other.dead {
 		return nil, fmt.Errorf("another host has the address %v", address)
 	}
-	host := newHost(f, family, address, config)
+	host := newHost(f, family, address)
 	f.hosts[address.As16()] = host
 	return host, nil
 }

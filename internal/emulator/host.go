@@ -20,15 +20,6 @@ const (
 // defaultMemlockLimit is what Linux gives a process that has no privileges.
 const defaultMemlockLimit = 8 << 20
 
-// HostConfig holds a host's options. A nil field has its default.
-type HostConfig struct {
-	// MemlockLimit is 8 MiB by default.
-	MemlockLimit *uint64
-	// InlineLimit is the most inline data that a queue pair may ask for. The
-	// family's own limit holds too.
-	InlineLimit *uint32
-}
-
 // A Host is one machine's kernel and adapter, as one process sees them.
 type Host struct {
 	fabric  *Fabric
@@ -55,8 +46,8 @@ type Host struct {
 
 var _ uverbs.Kernel = (*Host)(nil)
 
-func newHost(fabric *Fabric, family Family, address netip.Addr, config HostConfig) *Host {
-	h := &Host{
+func newHost(fabric *Fabric, family Family, address netip.Addr) *Host {
+	return &Host{
 		fabric:     fabric,
 		family:     family,
 		model:      family.Model(),
@@ -74,13 +65,6 @@ func newHost(fabric *Fabric, family Family, address netip.Addr, config HostConfi
 		ids:     newTable[*cmID](1, 1<<24),
 		ports:   newTable[*cmID](32768, 61000),
 	}
-	if config.MemlockLimit != nil {
-		h.memory.limit = *config.MemlockLimit
-	}
-	if config.InlineLimit != nil {
-		h.model.Inline = min(h.model.Inline, *config.InlineLimit)
-	}
-	return h
 }
 
 // Devices implements uverbs.Kernel.
@@ -111,6 +95,14 @@ func (h *Host) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
 	file := newDeviceFile(h)
 	h.files[file] = struct{}{}
 	return file, nil
+}
+
+// SetInlineLimit sets the most inline data that a new queue pair may ask for.
+// The family's own limit holds too.
+func (h *Host) SetInlineLimit(bytes uint32) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.model.Inline = min(h.family.Model().Inline, bytes)
 }
 
 // Refuse has a command fail with err from now on. A nil err ends that.

@@ -75,7 +75,18 @@ func (h *Host) Free(bytes []byte) error {
 }
 
 // MemlockLimit implements uverbs.Kernel.
-func (h *Host) MemlockLimit() uint64 { return h.memory.limit }
+func (h *Host) MemlockLimit() uint64 {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	return h.memory.limit
+}
+
+// SetMemlockLimit changes RLIMIT_MEMLOCK. What is pinned stays so.
+func (h *Host) SetMemlockLimit(bytes uint64) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.memory.limit = bytes
+}
 
 func (m *memory) search(address uint64) (at int, found bool) {
 	return slices.BinarySearchFunc(m.blocks, address, func(b *block, address uint64) int {
@@ -118,7 +129,7 @@ func (m *memory) pin(address, length uint64) (pin, error) {
 		return pin{}, err
 	case m.limit == 0:
 		return pin{}, syscall.EPERM
-	case charge > m.limit-m.pinned:
+	case m.pinned+charge > m.limit:
 		return pin{}, syscall.ENOMEM
 	}
 	m.pinned += charge

@@ -3,6 +3,7 @@
 package rdma
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,23 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// System is the machine that this process runs on.
-var System = &Host{}
+// system is the machine that this process runs on.
+var system = &Host{}
+
+type hostKey struct{}
+
+// WithHost returns a context under which dials and listens use another machine.
+func WithHost(ctx context.Context, host *Host) context.Context {
+	return context.WithValue(ctx, hostKey{}, host)
+}
+
+// HostOf returns the machine that a context names, or else this one.
+func HostOf(ctx context.Context) *Host {
+	if host, ok := ctx.Value(hostKey{}).(*Host); ok {
+		return host
+	}
+	return system
+}
 
 // idleLimit is how long a host's devices stay open after their last use, so
 // that one short connection after another does not open them each time.
@@ -29,6 +45,7 @@ type Host struct {
 	current *stack
 	users   int
 	idle    *time.Timer
+	unused  chan struct{} // made by Shutdown, and closed by the last user
 }
 
 // A stack is a connection manager and the CQs of its devices.
@@ -71,6 +88,10 @@ func (h *Host) release() {
 	if h.users--; h.users > 0 {
 		return
 	}
+	if h.unused != nil {
+		close(h.unused)
+		h.unused = nil
+	}
 	if h.idle == nil {
 		h.idle = time.AfterFunc(idleLimit, h.closeIfIdle)
 	} else {
@@ -78,10 +99,34 @@ func (h *Host) release() {
 	}
 }
 
+// Shutdown waits until the host has no listener, connection or dial, and then
+// closes its devices at once. One goroutine at a time may call it.
+func (h *Host) Shutdown() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for h.users > 0 {
+		unused := make(chan struct{})
+		h.unused = unused
+		h.mu.Unlock()
+		<-unused
+		h.mu.Lock()
+	}
+	if h.idle != nil {
+		h.idle.Stop()
+	}
+	h.closeStack()
+}
+
 func (h *Host) closeIfIdle() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.users > 0 || h.current == nil {
+	if h.users == 0 {
+		h.closeStack()
+	}
+}
+
+func (h *Host) closeStack() {
+	if h.current == nil {
 		return
 	}
 	// Only a failed device refuses, and closing its descriptor frees everything.
