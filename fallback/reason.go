@@ -45,6 +45,7 @@ const (
 	Unsupported  Cause = "unsupported"
 	NoDevice     Cause = "no-device"
 	NoBackend    Cause = "no-backend"
+	SelfTest     Cause = "self-test"
 	NoAccess     Cause = "no-access"
 	Memlock      Cause = "memlock"
 	NoRoute      Cause = "no-route"
@@ -71,6 +72,10 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	NoBackend: {
 		"this library cannot drive the RDMA device",
 		"use a supported adapter, or Soft-RoCE",
+	},
+	SelfTest: {
+		"the RDMA device did not pass its loopback test",
+		"try it with ibv_rc_pingpong; if that works, report the adapter and this text to the rdmaconn project",
 	},
 	NoAccess: {
 		"the RDMA device files cannot be used",

@@ -67,7 +67,8 @@ func decode(c *driver.Completion, wc *uverbs.WC) {
 		PathBits:       wc.DLIDPathBits,
 		HasImmediate:   wc.WCFlags&uverbs.WCWithImm != 0,
 		HasInvalidated: wc.WCFlags&uverbs.WCWithInvalidate != 0,
-		HasGRH:         wc.WCFlags&uverbs.WCWithGRH != 0,
+		// The kernel sets this flag on every receive, but only a datagram has a sender.
+		HasGRH: wc.WCFlags&uverbs.WCWithGRH != 0 && wc.SrcQP != 0,
 	}
 	switch {
 	case c.HasImmediate:

@@ -36,6 +36,7 @@ func (d device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	return q, nil
 }
 
+func (q *qp) Handle() uverbs.Handle   { return q.created.QPHandle }
 func (q *qp) Number() driver.QPNumber { return driver.QPNumber(q.created.QPN) }
 
 // Caps takes the depths from the rings, which the kernel rounds up.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
@@ -16,10 +17,9 @@ import (
 // To sleep without missing a completion: Poll until empty, Arm, Poll again, and
 // only then Wait.
 type CQ struct {
-	device  *Device
-	name    objectName
-	entries int
-	users   users
+	device *Device
+	name   objectName
+	users  users
 
 	waitMu  sync.Mutex // one Wait at a time: they share event and a deadline
 	channel uverbs.EventFile
@@ -27,23 +27,34 @@ type CQ struct {
 
 	mu      sync.Mutex
 	backend driver.CQ
+	entries int
 	err     error // why the ring must not be touched any more
 }
 
 // CreateCQ makes a queue for at least the given number of completions. Count
-// every request that its queue pairs can hold: a failure completes them all.
-func (d *Device) CreateCQ(entries int) (*CQ, error) {
-	if entries < 1 || entries > d.limits.CQEntries {
-		return nil, fmt.Errorf("%w: a CQ of %d entries; %s takes 1 to %d", ErrInvalid, entries, d.info.Name, d.limits.CQEntries)
+// every request that can be outstanding on its queue pairs, which may be deeper
+// than they were asked to be: a failure completes them all.
+func (d *Device) CreateCQ(entries int) (*CQ, error) { return d.createCQ(entries, false) }
+
+// CreateTimestampedCQ is CreateCQ for completions that have a Timestamp.
+func (d *Device) CreateTimestampedCQ(entries int) (*CQ, error) { return d.createCQ(entries, true) }
+
+func (d *Device) createCQ(entries int, timestamps bool) (*CQ, error) {
+	if err := d.checkEntries(entries); err != nil {
+		return nil, err
 	}
 	cq := &CQ{device: d}
-	if err := (parents{&d.users}).adopt(func() error { return cq.create(entries) }); err != nil {
+	if err := (parents{&d.users}).adopt(func() error { return cq.create(entries, timestamps) }); err != nil {
 		return nil, err
 	}
 	return cq, nil
 }
 
-func (cq *CQ) create(entries int) error {
+func (d *Device) checkEntries(entries int) error {
+	return d.checkRange("the size of a CQ", entries, 1, d.limits.CQEntries)
+}
+
+func (cq *CQ) create(entries int, timestamps bool) error {
 	device := cq.device
 	fd, err := device.file.CreateCompChannel()
 	if err != nil {
@@ -53,21 +64,49 @@ func (cq *CQ) create(entries int) error {
 		return err
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
-	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{CreateCQRequest: uverbs.CreateCQRequest{
+	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, CreateCQRequest: uverbs.CreateCQRequest{
 		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd,
 	}})
 	if err != nil {
 		device.events.remove(cq.name)
-		return errors.Join(err, cq.channel.Close())
+		return errors.Join(device.ringError(err), cq.channel.Close())
 	}
 	cq.entries = cq.backend.Entries()
 	return nil
 }
 
 // Entries returns how many completions the queue holds.
-func (cq *CQ) Entries() int { return cq.entries }
+func (cq *CQ) Entries() int {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	return cq.entries
+}
+
+// Resize makes the queue hold at least the given number of completions, and
+// keeps those that are in it. It refuses a size that they would not fit.
+func (cq *CQ) Resize(entries int) error {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.err != nil {
+		return cq.err
+	}
+	if err := cq.device.checkEntries(entries); err != nil {
+		return err
+	}
+	backend, ok := cq.backend.(driver.ResizableCQ)
+	if !ok {
+		return fmt.Errorf("%w: %s cannot resize a CQ", ErrNotOffered, cq.device.info.Name)
+	}
+	err := backend.Resize(entries)
+	cq.entries = cq.backend.Entries()
+	if errors.Is(err, syscall.EINVAL) {
+		return fmt.Errorf("%w: the CQ holds more than %d completions: %w", ErrInvalid, entries, err)
+	}
+	return cq.device.ringError(err)
+}
 
 // Poll moves completions into the slice and says how many. It does not wait.
+// The count holds with an error too.
 func (cq *CQ) Poll(completions []Completion) (int, error) {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
@@ -77,14 +116,20 @@ func (cq *CQ) Poll(completions []Completion) (int, error) {
 	return cq.backend.Poll(completions)
 }
 
-// Arm makes the next completion end a Wait. Those already queued do not.
-func (cq *CQ) Arm() error {
+// Arm makes the next completion end a Wait. Those already queued may not.
+func (cq *CQ) Arm() error { return cq.arm(false) }
+
+// ArmSolicited is Arm for the next message that was sent as Solicited, or the
+// next failure.
+func (cq *CQ) ArmSolicited() error { return cq.arm(true) }
+
+func (cq *CQ) arm(solicitedOnly bool) error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	if cq.err != nil {
 		return cq.err
 	}
-	return cq.backend.Arm(false)
+	return cq.backend.Arm(solicitedOnly)
 }
 
 // Wait sleeps, on Go's poller, until the armed queue has had a completion. The
@@ -147,4 +192,31 @@ func (cq *CQ) Close() error {
 	cq.device.events.remove(cq.name)
 	cq.fail(ErrClosed)
 	return cq.backend.Destroy()
+}
+
+// A cqPair is up to two different CQs, in the order in which they are locked.
+type cqPair [2]*CQ
+
+func pairOf(a, b *CQ) cqPair {
+	switch {
+	case a == b:
+		return cqPair{a}
+	case a.name < b.name:
+		return cqPair{a, b}
+	}
+	return cqPair{b, a}
+}
+
+// lock keeps polls away while a back end changes what they look at.
+func (p cqPair) lock() (unlock func()) {
+	p.each((*sync.Mutex).Lock)
+	return func() { p.each((*sync.Mutex).Unlock) }
+}
+
+func (p cqPair) each(do func(*sync.Mutex)) {
+	for _, cq := range p {
+		if cq != nil {
+			do(&cq.mu)
+		}
+	}
 }

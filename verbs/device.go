@@ -2,6 +2,8 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
+	"math"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -21,13 +23,19 @@ type Device struct {
 // Limits are the most that a device offers.
 type Limits struct {
 	Ports      int
-	QPs        int
+	QueuePairs int
 	QueueDepth int
 	Segments   int
 	CQEntries  int
+	// SRQDepth and SRQSegments are 0 on a device with no shared receive queues.
+	SRQDepth, SRQSegments int
+	// ReadsIssued bounds SendAttr.Reads, and ReadsServed RecvAttr.Reads.
+	ReadsIssued, ReadsServed int
+	// Atomics says whether the device has compare-swap and fetch-add.
+	Atomics bool
 }
 
-func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo) (*Device, error) {
+func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) (*Device, error) {
 	backend, err := backendFor(info)
 	if err != nil {
 		return nil, err
@@ -37,15 +45,26 @@ func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{info: describe(info), kernel: kernel, file: uverbs.Device{DeviceFile: file}}
-	if err := d.start(backend, info); err != nil {
+	request := driver.OpenRequest{Info: info, Kernel: kernel, File: d.file}
+	for _, option := range options {
+		if option != nil && option.BackendName() == backend.Name {
+			request.Options = append(request.Options, option)
+		}
+	}
+	if err := d.start(backend, request); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *Device) start(backend driver.Backend, info uverbs.DeviceInfo) error {
-	device, opened, err := backend.Open(driver.OpenRequest{Info: info, Kernel: d.kernel, File: d.file})
+func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error {
+	device, opened, err := backend.Open(request)
 	if err != nil {
+		if opened.AsyncFD > 0 {
+			if events, _ := d.file.Events(opened.AsyncFD); events != nil {
+				_ = events.Close()
+			}
+		}
 		return err
 	}
 	d.backend = device
@@ -58,11 +77,16 @@ func (d *Device) start(backend driver.Backend, info uverbs.DeviceInfo) error {
 
 	limits, err := d.file.QueryDevice()
 	d.limits = Limits{
-		Ports:      int(limits.PhysPortCnt),
-		QPs:        int(limits.MaxQP),
-		QueueDepth: int(limits.MaxQPWR),
-		Segments:   int(limits.MaxSGE),
-		CQEntries:  int(limits.MaxCQE),
+		Ports:       int(limits.PhysPortCnt),
+		QueuePairs:  int(limits.MaxQP),
+		QueueDepth:  int(limits.MaxQPWR),
+		Segments:    int(limits.MaxSGE),
+		CQEntries:   int(limits.MaxCQE),
+		SRQDepth:    int(limits.MaxSRQWR),
+		SRQSegments: int(limits.MaxSRQSGE),
+		ReadsIssued: int(limits.MaxQPInitRdAtom),
+		ReadsServed: int(limits.MaxQPRdAtom),
+		Atomics:     limits.AtomicCap != 0,
 	}
 	return err
 }
@@ -73,24 +97,22 @@ func (d *Device) Info() DeviceInfo { return d.info }
 // Limits returns the device's limits.
 func (d *Device) Limits() Limits { return d.limits }
 
-// Port is the number of one of a device's ports, counted from 1.
-type Port uint8
+func (d *Device) owns(cq *CQ) bool { return cq != nil && cq.device == d }
 
-// PortInfo is the state of a port.
-type PortInfo struct {
-	// Active says whether the port can carry traffic.
-	Active bool
-	MTU    MTU
+func (d *Device) checkRange(name string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("%w: %s is %d; the range on %s is %d to %d", ErrInvalid, name, value, d.info.Name, least, most)
+	}
+	return nil
 }
 
-// QueryPort returns the present state of a port.
-func (d *Device) QueryPort(port Port) (PortInfo, error) {
-	if err := d.users.add(); err != nil {
-		return PortInfo{}, err
+// ringError explains the failure of a command that may have had to pin a ring.
+// With no limit on locked memory, ENOMEM is about some other resource.
+func (d *Device) ringError(err error) error {
+	if err == nil || d.kernel.MemlockLimit() == math.MaxUint64 {
+		return offered(err)
 	}
-	defer d.users.remove()
-	state, err := d.file.QueryPort(uint8(port))
-	return PortInfo{Active: state.State == uverbs.PortActive, MTU: MTU(state.ActiveMTU)}, err
+	return pinError(offered(err))
 }
 
 // Close closes the device.
@@ -101,6 +123,9 @@ func (d *Device) Close() error {
 	var err error
 	if d.events != nil {
 		err = d.events.file.Close()
+	}
+	if d.backend != nil {
+		err = errors.Join(err, d.backend.Close())
 	}
 	return errors.Join(err, d.file.Close())
 }

@@ -27,6 +27,16 @@ const (
 	QPAccessError    EventType = 3
 )
 
+// QPDrained goes to a queue pair that has an SRQ and is in the error state, once
+// it has completed the last receive that it had taken.
+const QPDrained EventType = 16
+
+// Events of a shared receive queue, which go to its SRQConfig.OnEvent.
+const (
+	SRQFatal        EventType = 14
+	SRQLimitReached EventType = 15
+)
+
 // Events of a device or its ports, which go to those who Watch it.
 const (
 	DeviceFatal EventType = 8
@@ -43,6 +53,9 @@ var eventTexts = map[EventType]string{
 	QPFatal:          "the queue pair failed",
 	QPInvalidRequest: "the peer sent an invalid request",
 	QPAccessError:    "the peer broke the access rights of a region",
+	QPDrained:        "the queue pair has let go of its last receive",
+	SRQFatal:         "the shared receive queue failed",
+	SRQLimitReached:  "the shared receive queue is below its limit",
 	DeviceFatal:      "the device failed or was removed",
 	PortUp:           "the port is up",
 	PortDown:         "the port is down",
@@ -103,7 +116,7 @@ func (r *eventRouter) route(record uverbs.AsyncEvent) {
 
 	r.mu.Lock()
 	switch event.Type {
-	case cqOverrun, QPFatal, QPInvalidRequest, QPAccessError:
+	case cqOverrun, QPFatal, QPInvalidRequest, QPAccessError, QPDrained, SRQFatal, SRQLimitReached:
 		concerned = append(concerned, r.handlers[objectName(record.Element)])
 	case DeviceFatal:
 		concerned = slices.Collect(maps.Values(r.handlers))

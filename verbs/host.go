@@ -20,10 +20,14 @@ type DeviceInfo struct {
 	// Index is the kernel's number for the device, as `rdma dev` shows it.
 	Index uint32
 	GUID  uint64
+	// Driver is the kernel's name for its driver, such as "mlx4".
+	Driver string
+	// IWARP says that it speaks iWARP, rather than InfiniBand or RoCE.
+	IWARP bool
 }
 
 func describe(device uverbs.DeviceInfo) DeviceInfo {
-	return DeviceInfo{Name: device.Name, Index: device.Index, GUID: device.GUID}
+	return DeviceInfo{Name: device.Name, Index: device.Index, GUID: device.GUID, Driver: device.Driver.String(), IWARP: device.IWARP}
 }
 
 // Devices lists the host's devices, whether or not this package can drive them.
@@ -36,12 +40,16 @@ func (h Host) Devices() ([]DeviceInfo, error) {
 	return devices, err
 }
 
-// MemlockLimit returns RLIMIT_MEMLOCK: how many bytes the process may register,
+// MemlockLimit returns RLIMIT_MEMLOCK: how many bytes the process may pin,
 // unless it has CAP_IPC_LOCK.
 func (h Host) MemlockLimit() uint64 { return uverbs.OrSystem(h.Kernel).MemlockLimit() }
 
+// An Option tunes one back end, whose package defines it: see qlnxr.Options.
+// Devices of other families ignore it.
+type Option = driver.Option
+
 // Open opens the device with the given name, such as "rxe0".
-func (h Host) Open(name string) (*Device, error) {
+func (h Host) Open(name string, options ...Option) (*Device, error) {
 	kernel := uverbs.OrSystem(h.Kernel)
 	found, err := kernel.Devices()
 	if err != nil {
@@ -53,7 +61,7 @@ func (h Host) Open(name string) (*Device, error) {
 			others = append(others, info.Name)
 			continue
 		}
-		device, err := openDevice(kernel, info)
+		device, err := openDevice(kernel, info, options)
 		if err != nil {
 			return nil, fmt.Errorf("device %s: %w", name, err)
 		}
@@ -72,5 +80,5 @@ func backendFor(device uverbs.DeviceInfo) (driver.Backend, error) {
 		}
 		return backend, nil
 	}
-	return driver.Backend{}, fmt.Errorf("%w for kernel driver %d", ErrNoBackend, device.Driver)
+	return driver.Backend{}, fmt.Errorf("%w for kernel driver %v", ErrNoBackend, device.Driver)
 }

@@ -3,7 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
-	"syscall"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -44,11 +44,22 @@ type Access uint32
 
 // The rights of access.
 const (
-	// LocalWrite lets received messages land in the memory.
+	// LocalWrite lets received messages, reads and atomics land in the memory.
 	LocalWrite Access = 1 << 0
 	// RemoteWrite lets a peer write to the memory. It implies LocalWrite.
 	RemoteWrite Access = 1 << 1
+	// RemoteRead lets a peer read the memory.
+	RemoteRead Access = 1 << 2
+	// RemoteAtomic lets a peer's atomics change the memory. It implies LocalWrite.
+	RemoteAtomic Access = 1 << 3
 )
+
+func (a Access) check() error {
+	if unknown := a &^ (LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic); unknown != 0 {
+		return fmt.Errorf("%w: unknown rights of access %#x", ErrInvalid, unknown)
+	}
+	return nil
+}
 
 // An MR is a region of pinned memory that is registered with a device.
 type MR struct {
@@ -56,6 +67,7 @@ type MR struct {
 	memory     []byte
 	registered uverbs.RegMRResponse
 	users      users
+	closed     atomic.Bool
 }
 
 // Alloc returns zeroed, registered memory from outside the Go heap. Its whole
@@ -65,7 +77,10 @@ func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 	if size <= 0 || size > maxSize {
 		return nil, fmt.Errorf("%w: a region of %d bytes; the range is 1 to %d", ErrInvalid, size, maxSize)
 	}
-	if access&RemoteWrite != 0 {
+	if err := access.check(); err != nil {
+		return nil, err
+	}
+	if access&(RemoteWrite|RemoteAtomic) != 0 {
 		access |= LocalWrite
 	}
 	mr := &MR{pd: pd}
@@ -87,15 +102,17 @@ func (mr *MR) register(size int, access Access) (err error) {
 	if err == nil {
 		return nil
 	}
-	// EPERM is what a limit of zero gives.
-	if errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) {
-		err = fmt.Errorf("%w: %w", ErrMemlock, err)
-	}
-	return errors.Join(err, device.kernel.Free(mr.memory))
+	return errors.Join(pinError(err), device.kernel.Free(mr.memory))
 }
 
-// Bytes returns the region's memory. Touching it after Close is a fault.
-func (mr *MR) Bytes() []byte { return mr.memory }
+// Bytes returns the region's memory, or nil after Close. Close unmaps it, so a
+// slice must not be kept beyond that.
+func (mr *MR) Bytes() []byte {
+	if mr.closed.Load() {
+		return nil
+	}
+	return mr.memory
+}
 
 // Segment describes Bytes()[offset:offset+length] for a request. The device
 // fails a request whose segment is not inside the region.
@@ -118,6 +135,7 @@ func (mr *MR) Close() error {
 		return err
 	}
 	defer mr.pd.users.remove()
+	mr.closed.Store(true)
 	device := mr.pd.device
 	return errors.Join(device.file.DeregMR(mr.registered.MRHandle), device.kernel.Free(mr.memory))
 }

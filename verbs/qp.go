@@ -1,8 +1,10 @@
 package verbs
 
 import (
+	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -20,27 +22,41 @@ type Capacity struct {
 
 // QPConfig describes a queue pair to be made.
 type QPConfig struct {
-	// SendCQ and RecvCQ take the completions. They may be the same.
+	Type QPType
+	// SendCQ and RecvCQ take the completions. They may be the same. An XRCSend
+	// queue pair has no RecvCQ.
 	SendCQ, RecvCQ *CQ
+	// SRQ, if set, stands in for the queue pair's own receive queue.
+	SRQ *SRQ
 	// Capacity is the least that will do. The device may grant more.
 	Capacity Capacity
-	// OnEvent, if set, is called from another goroutine when the queue pair or
-	// its device fails. It must not block.
+	// AcceptLessInline halves Capacity.Inline, down to 0, while the device
+	// refuses it. No device states its limit.
+	AcceptLessInline bool
+	// SignalAll treats every request as Signaled.
+	SignalAll bool
+	// OnEvent, if set, is called from another goroutine with the events of the
+	// queue pair, and when its device fails. It must not block.
 	OnEvent func(Event)
 }
 
-// A QP is a reliable connected queue pair.
+// A QP is a queue pair.
 type QP struct {
 	device   *Device
 	name     objectName
 	parents  parents
+	cqs      cqPair
+	kind     QPType
 	number   QPNumber
 	capacity Capacity
+	receives bool // it has a receive queue of its own
 
-	// Each queue has its lock. To change what follows them takes both.
+	// Each queue has its lock. To change what follows them takes both, and
+	// then the CQs' locks.
 	sendMu, recvMu sync.Mutex
 	backend        driver.QP // nil once closed
-	state          uverbs.QPState
+	state          QPState
+	ops            opSet // what may be sent now
 }
 
 // CreateQP makes a queue pair, in the reset state.
@@ -49,64 +65,119 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	if err := config.check(device); err != nil {
 		return nil, err
 	}
-	qp := &QP{
-		device:  device,
-		name:    device.events.add(handler{handle: config.OnEvent}),
-		parents: parents{&pd.users, &config.SendCQ.users, &config.RecvCQ.users},
+	if config.Type == XRCSend {
+		config.RecvCQ = config.SendCQ
 	}
+	qp := &QP{
+		device:   device,
+		parents:  parents{&pd.users, &config.SendCQ.users, &config.RecvCQ.users},
+		cqs:      pairOf(config.SendCQ, config.RecvCQ),
+		kind:     config.Type,
+		receives: config.SRQ == nil && config.Type != XRCSend,
+	}
+	if config.SRQ != nil {
+		qp.parents = append(qp.parents, &config.SRQ.users)
+	}
+	if !qp.receives {
+		config.Capacity.RecvDepth, config.Capacity.RecvSegments = 0, 0
+	}
+	return qp.create(config.OnEvent, func() (driver.QP, error) {
+		return device.createQP(config.request(pd, qp.name), config.AcceptLessInline)
+	})
+}
+
+// create finishes a QP with the back end's part, which build makes.
+func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) (*QP, error) {
+	qp.name = qp.device.events.add(handler{handle: onEvent})
 	err := qp.parents.adopt(func() (err error) {
-		qp.backend, err = device.backend.CreateQP(driver.QPRequest{PD: pd.backend, SendCQ: config.SendCQ.backend, RecvCQ: config.RecvCQ.backend, CreateQPRequest: uverbs.CreateQPRequest{
-			UserHandle:   uint64(qp.name),
-			PDHandle:     pd.backend.Handle,
-			SendCQHandle: config.SendCQ.backend.Handle(),
-			RecvCQHandle: config.RecvCQ.backend.Handle(),
-			QPType:       uverbs.QPTypeRC,
-			QPCaps: uverbs.QPCaps{
-				MaxSendWR:     uint32(config.Capacity.SendDepth),
-				MaxRecvWR:     uint32(config.Capacity.RecvDepth),
-				MaxSendSGE:    uint32(config.Capacity.SendSegments),
-				MaxRecvSGE:    uint32(config.Capacity.RecvSegments),
-				MaxInlineData: uint32(config.Capacity.Inline),
-			},
-		}})
+		defer qp.cqs.lock()()
+		qp.backend, err = build()
 		return err
 	})
 	if err != nil {
-		device.events.remove(qp.name)
+		qp.device.events.remove(qp.name)
 		return nil, err
 	}
 	granted := qp.backend.Caps()
 	qp.number = qp.backend.Number()
 	qp.capacity = Capacity{
-		SendDepth:    int(granted.MaxSendWR),
-		RecvDepth:    int(granted.MaxRecvWR),
-		SendSegments: int(granted.MaxSendSGE),
-		RecvSegments: int(granted.MaxRecvSGE),
-		Inline:       int(granted.MaxInlineData),
+		SendDepth: int(granted.MaxSendWR), SendSegments: int(granted.MaxSendSGE), Inline: int(granted.MaxInlineData),
+	}
+	if qp.receives {
+		qp.capacity.RecvDepth, qp.capacity.RecvSegments = int(granted.MaxRecvWR), int(granted.MaxRecvSGE)
 	}
 	return qp, nil
 }
 
-func (c QPConfig) check(device *Device) error {
-	if c.SendCQ == nil || c.RecvCQ == nil || c.SendCQ.device != device || c.RecvCQ.device != device {
-		return fmt.Errorf("%w: a queue pair needs a SendCQ and a RecvCQ of its own device", ErrInvalid)
-	}
-	const maxInline = 1 << 16 // devices do not state theirs, and refuse far less
-	for _, size := range []struct {
-		name         string
-		value, limit int
-	}{
-		{"SendDepth", c.Capacity.SendDepth, device.limits.QueueDepth},
-		{"RecvDepth", c.Capacity.RecvDepth, device.limits.QueueDepth},
-		{"SendSegments", c.Capacity.SendSegments, device.limits.Segments},
-		{"RecvSegments", c.Capacity.RecvSegments, device.limits.Segments},
-		{"Inline", c.Capacity.Inline, maxInline},
-	} {
-		if size.value < 0 || size.value > size.limit {
-			return fmt.Errorf("%w: %s is %d; the range on %s is 0 to %d", ErrInvalid, size.name, size.value, device.info.Name, size.limit)
+func (d *Device) createQP(request driver.QPRequest, acceptLessInline bool) (driver.QP, error) {
+	const leastUsefulInline = 16
+	for {
+		qp, err := d.backend.CreateQP(request)
+		refused := errors.Is(err, syscall.EINVAL) || errors.Is(err, ErrInvalid)
+		switch {
+		case err == nil:
+			return qp, nil
+		case refused && acceptLessInline && request.MaxInlineData > 0:
+			if request.MaxInlineData /= 2; request.MaxInlineData < leastUsefulInline {
+				request.MaxInlineData = 0
+			}
+		case errors.Is(err, syscall.EINVAL):
+			return nil, fmt.Errorf("%w: %s refuses a queue pair of this type and size, with %d inline bytes: %w",
+				ErrInvalid, d.info.Name, request.MaxInlineData, err)
+		case request.QPType == uverbs.QPTypeRawPacket && errors.Is(err, syscall.EPERM):
+			return nil, fmt.Errorf("a raw packet queue pair needs CAP_NET_RAW: %w", err)
+		default:
+			return nil, d.ringError(err)
 		}
 	}
-	return nil
+}
+
+func (c QPConfig) request(pd *PD, name objectName) driver.QPRequest {
+	request := driver.QPRequest{
+		PD: pd.backend, SendCQ: c.SendCQ.backend, RecvCQ: c.RecvCQ.backend,
+		CreateQPRequest: uverbs.CreateQPRequest{
+			UserHandle:   uint64(name),
+			PDHandle:     pd.backend.Handle,
+			SendCQHandle: c.SendCQ.backend.Handle(),
+			RecvCQHandle: c.RecvCQ.backend.Handle(),
+			QPType:       qpTypes[c.Type].kernel,
+			QPCaps: uverbs.QPCaps{
+				MaxSendWR:     uint32(c.Capacity.SendDepth),
+				MaxRecvWR:     uint32(c.Capacity.RecvDepth),
+				MaxSendSGE:    uint32(c.Capacity.SendSegments),
+				MaxRecvSGE:    uint32(c.Capacity.RecvSegments),
+				MaxInlineData: uint32(c.Capacity.Inline),
+			},
+		},
+	}
+	if c.SRQ != nil {
+		request.SRQ, request.SRQHandle, request.IsSRQ = c.SRQ.backend, c.SRQ.backend.Handle(), 1
+	}
+	if c.SignalAll {
+		request.SQSigAll = 1
+	}
+	return request
+}
+
+func (c QPConfig) check(device *Device) error {
+	switch {
+	case c.Type >= xrcRecv:
+		return fmt.Errorf("%w: unknown queue pair type %d", ErrInvalid, c.Type)
+	case c.Type == XRCSend && (c.RecvCQ != nil || c.SRQ != nil):
+		return fmt.Errorf("%w: an XRCSend queue pair takes no RecvCQ and no SRQ", ErrInvalid)
+	case !device.owns(c.SendCQ) || c.Type != XRCSend && !device.owns(c.RecvCQ):
+		return fmt.Errorf("%w: a queue pair needs a SendCQ and a RecvCQ of its own device", ErrInvalid)
+	case c.SRQ != nil && (c.SRQ.device != device || c.SRQ.xrcCQ != nil):
+		return fmt.Errorf("%w: a queue pair's SRQ must be of its own device, and not for XRC", ErrInvalid)
+	}
+	const maxInline = 1 << 16 // devices do not state theirs, and refuse far less
+	return errors.Join(
+		device.checkRange("SendDepth", c.Capacity.SendDepth, 0, device.limits.QueueDepth),
+		device.checkRange("RecvDepth", c.Capacity.RecvDepth, 0, device.limits.QueueDepth),
+		device.checkRange("SendSegments", c.Capacity.SendSegments, 0, device.limits.Segments),
+		device.checkRange("RecvSegments", c.Capacity.RecvSegments, 0, device.limits.Segments),
+		device.checkRange("Inline", c.Capacity.Inline, 0, maxInline),
+	)
 }
 
 // Number returns the number by which a peer addresses the queue pair.
@@ -114,82 +185,6 @@ func (qp *QP) Number() QPNumber { return qp.number }
 
 // Capacity returns what the device has granted.
 func (qp *QP) Capacity() Capacity { return qp.capacity }
-
-// PostSend posts requests in order, with one doorbell. On an error, the count
-// says how many were posted; the next is the one that failed.
-func (qp *QP) PostSend(requests []SendRequest) (int, error) {
-	qp.sendMu.Lock()
-	defer qp.sendMu.Unlock()
-	if err := qp.require(uverbs.QPRTS, "sending needs ReadyToSend"); err != nil {
-		return 0, err
-	}
-	return postValid(requests, qp.checkSend, qp.backend.PostSend)
-}
-
-// PostRecv posts receives in order. On an error, the count says how many were
-// posted; the next is the one that failed.
-func (qp *QP) PostRecv(requests []RecvRequest) (int, error) {
-	qp.recvMu.Lock()
-	defer qp.recvMu.Unlock()
-	if err := qp.require(uverbs.QPInit, "receiving needs Init"); err != nil {
-		return 0, err
-	}
-	return postValid(requests, qp.checkRecv, qp.backend.PostRecv)
-}
-
-func (qp *QP) require(least uverbs.QPState, complaint string) error {
-	switch {
-	case qp.backend == nil:
-		return ErrClosed
-	case qp.state < least:
-		return fmt.Errorf("%w: %s", ErrState, complaint)
-	}
-	return nil
-}
-
-// postValid posts the requests that come before the first invalid one.
-func postValid[Request SendRequest | RecvRequest](
-	requests []Request, check func(*Request) error, post func([]Request) (int, error),
-) (int, error) {
-	for i := range requests {
-		if invalid := check(&requests[i]); invalid != nil {
-			if posted, err := post(requests[:i]); err != nil {
-				return posted, err
-			}
-			return i, invalid
-		}
-	}
-	return post(requests)
-}
-
-func (qp *QP) checkSend(request *SendRequest) error {
-	switch {
-	case request.Op > OpSendImmediate:
-		return fmt.Errorf("%w: unknown operation %d", ErrInvalid, request.Op)
-	case request.Flags&^Signaled != 0:
-		return fmt.Errorf("%w: unknown flags %#x", ErrInvalid, request.Flags)
-	case len(request.Inline) > 0 && len(request.Segments) > 0:
-		return fmt.Errorf("%w: both inline bytes and segments", ErrInvalid)
-	case len(request.Inline) > qp.capacity.Inline:
-		return fmt.Errorf("%w: %d inline bytes; the queue pair takes %d", ErrInvalid, len(request.Inline), qp.capacity.Inline)
-	}
-	return checkSegments(request.Segments, qp.capacity.SendSegments)
-}
-
-func (qp *QP) checkRecv(request *RecvRequest) error {
-	return checkSegments(request.Segments, qp.capacity.RecvSegments)
-}
-
-func checkSegments(segments []Segment, limit int) error {
-	const maxMessage = 1 << 31
-	if len(segments) > limit {
-		return fmt.Errorf("%w: %d segments; the queue pair takes %d", ErrInvalid, len(segments), limit)
-	}
-	if length := driver.Length(segments); length > maxMessage {
-		return fmt.Errorf("%w: %d bytes; a message holds 2 GiB", ErrInvalid, length)
-	}
-	return nil
-}
 
 func (qp *QP) lockBoth() (unlock func()) {
 	qp.sendMu.Lock()
@@ -200,15 +195,17 @@ func (qp *QP) lockBoth() (unlock func()) {
 	}
 }
 
-// Close destroys the queue pair. Requests that it holds may never complete.
+// Close destroys the queue pair. Requests that it holds may never complete, and
+// its completions that have not been polled may be lost.
 func (qp *QP) Close() error {
 	defer qp.lockBoth()()
 	backend := qp.backend
 	if backend == nil {
 		return ErrClosed
 	}
-	qp.backend = nil
+	qp.backend, qp.ops = nil, 0
 	defer qp.parents.leave()
 	qp.device.events.remove(qp.name)
+	defer qp.cqs.lock()()
 	return backend.Destroy()
 }

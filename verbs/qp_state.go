@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -18,39 +19,36 @@ const (
 	MTU4096
 )
 
-// GID is a port's global address. On RoCE v2 it is an IPv6 or IPv4-mapped address.
-type GID [16]byte
-
 // PSN is a 24-bit packet sequence number.
 type PSN uint32
 
-// A Path leads from a local port to a peer's.
-type Path struct {
-	Port Port
+// QPState is the state of a queue pair.
+type QPState uint8
 
-	// Global says that packets carry the next five fields, as on RoCE they must.
-	Global         bool
-	DestGID        GID
-	SourceGIDIndex uint8
-	FlowLabel      uint32
-	HopLimit       uint8
-	TrafficClass   uint8
-
-	DestLID        uint16
-	ServiceLevel   uint8
-	SourcePathBits uint8
-	StaticRate     uint8
-}
+// The states of a queue pair.
+const (
+	StateReset          = QPState(uverbs.QPReset)
+	StateInit           = QPState(uverbs.QPInit)
+	StateReadyToReceive = QPState(uverbs.QPRTR)
+	StateReadyToSend    = QPState(uverbs.QPRTS)
+	// StateSendError follows a failed send on a queue pair that is not reliable.
+	// Receives still work.
+	StateSendError = QPState(uverbs.QPSendError)
+	StateError     = QPState(uverbs.QPError)
+)
 
 // InitAttr places a queue pair on a port.
 type InitAttr struct {
 	Port      Port
 	PKeyIndex uint16
-	// Access is what the peer may do through this queue pair.
+	// Access is what the peer of a connected queue pair may do through it.
 	Access Access
+	// QKey is what datagrams for a UD queue pair must carry.
+	QKey QKey
 }
 
-// RecvAttr tells a queue pair who its peer is.
+// RecvAttr tells a connected queue pair who its peer is. UD and RawPacket use
+// none of it, and UC neither RNRTimer nor Reads.
 type RecvAttr struct {
 	Path   Path
 	MTU    MTU
@@ -60,9 +58,11 @@ type RecvAttr struct {
 	// RNRTimer is InfiniBand's code for how long the peer waits when it finds no
 	// receive posted: 1 is 10 µs, 12 is 0.64 ms, 31 is 491 ms, and 0 is 655 ms.
 	RNRTimer uint8
+	// Reads is how many of the peer's reads and atomics are served at a time.
+	Reads uint8
 }
 
-// SendAttr tells a queue pair how hard to try.
+// SendAttr tells a queue pair how hard to try. UC and UD use only PSN.
 type SendAttr struct {
 	PSN PSN
 	// AckTimeout n waits 4.096 µs × 2ⁿ for an acknowledgement; 0 waits for ever.
@@ -72,82 +72,122 @@ type SendAttr struct {
 	Retries uint8
 	// RNRRetries is the same for a peer with no receive posted. 7 is for ever.
 	RNRRetries uint8
+	// Reads is how many reads and atomics are under way at a time, at most the
+	// peer's RecvAttr.Reads. With 0, none can be posted.
+	Reads uint8
 }
+
+// The widths of InfiniBand's fields.
+const maxTimer, maxRetries = 31, 7
 
 // Init moves the queue pair from the reset state to where receives can be posted.
 func (qp *QP) Init(attr InitAttr) error {
-	return qp.advance(uverbs.ModifyQPRequest{
+	invalid := errors.Join(qp.device.checkRange("Port", int(attr.Port), 1, qp.device.limits.Ports), attr.Access.check())
+	return qp.advance(invalid, uverbs.ModifyQPRequest{
 		QPState:       uverbs.QPInit,
-		AttrMask:      uverbs.QPAttrPort | uverbs.QPAttrPkeyIndex | uverbs.QPAttrAccessFlags,
+		AttrMask:      qpTypes[qp.kind].init,
 		PortNum:       uint8(attr.Port),
 		PkeyIndex:     attr.PKeyIndex,
 		QPAccessFlags: uint32(attr.Access),
+		Qkey:          uint32(attr.QKey),
 	})
 }
 
 // ReadyToReceive follows Init. Messages can arrive from now on.
 func (qp *QP) ReadyToReceive(attr RecvAttr) error {
-	return qp.advance(uverbs.ModifyQPRequest{
-		QPState: uverbs.QPRTR,
-		AttrMask: uverbs.QPAttrDest | uverbs.QPAttrPathMTU | uverbs.QPAttrDestQPNum | uverbs.QPAttrRQPSN |
-			uverbs.QPAttrMaxDestRdAtomic | uverbs.QPAttrMinRNRTimer,
-		Dest:        attr.Path.dest(),
-		PathMTU:     uint8(attr.MTU),
-		DestQPNum:   uint32(attr.PeerQP),
-		RQPSN:       uint32(attr.PeerPSN),
-		MinRNRTimer: attr.RNRTimer,
+	device, mask := qp.device, qpTypes[qp.kind].rtr
+	var invalid error
+	if mask&peerAttrs != 0 {
+		invalid = errors.Join(
+			device.checkRange("Path.Port", int(attr.Path.Port), 1, device.limits.Ports),
+			device.checkRange("MTU", int(attr.MTU), int(MTU256), int(MTU4096)),
+			device.checkRange("RNRTimer", int(attr.RNRTimer), 0, maxTimer),
+			device.checkRange("Reads", int(attr.Reads), 0, device.limits.ReadsServed),
+		)
+	}
+	return qp.advance(invalid, uverbs.ModifyQPRequest{
+		QPState:         uverbs.QPRTR,
+		AttrMask:        mask,
+		Dest:            attr.Path.attr().Dest(),
+		PathMTU:         uint8(attr.MTU),
+		DestQPNum:       uint32(attr.PeerQP),
+		RQPSN:           uint32(attr.PeerPSN),
+		MinRNRTimer:     attr.RNRTimer,
+		MaxDestRdAtomic: attr.Reads,
 	})
 }
 
 // ReadyToSend follows ReadyToReceive.
 func (qp *QP) ReadyToSend(attr SendAttr) error {
-	return qp.advance(uverbs.ModifyQPRequest{
-		QPState: uverbs.QPRTS,
-		AttrMask: uverbs.QPAttrSQPSN | uverbs.QPAttrTimeout | uverbs.QPAttrRetryCnt | uverbs.QPAttrRNRRetry |
-			uverbs.QPAttrMaxRdAtomic,
-		SQPSN:    uint32(attr.PSN),
-		Timeout:  attr.AckTimeout,
-		RetryCnt: attr.Retries,
-		RNRRetry: attr.RNRRetries,
+	device := qp.device
+	invalid := errors.Join(
+		device.checkRange("AckTimeout", int(attr.AckTimeout), 0, maxTimer),
+		device.checkRange("Retries", int(attr.Retries), 0, maxRetries),
+		device.checkRange("RNRRetries", int(attr.RNRRetries), 0, maxRetries),
+		device.checkRange("Reads", int(attr.Reads), 0, device.limits.ReadsIssued),
+	)
+	return qp.advance(invalid, uverbs.ModifyQPRequest{
+		QPState:     uverbs.QPRTS,
+		AttrMask:    qpTypes[qp.kind].rts,
+		SQPSN:       uint32(attr.PSN),
+		Timeout:     attr.AckTimeout,
+		RetryCnt:    attr.Retries,
+		RNRRetry:    attr.RNRRetries,
+		MaxRdAtomic: attr.Reads,
 	})
 }
 
-// Fail moves the queue pair to the error state, which flushes its requests.
+// Fail moves the queue pair to the error state, which flushes its requests and
+// those that are posted later.
 func (qp *QP) Fail() error {
-	return qp.advance(uverbs.ModifyQPRequest{QPState: uverbs.QPError})
+	return qp.advance(nil, uverbs.ModifyQPRequest{QPState: uverbs.QPError})
 }
 
-func (qp *QP) advance(request uverbs.ModifyQPRequest) error {
+// Reset takes the queue pair back to where it was made. It forgets its requests,
+// and its completions that have not been polled may be lost.
+func (qp *QP) Reset() error {
+	return qp.advance(nil, uverbs.ModifyQPRequest{QPState: uverbs.QPReset})
+}
+
+// advance changes the state, unless the caller has found the attributes invalid.
+func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 	defer qp.lockBoth()()
-	if qp.backend == nil {
+	next := QPState(request.QPState)
+	switch {
+	case qp.backend == nil:
 		return ErrClosed
-	}
-	if request.QPState != qp.state+1 && request.QPState != uverbs.QPError {
+	case next == StateError && qp.state == StateReset:
+		return fmt.Errorf("%w: Fail needs Init", ErrState)
+	case next != qp.state+1 && next != StateError && next != StateReset:
 		return fmt.Errorf("%w: the order is Init, ReadyToReceive, ReadyToSend, once each", ErrState)
+	case invalid != nil:
+		return invalid
 	}
+	defer qp.cqs.lock()()
 	request.AttrMask |= uverbs.QPAttrState
 	if err := qp.backend.Modify(request); err != nil {
 		return err
 	}
-	qp.state = request.QPState
+	qp.state, qp.ops = next, 0
+	if next >= StateReadyToSend {
+		qp.ops = qpTypes[qp.kind].ops
+	}
+	if next == StateReadyToSend && request.MaxRdAtomic == 0 {
+		qp.ops &^= fetchOps // the device would hold them for ever
+	}
 	return nil
 }
 
-func (p Path) dest() uverbs.QPDest {
-	dest := uverbs.QPDest{
-		PortNum:      uint8(p.Port),
-		DGID:         p.DestGID,
-		SGIDIndex:    p.SourceGIDIndex,
-		FlowLabel:    p.FlowLabel,
-		HopLimit:     p.HopLimit,
-		TrafficClass: p.TrafficClass,
-		DLID:         p.DestLID,
-		SL:           p.ServiceLevel,
-		SrcPathBits:  p.SourcePathBits,
-		StaticRate:   p.StaticRate,
+// State asks the device, which moves a queue pair to an error state by itself.
+func (qp *QP) State() (QPState, error) {
+	defer qp.lockBoth()()
+	if qp.backend == nil {
+		return 0, ErrClosed
 	}
-	if p.Global {
-		dest.IsGlobal = 1
+	backend, ok := qp.backend.(interface{ Handle() uverbs.Handle })
+	if !ok {
+		return 0, ErrNotOffered
 	}
-	return dest
+	state, err := qp.device.file.QueryQPState(backend.Handle())
+	return QPState(state), offered(err)
 }

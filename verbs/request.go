@@ -7,13 +7,18 @@ import "github.com/rdmaconn/rdmaconn/internal/driver"
 type (
 	// A SendRequest is one operation on a send queue.
 	//
-	//	ID        RequestID  repeated by the completion
-	//	Op        SendOp
-	//	Flags     SendFlags
-	//	Immediate uint32     for the peer's completion, with the Immediate ops
-	//	Inline    []byte     a payload that is copied during the post, or
-	//	Segments  []Segment  one that stays in use until the request completes
-	//	Remote    Remote     where a write goes
+	//	ID            RequestID     repeated by the completion
+	//	Op            SendOp
+	//	Flags         SendFlags
+	//	Immediate     uint32        for the peer's completion, with the Immediate ops
+	//	Invalidate    RemoteKey     the peer's key that OpSendInvalidate revokes
+	//	Inline        []byte        a payload that is copied during the post, or
+	//	Segments      []Segment     one that stays in use until the request completes
+	//	Remote        Remote        the target of a write, a read or an atomic
+	//	Compare, Swap uint64        for OpCompareSwap
+	//	Add           uint64        for OpFetchAdd
+	//	To            *Destination  on a UD queue pair
+	//	RemoteSRQ     SRQNumber     on an XRCSend queue pair
 	SendRequest = driver.SendRequest
 
 	// A RecvRequest offers Segments for one incoming message, under an ID.
@@ -22,21 +27,41 @@ type (
 	// A Completion reports the end of a request. A send queue's completion also
 	// stands for the unsignalled requests before it.
 	//
-	//	ID           RequestID
-	//	Status       Status
-	//	VendorError  uint32
-	//	QP           QPNumber
-	//	Kind         Kind    from here on, valid only if Status is Success
-	//	Length       uint32  the size of a received message
-	//	Immediate    uint32
-	//	HasImmediate bool
+	//	ID          RequestID
+	//	Status      Status
+	//	VendorError uint32
+	//	QP          QPNumber
+	//
+	// The rest is valid only if Status is Success.
+	//
+	//	Kind         Kind
+	//	Length       uint32     of a received message, a read or an atomic
+	//	Immediate    uint32     if HasImmediate
+	//	Invalidated  RemoteKey  if HasInvalidated
+	//	Timestamp    uint64     device clock ticks, from CreateTimestampedCQ
+	//	ChecksumOK   bool       the device found good IPv4 and TCP or UDP checksums
+	//
+	// A received datagram's Length includes GRHSize, and it has these too.
+	//
+	//	HasGRH       bool       the buffer starts with a valid routing header
+	//	SourceQP     QPNumber
+	//	SourceLID    uint16
+	//	PKeyIndex    uint16
+	//	ServiceLevel uint8
+	//	PathBits     uint8
 	Completion = driver.Completion
 
 	// A Segment is a range of local registered memory: Address, Length and Key.
 	Segment = driver.Segment
 	// Remote is a place in a peer's registered memory: Address and Key.
 	Remote = driver.Remote
+	// A Destination is where a datagram goes. AH.Destination makes one.
+	Destination = driver.Destination
 
+	// QKey must be the same in a datagram and the queue pair that receives it.
+	QKey = driver.QKey
+	// SRQNumber names an XRC shared receive queue on its device.
+	SRQNumber = driver.SRQNumber
 	// LocalKey lets requests of the same protection domain use a region.
 	LocalKey = driver.LocalKey
 	// RemoteKey lets a peer use a region.
@@ -55,21 +80,41 @@ type (
 	Status = driver.Status
 )
 
-// The operations of a send queue. All but OpWrite use up one of the peer's receives.
+// The operations of a send queue. The sends and OpWriteImmediate use up one of the
+// peer's receives.
 const (
 	OpWrite          = driver.OpWrite
 	OpWriteImmediate = driver.OpWriteImmediate
 	OpSend           = driver.OpSend
 	OpSendImmediate  = driver.OpSendImmediate
+	// OpSendInvalidate is a send that also revokes one of the peer's keys: that
+	// of a memory window or of a kernel's fast registration, not of an MR.
+	OpSendInvalidate = driver.OpSendInvalidate
+	// OpRead fills its segments from Remote.
+	OpRead = driver.OpRead
+	// OpCompareSwap and OpFetchAdd change the aligned uint64 at Remote, and put its
+	// old value in their one segment of 8 bytes.
+	OpCompareSwap = driver.OpCompareSwap
+	OpFetchAdd    = driver.OpFetchAdd
 )
 
-// Signaled asks for a completion. A request that fails gives one anyway.
-const Signaled = driver.Signaled
+// The flags of a request.
+const (
+	// Signaled asks for a completion. A request that fails gives one anyway.
+	Signaled = driver.Signaled
+	// Fence holds a request back until earlier reads and atomics are complete.
+	Fence = driver.Fence
+	// Solicited wakes a peer that has called ArmSolicited.
+	Solicited = driver.Solicited
+)
 
 // The kinds of completion.
 const (
-	Sent    = driver.Sent
-	Written = driver.Written
+	Sent           = driver.Sent
+	Written        = driver.Written
+	Read           = driver.Read
+	CompareSwapped = driver.CompareSwapped
+	FetchAdded     = driver.FetchAdded
 	// Received is a SEND, whose bytes are in the receive's segments.
 	Received = driver.Received
 	// ReceivedWrite is an RDMA write with immediate data.

@@ -25,6 +25,15 @@ func (u *users) remove() {
 	u.count--
 }
 
+// during keeps the object open while use runs.
+func (u *users) during(use func() error) error {
+	if err := u.add(); err != nil {
+		return err
+	}
+	defer u.remove()
+	return use()
+}
+
 // close succeeds once, when there are no users, and admits none afterwards.
 func (u *users) close() error {
 	u.mu.Lock()

@@ -1,5 +1,6 @@
 // Package verbs gives access to RDMA devices without cgo: protection domains,
-// registered memory, completion queues and reliable connected queue pairs.
+// registered memory, completion queues queue pairs, shared receive queues and
+// address handles. Posting and polling allocate nothing.
 //
 // All objects are safe for concurrent use. Close them in the reverse of the
 // order in which they were made: Close refuses, with ErrInUse, while another
@@ -10,6 +11,8 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
+	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -29,8 +32,18 @@ var (
 	ErrNoDevice = errors.New("no RDMA device")
 	// ErrNoBackend says that this package cannot drive a device.
 	ErrNoBackend = errors.New("no back end")
-	// ErrMemlock says that registering memory would exceed RLIMIT_MEMLOCK.
-	ErrMemlock = errors.New("the limit on locked memory is reached")
+	// ErrMemlock says that pinning memory would exceed RLIMIT_MEMLOCK. Hardware
+	// adapters pin the rings of CQs, QPs and SRQs as well as regions.
+	ErrMemlock = driver.ErrMemlock
+	// ErrNotOffered says that a device lacks a feature.
+	ErrNotOffered = driver.ErrNotOffered
+	// ErrNoPort says that none of a device's ports can carry traffic.
+	ErrNoPort = errors.New("no port is active and has an address")
+	// ErrSelfTest says that a device has failed Device.SelfTest.
+	ErrSelfTest = errors.New("the self-test failed")
+	// ErrBadCompletion says that a device wrote a completion with an unknown queue
+	// pair, index, operation or status.
+	ErrBadCompletion = driver.ErrBadCompletion
 	// ErrInvalid says that an argument is beyond a limit, or makes no sense.
 	ErrInvalid = driver.ErrInvalid
 	// ErrState says that a queue pair is in the wrong state for a request.
@@ -42,3 +55,21 @@ var (
 	// ErrClosed says that an object has been closed.
 	ErrClosed = errors.New("use of a closed RDMA object")
 )
+
+// offered marks the errno with which the kernel says that a driver lacks a command.
+func offered(err error) error {
+	if errors.Is(err, syscall.EOPNOTSUPP) && !errors.Is(err, ErrNotOffered) {
+		return fmt.Errorf("%w: %w", ErrNotOffered, err)
+	}
+	return err
+}
+
+// pinError marks the errnos of a failure to pin. EPERM is what a limit of zero
+// gives, and EFAULT is what qedr makes of either.
+func pinError(err error) error {
+	failed := errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EFAULT)
+	if failed && !errors.Is(err, ErrMemlock) {
+		return fmt.Errorf("%w: %w", ErrMemlock, err)
+	}
+	return err
+}

@@ -32,6 +32,9 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrNotOffered says that a device family lacks a feature.
 	ErrNotOffered = errors.New("the device does not offer this")
+	// ErrMemlock says that pinning memory would exceed RLIMIT_MEMLOCK. Package
+	// verbs takes ENOMEM, EPERM and EFAULT to mean that by itself.
+	ErrMemlock = errors.New("the limit on locked memory is reached")
 	// ErrBadCompletion says that a CQE has an unknown QP, index, opcode or status.
 	ErrBadCompletion = errors.New("the device wrote a completion that makes no sense")
 )

@@ -27,8 +27,11 @@ func (h *Host) newConnector(conn *cm.Conn) *connector {
 	return c
 }
 
-func (c *connector) openStream(stack *stack) (_ *stream.Stream, err error) {
+func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Stream, err error) {
 	if c.device, err = c.Device(); err != nil {
+		return nil, err
+	}
+	if err := c.host.requireSelfTest(ctx, c.device); err != nil {
 		return nil, err
 	}
 	return stack.poolFor(c.device).Open(c)
@@ -50,7 +53,7 @@ func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Cap
 	}
 	cq := shared.(*verbs.CQ) // poolFor made it
 	qp, err := pd.CreateQP(verbs.QPConfig{
-		SendCQ: cq, RecvCQ: cq, Capacity: capacity,
+		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: true,
 		OnEvent: func(event verbs.Event) { c.lose(errors.New(event.Type.String())) },
 	})
 	if err != nil {

@@ -67,7 +67,7 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 		return nil, err
 	}
 	connector := h.newConnector(&outgoing.Conn)
-	s, err := connector.openStream(stack)
+	s, err := connector.openStream(ctx, stack)
 	if err == nil {
 		if err = introduce(ctx, outgoing, s, options.AnswerLimit); err == nil {
 			s.Start()

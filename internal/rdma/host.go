@@ -10,6 +10,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -41,6 +42,8 @@ type Host struct {
 	Verbs  verbs.Host
 	pinned atomic.Int64 // bytes, by all of the host's streams
 
+	selfTests selfTests
+
 	mu      sync.Mutex
 	current *stack
 	users   int
@@ -65,7 +68,7 @@ func (h *Host) acquire() (*stack, error) {
 		if _, err := h.devices(); err != nil {
 			return nil, err
 		}
-		manager, err := cm.Open(h.Verbs)
+		manager, err := cm.Open(verbs.Host{Kernel: countingKernel{uverbs.OrSystem(h.Verbs.Kernel), &h.pinned}})
 		if err != nil {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 const (
@@ -61,12 +62,24 @@ func (l *Listener) openDevices() error {
 	devices, err := l.host.devices()
 	usable := false
 	for _, device := range devices {
-		_, failure := l.stack.Device(device.Index)
+		failure := l.openDevice(device)
 		usable = usable || failure == nil
 		err = errors.Join(err, failure)
 	}
 	if usable {
 		return nil
+	}
+	return err
+}
+
+func (l *Listener) openDevice(info verbs.DeviceInfo) error {
+	device, err := l.stack.Device(info.Index)
+	if err != nil {
+		return err
+	}
+	err = l.host.requireSelfTest(context.Background(), device)
+	if errors.Is(err, verbs.ErrMemlock) || errors.Is(err, verbs.ErrNoPort) {
+		return nil // these pass, and the first request runs the test again
 	}
 	return err
 }
@@ -127,7 +140,7 @@ func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connect
 	if err != nil {
 		return nil, err
 	}
-	s, err := connector.openStream(l.stack)
+	s, err := connector.openStream(ctx, l.stack)
 	if err != nil {
 		return nil, err
 	}

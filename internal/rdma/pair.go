@@ -21,29 +21,24 @@ type pair struct {
 func (p *pair) MaxInline() int { return p.Capacity().Inline }
 
 func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
-	p.host.pinned.Add(int64(size))
-	return p.allocCounted(size, access)
-}
-
-// Spare leaves half of the limit to new connections.
-func (p *pair) Spare(size int, access verbs.Access) stream.Memory {
-	if uint64(p.host.pinned.Add(int64(size))) > min(p.host.Verbs.MemlockLimit()/2, maxForGrowth) {
-		p.host.pinned.Add(-int64(size))
-		return nil
-	}
-	memory, _ := p.allocCounted(size, access)
-	return memory
-}
-
-// allocCounted allocates bytes that the host has counted already.
-func (p *pair) allocCounted(size int, access verbs.Access) (stream.Memory, error) {
 	region, err := p.pd.Alloc(size, access)
 	if err != nil {
-		p.host.pinned.Add(-int64(size))
 		return nil, err
 	}
 	p.regions = append(p.regions, region)
 	return region, nil
+}
+
+// Spare leaves half of the limit to new connections.
+func (p *pair) Spare(size int, access verbs.Access) stream.Memory {
+	// The bytes are reserved until Alloc has counted them, so that streams which
+	// grow together cannot overshoot.
+	defer p.host.pinned.Add(-int64(size))
+	if uint64(p.host.pinned.Add(int64(size))) > min(p.host.Verbs.MemlockLimit()/2, maxForGrowth) {
+		return nil
+	}
+	memory, _ := p.Alloc(size, access)
+	return memory
 }
 
 // Close destroys the queue pair first, so that nothing can reach the memory.
@@ -51,7 +46,6 @@ func (p *pair) Close() error {
 	err := p.QP.Close()
 	for _, region := range p.regions {
 		err = errors.Join(err, region.Close())
-		p.host.pinned.Add(-int64(len(region.Bytes())))
 	}
 	return errors.Join(err, p.pd.Close())
 }

@@ -36,8 +36,11 @@ func causeOf(err error) fallback.Cause {
 		cause fallback.Cause
 	}{
 		{verbs.ErrUnsupported, fallback.Unsupported},
+		{verbs.ErrSelfTest, fallback.SelfTest}, // before whatever it wraps
 		{verbs.ErrNoDevice, fallback.NoDevice},
 		{verbs.ErrNoBackend, fallback.NoBackend},
+		{verbs.ErrNotOffered, fallback.NoBackend},
+		{verbs.ErrNoPort, fallback.NoRoute},
 		{verbs.ErrMemlock, fallback.Memlock}, // before ErrPermission, which it can match too
 		{cm.ErrLoopback, fallback.Loopback},
 		{cm.ErrNoRoute, fallback.NoRoute},

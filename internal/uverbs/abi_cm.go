@@ -207,6 +207,14 @@ type AHAttr struct {
 	_            uint8
 }
 
+// Dest is the same path in the layout of MODIFY_QP.
+func (a AHAttr) Dest() QPDest {
+	return QPDest{
+		DGID: a.DGID, FlowLabel: a.FlowLabel, SGIDIndex: a.SGIDIndex, HopLimit: a.HopLimit, TrafficClass: a.TrafficClass,
+		DLID: a.DLID, SL: a.SL, SrcPathBits: a.SrcPathBits, StaticRate: a.StaticRate, IsGlobal: a.IsGlobal, PortNum: a.PortNum,
+	}
+}
+
 // QPAttr is what rdma_cm wants a queue pair to be given for its next state.
 type QPAttr struct {
 	_               structs.HostLayout

@@ -1,0 +1,122 @@
+package verbs
+
+import (
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// Port is the number of one of a device's ports, counted from 1.
+type Port uint8
+
+// PortInfo is the state of a port.
+type PortInfo struct {
+	// Active says whether the port can carry traffic.
+	Active bool
+	MTU    MTU
+	// Ethernet is the link of RoCE and iWARP. The other is InfiniBand, where a
+	// port has a LID.
+	Ethernet bool
+	LID      uint16
+}
+
+// QueryPort returns the present state of a port.
+func (d *Device) QueryPort(port Port) (PortInfo, error) {
+	state, err := d.queryPort(port)
+	return PortInfo{
+		Active: state.State == uverbs.PortActive, MTU: MTU(state.ActiveMTU),
+		Ethernet: state.LinkLayer == uverbs.LinkEthernet, LID: state.LID,
+	}, err
+}
+
+func (d *Device) queryPort(port Port) (state uverbs.QueryPortResponse, err error) {
+	err = d.users.during(func() error {
+		if err := d.checkRange("the port", int(port), 1, d.limits.Ports); err != nil {
+			return err
+		}
+		state, err = d.file.QueryPort(uint8(port))
+		return err
+	})
+	return state, err
+}
+
+// GID is a port's global address. On RoCE it is an IPv6 or IPv4-mapped address.
+type GID [16]byte
+
+func (g GID) String() string { return netip.AddrFrom16(g).String() }
+
+// A GIDEntry is one of a port's addresses.
+type GIDEntry struct {
+	// Index is the SourceGIDIndex of a Path that starts at this address.
+	Index uint8
+	GID   GID
+	// RoCEv2 says that packets from this address go in UDP, and can be routed.
+	RoCEv2 bool
+}
+
+// GIDs returns the addresses that a port has now.
+func (d *Device) GIDs(port Port) (entries []GIDEntry, err error) {
+	const reachable = 1 << 8 // a Path has one byte for the index
+	err = d.users.during(func() error {
+		state, err := d.queryPort(port)
+		if err != nil {
+			return err
+		}
+		for index := range int(min(state.GIDTblLen, reachable)) {
+			entry, err := d.file.QueryGID(uint8(port), index)
+			if err != nil {
+				return err
+			}
+			// InfiniBand fills unused entries with the subnet's prefix.
+			unused := entry.GID == GID{} || state.LinkLayer != uverbs.LinkEthernet && [8]byte(entry.GID[8:]) == [8]byte{}
+			if !unused {
+				entries = append(entries, GIDEntry{Index: uint8(index), GID: entry.GID, RoCEv2: entry.RoCEv2})
+			}
+		}
+		return nil
+	})
+	return entries, err
+}
+
+// A Path leads from a local port to a peer's.
+type Path struct {
+	Port Port
+
+	// Global says that packets carry the next five fields, as on RoCE they must.
+	Global         bool
+	DestGID        GID
+	SourceGIDIndex uint8
+	FlowLabel      uint32
+	HopLimit       uint8
+	TrafficClass   uint8
+
+	DestLID        uint16
+	ServiceLevel   uint8
+	SourcePathBits uint8
+	StaticRate     uint8
+
+	// DestMAC is the next hop, and VLAN the tag if Tagged is set. Only an address
+	// handle on mlx4's Ethernet needs them: elsewhere the kernel finds them.
+	DestMAC [6]byte
+	Tagged  bool
+	VLAN    uint16
+}
+
+func (p Path) attr() uverbs.AHAttr {
+	attr := uverbs.AHAttr{
+		PortNum:      uint8(p.Port),
+		DGID:         p.DestGID,
+		SGIDIndex:    p.SourceGIDIndex,
+		FlowLabel:    p.FlowLabel,
+		HopLimit:     p.HopLimit,
+		TrafficClass: p.TrafficClass,
+		DLID:         p.DestLID,
+		SL:           p.ServiceLevel,
+		SrcPathBits:  p.SourcePathBits,
+		StaticRate:   p.StaticRate,
+	}
+	if p.Global {
+		attr.IsGlobal = 1
+	}
+	return attr
+}
