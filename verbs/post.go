@@ -53,8 +53,10 @@ func (qp *QP) checkSend(r *SendRequest) error {
 		return qp.whyNot(r.Op)
 	case r.Flags&^knownFlags != 0:
 		return fmt.Errorf("%w: unknown flags %#x", ErrInvalid, r.Flags)
-	case (r.To != nil) != (qp.kind == UD):
-		return fmt.Errorf("%w: a request has a Destination if, and only if, its queue pair is UD", ErrInvalid)
+	case r.To == nil && qp.kind == UD:
+		return fmt.Errorf("%w: a datagram needs a Destination", ErrInvalid)
+	case r.To != nil && qp.kind != UD && qp.kind != RawPacket:
+		return fmt.Errorf("%w: a %v queue pair takes no Destination", ErrInvalid, qp.kind)
 	case len(r.Inline) > 0 && len(r.Segments) > 0:
 		return fmt.Errorf("%w: both inline bytes and segments", ErrInvalid)
 	case len(r.Inline) > 0 && fetchOps.has(r.Op):

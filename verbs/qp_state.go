@@ -163,7 +163,9 @@ func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 	case invalid != nil:
 		return invalid
 	}
-	defer qp.cqs.lock()()
+	if next == StateReset { // the other moves leave the CQs alone, and can sleep
+		defer qp.cqs.lock()()
+	}
 	request.AttrMask |= uverbs.QPAttrState
 	if err := qp.backend.Modify(request); err != nil {
 		return err

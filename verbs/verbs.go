@@ -16,11 +16,13 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/rxe"
 )
 
 // backends lists the device families that this package can drive.
 var backends = []driver.Backend{
+	qlnxr.Backend(),
 	rxe.Backend(),
 }
 

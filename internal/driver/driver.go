@@ -5,9 +5,10 @@
 // back end therefore sees:
 //
 //   - one call on a CQ at a time, and one post to each work queue at a time;
-//   - CreateQP, QP.Modify and QP.Destroy only while nobody uses the QP's CQs or
-//     posts to the QP, and the same for an XRC SRQ and its CQ, so that it may
-//     clean a CQ and keep a table in it with no lock of its own;
+//   - QP.Modify and QP.Destroy only while nobody posts to the QP;
+//   - CreateQP, a reset and QP.Destroy only while nobody uses the QP's CQs, and
+//     the same for an XRC SRQ and its CQ, so that it may clean a CQ and keep a
+//     table in it with no lock of its own;
 //   - no call after Destroy, no post in a state that forbids it, no request
 //     beyond the granted Caps, and no operation that the QP's type lacks.
 //
