@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
@@ -72,6 +73,9 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	var reply createCQResponse
 	where := extentOf(ring)
 	created, err := d.file.CreateCQ(request.CreateCQRequest, uverbs.Private{Request: uverbs.Bytes(&where), Response: uverbs.Bytes(&reply)})
+	if errors.Is(err, syscall.EINVAL) { // the driver's word for any failure, and the size is good
+		err = fmt.Errorf("%w, or the adapter has no CQ left: %w", driver.ErrMemlock, err)
+	}
 	if err != nil {
 		return nil, errors.Join(err, c.release())
 	}
