@@ -1,5 +1,5 @@
-// Package qlnxr emulates a QLogic FastLinQ adapter in RoCE mode, with the part
-// of Linux's qedr driver that is its own.
+// Package qlnxr emulates a QLogic FastLinQ adapter, with the part of Linux's
+// qedr driver that is its own.
 //
 // It shares no code with the back end of the same name, so that one mistake
 // cannot be made twice over. Where the adapter's behaviour is not documented, it
@@ -35,6 +35,9 @@ type Config struct {
 	// LoseDoorbells drops every doorbell of a send queue or a CQ, as an overflow
 	// of the doorbell queue does, and then recovers it from its copy.
 	LoseDoorbells bool
+	// IWARP gives the adapter the doorbells of its other personality. That is for
+	// comparing drivers: the fabric carries only RoCE.
+	IWARP bool
 }
 
 type adapter struct {
@@ -83,6 +86,9 @@ func (a *adapter) Open(private uverbs.Private) (emulator.Context, error) {
 		le.PutUint32(reply[8+4*i:], limit)
 	}
 	reply[40] = 0b1011 // EDPM, legacy DPM, and EDPM's newer mode
+	if a.IWARP {
+		reply[40] = 0b100 // legacy DPM
+	}
 	reply[41] = 1
 	le.PutUint16(reply[42:], 1)
 	if wantsSizes := flags&4 != 0; wantsSizes {

@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -22,6 +21,9 @@ const (
 	sendRegister = 0x210
 	cqRegister   = 0x260
 	recvRegister = 0x2c8
+	// On iWARP a receive doorbell takes effect when the flag follows it.
+	iwarpRecvRegister = 0x2d8
+	iwarpFlagRegister = 0x358
 )
 
 // A context is one doorbell window, and the queues that can be rung through it.
@@ -58,19 +60,12 @@ func (c *context) store(offset int, stored []byte) {
 		return
 	}
 	icid := le.Uint16(stored)
-	pair, sends := c.qps[icid&^1], icid&1 == 1
-	switch {
-	case offset == cqRegister && len(stored) == 8:
-		if queue := c.cqs[icid]; queue != nil {
-			queue.ring(le.Uint64(c.delivered(stored, queue.recoveryKey)))
+	if offset != cqRegister {
+		if pair := c.qps[icid&^1]; pair != nil {
+			pair.store(offset, icid, stored)
 		}
-	case pair == nil:
-	case offset == sendRegister && len(stored) == 4 && sends:
-		pair.ringSend(le.Uint16(c.delivered(stored, pair.sendRecoveryKey)[2:]))
-	case offset == recvRegister && len(stored) == 4 && !sends:
-		pair.ringRecv(le.Uint16(stored[2:]))
-	case offset == pushRegister && len(stored) >= mmio.WordSize && sends:
-		pair.takePush(stored)
+	} else if queue := c.cqs[icid]; queue != nil && len(stored) == 8 {
+		queue.ring(le.Uint64(c.delivered(stored, queue.recoveryKey)))
 	}
 }
 

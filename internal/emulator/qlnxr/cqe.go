@@ -16,7 +16,7 @@ var (
 	}
 	responderStatuses = []driver.Status{
 		driver.Success, driver.LocalAccessError, driver.LocalLengthError, driver.LocalOperationError,
-		driver.LocalProtectionError, driver.BindError, driver.RemoteInvalidRequest, driver.Flushed,
+		driver.LocalProtectionError, driver.BindError, driver.RemoteInvalidRDRequest, driver.Flushed,
 	}
 )
 
@@ -36,10 +36,16 @@ func encode(c emulator.Completion) (entry [cqeSize]byte) {
 		return entry
 	}
 	entry[31] = statusNumber(responderStatuses, c.Status)
-	if c.Shared {
+	switch {
+	case c.Shared && c.QPHandle == 0: // an XRC receiver, which only the kernel has named
+		entry[30] = 3 << 1
+		le.PutUint64(entry[0:], c.Tag.ID)
+		le.PutUint32(entry[8:], c.QP)
+		le.PutUint16(entry[28:], uint16(c.Tag.Index))
+	case c.Shared:
 		entry[30] = 2 << 1
 		le.PutUint64(entry[0:], c.Tag.ID)
-	} else {
+	default:
 		entry[30] = 1 << 1
 		if c.Status == driver.Flushed {
 			le.PutUint16(entry[28:], uint16(c.Tag.Index))

@@ -31,37 +31,47 @@ func (w *workQueue) peek() []byte { return w.memory[w.offset:][:elementSize] }
 
 type qp struct {
 	context *context
-	icid    uint16 // of the receive queue; the send queue's is one more
-	grant   emulator.Grant
-	newWork func()
+	// On RoCE the send queue has an icid of its own, one more than the other's.
+	icid, sendICID uint16
+	grant          emulator.Grant
+	newWork        func()
 
 	sendRecoveryKey, recvRecoveryKey uint64
 	send, recv                       workQueue
 	previousSize                     uint8
+	unflagged                        uint16 // an iWARP receive doorbell that waits for its flag
 	// push came through the window with the next send descriptor.
 	push []byte
-	// The firmware learns of a queue only when it is needed: of the receive queue
-	// at RTR, and of the send queue at RTS. Until then their doorbells are lost.
+	// RoCE's firmware learns of a queue only when it is needed: of the receive
+	// queue at RTR, and of the send queue at RTS. Until then doorbells are lost.
 	receives, sends bool
 }
 
 func (c *context) CreateQP(spec emulator.QPSpec, private uverbs.Private) (emulator.QP, error) {
-	if spec.Service != emulator.RC {
+	xrcSender := spec.Service == emulator.Service(uverbs.QPTypeXRCSend)
+	if spec.Service != emulator.RC && !xrcSender {
 		return nil, syscall.EOPNOTSUPP
 	}
 	request := padded(private.Request, 40)
 	q := &qp{context: c, icid: uint16(2 * spec.Number), newWork: spec.Doorbell}
+	if q.sendICID = q.icid; !c.IWARP {
+		q.sendICID++
+	}
 	var err error
 	if q.send.memory, err = pinRing(spec.Memory, request[8:]); err != nil {
 		return nil, err
 	}
 	reply := make([]byte, 48)
-	if spec.SRQ == nil {
+	if spec.SRQ == nil && !xrcSender {
 		if q.recv.memory, err = pinRing(spec.Memory, request[24:]); err != nil {
 			return nil, err
 		}
 		q.recvRecoveryKey = c.newRecoveryPage()
 		le.PutUint32(reply[16:], recvRegister)
+		if c.IWARP {
+			le.PutUint32(reply[16:], iwarpRecvRegister)
+			le.PutUint32(reply[24:], iwarpFlagRegister)
+		}
 		le.PutUint16(reply[20:], q.icid)
 		le.PutUint64(reply[40:], q.recvRecoveryKey)
 	}
@@ -76,7 +86,7 @@ func (c *context) CreateQP(spec emulator.QPSpec, private uverbs.Private) (emulat
 	le.PutUint32(reply[0:], spec.Number)
 	le.PutUint32(reply[4:], 1) // atomics work
 	le.PutUint32(reply[8:], sendRegister)
-	le.PutUint16(reply[12:], q.icid+1)
+	le.PutUint16(reply[12:], q.sendICID)
 	le.PutUint64(reply[32:], q.sendRecoveryKey)
 	copy(private.Response, reply)
 	return q, nil
@@ -89,13 +99,35 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) {
 		return
 	}
 	switch request.QPState {
+	case uverbs.QPInit:
+		q.receives = q.recv.memory != nil && q.context.IWARP
 	case uverbs.QPRTR:
 		q.receives = q.recv.memory != nil
 	case uverbs.QPRTS:
 		q.sends = true
 	case uverbs.QPReset:
 		q.send, q.recv = workQueue{memory: q.send.memory}, workQueue{memory: q.recv.memory}
-		q.previousSize, q.push, q.receives, q.sends = 0, nil, false, false
+		q.previousSize, q.unflagged, q.push, q.receives, q.sends = 0, 0, nil, false, false
+	}
+}
+
+// store takes a doorbell that has one of the queue pair's icids.
+func (q *qp) store(offset int, icid uint16, stored []byte) {
+	const posted = 2
+	value, iwarp := le.Uint16(stored[2:]), q.context.IWARP
+	switch {
+	case offset == pushRegister && icid == q.sendICID && len(stored) >= 8:
+		q.takePush(stored)
+	case len(stored) != 4:
+	case offset == sendRegister && icid == q.sendICID:
+		q.ringSend(le.Uint16(q.context.delivered(stored, q.sendRecoveryKey)[2:]))
+	case icid != q.icid:
+	case offset == recvRegister && !iwarp:
+		q.ringRecv(value)
+	case offset == iwarpRecvRegister && iwarp:
+		q.unflagged = value
+	case offset == iwarpFlagRegister && iwarp && value == posted:
+		q.ringRecv(q.unflagged)
 	}
 }
 

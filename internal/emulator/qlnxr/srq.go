@@ -44,7 +44,7 @@ func (s *srq) NextRecv() (emulator.Recv, bool) {
 		return emulator.Recv{}, false
 	}
 	header := s.ring.take(1)
-	recv, count := emulator.Recv{Tag: emulator.Tag{ID: le.Uint64(header)}}, uint32(header[8])
+	recv, count := emulator.Recv{Tag: emulator.Tag{Index: s.spec.Number, ID: le.Uint64(header)}}, uint32(header[8])
 	if count > maxSegments || 1+count > mmio.Load32(&s.posted[0])-s.elements {
 		recv.Fault, count = driver.LocalOperationError, 0
 	}
