@@ -38,6 +38,20 @@ type difference struct {
 	Ignores func(where place, offset int) bool
 	// Adjust, if set, takes the difference out of a verb's two outcomes.
 	Adjust func(ours, vendors *outcome)
+	// These, if set, change a request so that the difference does not arise.
+	AvoidsInQP      func(uverbs.QPType, *uverbs.QPCaps)
+	AvoidsInReceive func(*driver.RecvRequest)
+}
+
+// eachCompletion makes an Adjust that changes the completions of both sides.
+func eachCompletion(change func(*driver.Completion)) func(ours, vendors *outcome) {
+	return func(ours, vendors *outcome) {
+		for _, completions := range [][]driver.Completion{ours.Completions, vendors.Completions} {
+			for i := range completions {
+				change(&completions[i])
+			}
+		}
+	}
 }
 
 type verb string

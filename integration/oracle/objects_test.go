@@ -128,6 +128,11 @@ func (r *script) createQP(kind uverbs.QPType) *qp {
 		MaxRecvWR: r.depth(), MaxRecvSGE: uint32(r.between(1, r.MaxSegments)),
 		MaxInlineData: uint32(r.between(0, r.MaxInline) >> r.random.IntN(4)),
 	}
+	for _, d := range r.Differences {
+		if d.AvoidsInQP != nil {
+			d.AvoidsInQP(kind, &caps)
+		}
+	}
 	var shared *srq
 	if kind == uverbs.QPTypeXRCSend {
 		q.recvCQ, caps.MaxRecvWR, caps.MaxRecvSGE = q.sendCQ, 0, 0
@@ -197,6 +202,7 @@ func (r *script) renew(q *qp) {
 		r.forget(c, driver.QPNumber(q.handle))
 	}
 	if r.Resets && r.oneIn(2) {
+		r.modify(q, uverbs.ModifyQPRequest{QPState: uverbs.QPError}) // qedr knows no other way there
 		r.modify(q, uverbs.ModifyQPRequest{QPState: uverbs.QPReset})
 		q.failed, q.waiting, q.unretired, q.posted = false, nil, nil, 0
 		if q.receives != nil && !q.sharesReceives() {

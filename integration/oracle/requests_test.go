@@ -32,6 +32,11 @@ func (r *script) segments(count int) []driver.Segment {
 	return segments
 }
 
+var allOps = []driver.SendOp{
+	driver.OpSend, driver.OpSendImmediate, driver.OpSendInvalidate, driver.OpWrite, driver.OpWriteImmediate,
+	driver.OpRead, driver.OpCompareSwap, driver.OpFetchAdd,
+}
+
 func (r *script) op(kind uverbs.QPType) driver.SendOp {
 	for {
 		op := pick(r, r.Ops)
@@ -68,23 +73,30 @@ func (r *script) sendRequest(q *qp) driver.SendRequest {
 		request.Inline = r.bytes(r.between(leastInline, int(q.caps.MaxInlineData)))
 	default:
 		request.Segments = r.segments(r.between(leastSegments, min(int(q.caps.MaxSendSGE), r.MaxSegments)))
-		if q.kind == uverbs.QPTypeRawPacket {
-			request.Segments[0].Address, request.Segments[0].Length = r.frameAddress(), ethernetHeaderSize
-		}
 	}
 	return request
 }
 
-// frameAddress is that of a random header, which a driver may read.
-func (r *script) frameAddress() uint64 {
-	if r.frame == nil {
+// addressFrame points a raw packet's first segment at a random header. The
+// provider reads the destination from there. We follow no segment, and are told.
+func (r *script) addressFrame(first *driver.Segment) (to [2]*driver.Destination) {
+	if r.frames == nil {
 		var err error
-		if r.frame, err = r.sides[vendorSide].kernel.Alloc(pageSize); err != nil {
-			r.failf("no room for a frame: %v", err)
+		if r.frames, err = r.sides[vendorSide].kernel.Alloc(pageSize); err != nil {
+			r.failf("no room for frames: %v", err)
 		}
-		copy(r.frame, r.bytes(pageSize))
+		copy(r.frames, r.bytes(pageSize))
 	}
-	return uverbs.Address(r.frame[r.random.IntN(pageSize-ethernetHeaderSize):])
+	header := r.frames[r.random.IntN(pageSize-ethernetHeaderSize):]
+	first.Address, first.Length = uverbs.Address(header), ethernetHeaderSize
+
+	ours := r.sides[ourSide]
+	ah, err := ours.device.CreateAH(ours.pd, driver.Path{Ethernet: true, DestMAC: [6]byte(header), AHAttr: uverbs.AHAttr{IsGlobal: 1}})
+	if err != nil {
+		r.failf("no address for a frame: %v", err)
+	}
+	to[ourSide] = &driver.Destination{Vector: ah.Vector}
+	return to
 }
 
 func (r *script) postSends(q *qp) {
@@ -104,6 +116,8 @@ func (r *script) postSends(q *qp) {
 		var to [2]*driver.Destination
 		if q.kind == uverbs.QPTypeUD {
 			to = r.destination()
+		} else if q.kind == uverbs.QPTypeRawPacket && request.Inline == nil {
+			to = r.addressFrame(&request.Segments[0])
 		}
 		for s := range chains {
 			request.To = to[s]
@@ -135,9 +149,15 @@ func (r *script) postReceives(q *receiveQueue) {
 	}
 	var chain []driver.RecvRequest
 	for range length {
-		chain = append(chain, driver.RecvRequest{
+		request := driver.RecvRequest{
 			ID: driver.RequestID(r.random.Uint64()), Segments: r.segments(r.between(0, min(q.segments, r.MaxSegments))),
-		})
+		}
+		for _, d := range r.Differences {
+			if d.AvoidsInReceive != nil {
+				d.AvoidsInReceive(&request)
+			}
+		}
+		chain = append(chain, request)
 	}
 	r.post(q.verb, q.handle, min(length, room), func(s int) (int, error) { return q.post[s](chain) })
 	q.waiting = append(q.waiting, chain[:min(length, room)]...)

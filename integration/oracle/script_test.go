@@ -4,7 +4,6 @@ package oracle
 
 import (
 	"math/rand/v2"
-	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -52,14 +51,14 @@ type script struct {
 	srqs []*srq
 	qps  []*qp
 	ahs  [][2]driver.AH
-	// frame is a packet that both processes can read.
-	frame []byte
+	// frames are random bytes that both processes can read.
+	frames []byte
 }
 
 // A tally says how much ground a script has covered.
 type tally struct {
 	Verbs map[verb]int
-	// Laps are the most times that a ring of each kind has been filled.
+	// Laps are the most traffic through one queue of each kind, in multiples of its depth.
 	SendLaps, RecvLaps, SRQLaps, CQLaps int
 	// MostSends and MostReceives went through one queue pair.
 	MostSends, MostReceives int
@@ -67,14 +66,6 @@ type tally struct {
 	Failures, Cleaned       int
 	// Moved counts completions that were in a CQ when its ring was replaced.
 	Moved int
-}
-
-// scaled is a number of verbs for a full run, and a tenth of it otherwise.
-func scaled(verbs int) int {
-	if os.Getenv("RCONN_FULL") == "1" {
-		return verbs
-	}
-	return verbs / 10
 }
 
 // compare runs at least so many verbs and requires that the two sides agree.
