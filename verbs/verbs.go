@@ -16,12 +16,14 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/mlx4"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/rxe"
 )
 
 // backends lists the device families that this package can drive.
 var backends = []driver.Backend{
+	mlx4.Backend(),
 	qlnxr.Backend(),
 	rxe.Backend(),
 }
