@@ -4,6 +4,7 @@ import (
 	"structs"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A cqe is a completion queue entry, as in <infiniband/mlx4dv.h>.
@@ -14,14 +15,15 @@ type cqe struct {
 	// Source is the GRH bit, the path bits, and the sender's QP or XRC's SRQ.
 	Source be32 `c:"g_mlpath_rqpn"`
 	// Link is the service level and the sender's LID, or a timestamp's high bits.
-	Link      be32 `c:"ts_47_16"`
-	Status    be32
-	ByteCount be32 `c:"byte_cnt"`
-	Index     be16 `c:"wqe_index"`
-	Syndromes be16 `c:"checksum"` // of an error: the vendor's, then the standard one
-	// Last is a spare byte, a timestamp's low bits, and the cqeKind. It is one word
-	// here so that it can be loaded atomically.
-	Last be32
+	Link       be32 `c:"ts_47_16"`
+	Status     be32
+	ByteCount  be32 `c:"byte_cnt"`
+	Index      be16 `c:"wqe_index"`
+	Syndromes  be16 `c:"checksum"` // of an error: the vendor's, then the standard one
+	_          uint8
+	TimeMiddle uint8   `c:"ts_15_8"`
+	TimeLow    uint8   `c:"ts_7_0"`
+	Kind       cqeKind `c:"owner_sr_opcode"`
 }
 
 const (
@@ -59,19 +61,23 @@ func (k cqeKind) oddLap() bool   { return k&cqeOddLap != 0 }
 func (k cqeKind) isSend() bool   { return k&cqeSend != 0 }
 func (k cqeKind) opcode() opcode { return opcode(k & 0x1f) }
 
-func (e *cqe) kind() cqeKind            { return cqeKind(e.Last.value()) }
+// loadKind is for an entry that the adapter may be writing.
+func (e *cqe) loadKind() cqeKind {
+	return cqeKind(uverbs.View[be32](uverbs.Bytes(e)[cqeSize-4:]).load())
+}
+
 func (e *cqe) qp() driver.QPNumber      { return driver.QPNumber(e.QP.value() & mask24) }
-func (e *cqe) isXRCReceive() bool       { return e.qp()&xrcQPBit != 0 && !e.kind().isSend() }
+func (e *cqe) isXRCReceive() bool       { return e.qp()&xrcQPBit != 0 && !e.Kind.isSend() }
 func (e *cqe) xrcSRQ() driver.SRQNumber { return driver.SRQNumber(e.Source.value() & mask24) }
 
 func (e *cqe) timestamp() uint64 {
-	return uint64(e.Link.value())<<16 | uint64(uint16(e.Last.value()>>8))
+	return uint64(e.Link.value())<<16 | uint64(e.TimeMiddle)<<8 | uint64(e.TimeLow)
 }
 
 // decodeSend fills in what is particular to a send, if it knows the opcode.
 func (e *cqe) decodeSend(c *driver.Completion) (known bool) {
 	const atomicLength = 8
-	switch e.kind().opcode() {
+	switch e.Kind.opcode() {
 	case opSend, opSendInvalidate:
 		c.Kind = driver.Sent
 	case opSendImmediate:
@@ -99,7 +105,7 @@ func (e *cqe) decodeSend(c *driver.Completion) (known bool) {
 // decodeReceive is decodeSend for a receive.
 func (e *cqe) decodeReceive(c *driver.Completion, link link) (known bool) {
 	immediate := e.Immediate.value()
-	switch e.kind().opcode() {
+	switch e.Kind.opcode() {
 	case opReceived:
 		c.Kind = driver.Received
 	case opReceivedImmediate:

@@ -21,9 +21,9 @@ func (c *cq) pending() (count uint32) {
 
 // put copies an entry to an index, with the owner bit that belongs there.
 func (r *cqRing) put(index uint32, entry cqe) {
-	entry.Last &^= big32(uint32(cqeOddLap))
+	entry.Kind &^= cqeOddLap
 	if r.oddLap(index) {
-		entry.Last |= big32(uint32(cqeOddLap))
+		entry.Kind |= cqeOddLap
 	}
 	*r.entry(index) = entry
 }
@@ -78,7 +78,7 @@ func (c *cq) takeOver(old *cqRing) error {
 		if entry == nil {
 			break
 		}
-		if entry.kind().opcode() == opResized {
+		if entry.Kind.opcode() == opResized {
 			c.consume(c.consumed + 1)
 			return nil
 		}

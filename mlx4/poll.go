@@ -23,7 +23,7 @@ func (r *cqRing) entry(index uint32) *cqe {
 // written returns an entry, or nil if the adapter has not got to it on this lap.
 func (r *cqRing) written(index uint32) *cqe {
 	entry := r.entry(index)
-	if cqeKind(entry.Last.load()).oddLap() != r.oddLap(index) {
+	if entry.loadKind().oddLap() != r.oddLap(index) {
 		return nil
 	}
 	// Without this we could read the rest, or the message, from before the owner bit.
@@ -58,7 +58,7 @@ func (c *cq) complete(entry *cqe, completion *driver.Completion) error {
 		q      *qp
 		shared *srq
 		link   link
-		kind   = entry.kind()
+		kind   = entry.Kind
 	)
 	if entry.isXRCReceive() {
 		if shared = c.xrcSRQs[entry.xrcSRQ()]; shared == nil {
@@ -114,9 +114,9 @@ func (c *cq) find(number driver.QPNumber) *qp {
 
 func badCQE(entry *cqe, why string) error {
 	queue := "receive"
-	if entry.kind().isSend() {
+	if entry.Kind.isSend() {
 		queue = "send"
 	}
 	return fmt.Errorf("mlx4: %w: QP %#x, %s %d, opcode %#x: %s",
-		driver.ErrBadCompletion, entry.qp(), queue, entry.Index.value(), entry.kind().opcode(), why)
+		driver.ErrBadCompletion, entry.qp(), queue, entry.Index.value(), entry.Kind.opcode(), why)
 }

@@ -144,7 +144,7 @@ func (q *qp) dropCompletions() {
 		if entry.qp() != q.number {
 			return false
 		}
-		if q.srq != nil && !entry.kind().isSend() {
+		if q.srq != nil && !entry.Kind.isSend() {
 			q.srq.retire(entry.Index.value())
 		}
 		return true
