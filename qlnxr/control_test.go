@@ -111,8 +111,9 @@ func TestQueuePairsThatTheAdapterLacksAreRefused(t *testing.T) {
 	}
 }
 
-func TestOtherObjectsThatTheAdapterLacksAreRefused(t *testing.T) {
+func TestOtherThingsThatTheAdapterLacksAreRefused(t *testing.T) {
 	r := newRig(t, iwarpKernel())
+	require.ErrorIs(t, r.qp.Modify(uverbs.ModifyQPRequest{AttrMask: uverbs.QPAttrState, QPState: uverbs.QPReset}), driver.ErrNotOffered)
 	_, err := r.device.CreateCQ(driver.CQRequest{CreateCQRequest: uverbs.CreateCQRequest{CQE: 1}, Timestamps: true})
 	require.ErrorIs(t, err, driver.ErrNotOffered)
 	_, err = r.device.CreateCQ(driver.CQRequest{CreateCQRequest: uverbs.CreateCQRequest{CQE: 0x7fff80}})

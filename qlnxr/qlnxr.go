@@ -21,8 +21,8 @@ func Backend() driver.Backend {
 	return driver.Backend{Name: name, Driver: uverbs.DriverQEDR, MinABI: abiFreeBSD, MaxABI: abiLinux, Open: open}
 }
 
-// Options, given to verbs.Host.Open, turn on direct packet mode. In that mode a
-// request for an idle send queue is pushed to the adapter along with its
+// Options turn on direct packet mode; pass them to verbs.Host.Open. In that mode
+// a request for an idle send queue is pushed to the adapter along with its
 // doorbell, which spares the adapter a read of the ring.
 //
 // Each is ignored where the kernel does not offer it.

@@ -123,6 +123,11 @@ func (q *qp) Number() driver.QPNumber { return q.number }
 func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
 
 func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
+	resets := request.AttrMask&uverbs.QPAttrState != 0 && request.QPState == uverbs.QPReset
+	if resets && q.device.iwarp {
+		// The vendor's library does not rewind these rings, so the firmware may not.
+		return fmt.Errorf("%w: an iWARP queue pair cannot be reset; make a new one", driver.ErrNotOffered)
+	}
 	request.QPHandle = q.kernelHandle
 	if err := q.device.file.ModifyQP(request); err != nil {
 		return err
@@ -135,7 +140,7 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 	case request.QPState == uverbs.QPRTR && !q.device.iwarp && q.recv.memory != nil:
 		// The firmware has only now heard of the queue, and missed earlier doorbells.
 		q.recv.doorbell.store16(uint16(q.recv.posted.Load()))
-	case request.QPState == uverbs.QPReset:
+	case resets:
 		q.discardCompletions()
 		q.send.reset()
 		q.recv.reset()
