@@ -71,8 +71,17 @@ func (r *script) completeSend(q *qp, status driver.Status) {
 		tags[i] = send.Tag
 	}
 	if status == driver.Success && !signaled {
+		q.unreported = append(q.unreported, request.ID)
 		return
 	}
+	if status == driver.Flushed && r.FlushesUnreported {
+		for _, id := range q.unreported {
+			q.sendCQ.expected = append(q.sendCQ.expected, expectation{
+				sender: q, Completion: driver.Completion{ID: id, QP: driver.QPNumber(q.handle), Status: status},
+			})
+		}
+	}
+	q.unreported = nil
 	meaning, length := meanings[request.Op], uint32(driver.Length(request.Segments))+uint32(len(request.Inline))
 	r.report(q.sendCQ, q, tags, emulator.Completion{
 		Status: status, Op: meaning.op, Length: length, MoreFlushes: status == driver.Flushed && len(q.waiting) > 0,

@@ -68,6 +68,7 @@ const (
 	verbDestroySRQ verb = "destroy SRQ"
 	verbCreateQP   verb = "create QP"
 	verbModifyQP   verb = "modify QP"
+	verbResetQP    verb = "reset QP"
 	verbPostSend   verb = "post send"
 	verbPostRecv   verb = "post receive"
 	verbDestroyQP  verb = "destroy QP"
@@ -85,6 +86,8 @@ type outcome struct {
 	Stores      []store
 	// AtDoorbells has the regions of the verb's object, once for each doorbell.
 	AtDoorbells []*region
+	// Regions are those of the verb's object, live.
+	Regions []*region
 }
 
 // A store is one instruction's write to a register.
@@ -184,6 +187,7 @@ func (c *comparison) both(v verb, on uverbs.Handle, run func(*side, *outcome) er
 		s.kernel.seen, s.kernel.focus = seen[i], s.kernel.objects[on]
 		seen[i].Err = run(s, seen[i])
 		stores[i] = slices.Clone(seen[i].Stores)
+		seen[i].Regions = slices.DeleteFunc(slices.Clone(s.kernel.regions), func(r *region) bool { return r.owner != s.kernel.focus })
 	}
 	ours, vendors := seen[ourSide], seen[vendorSide]
 	if c.Tamper != nil {

@@ -50,7 +50,9 @@ type qp struct {
 	waiting []driver.SendRequest
 	// unretired hold their slots, until a later completion is polled.
 	unretired []driver.RequestID
-	posted    int
+	// unreported have succeeded since the last CQE, and asked for none.
+	unreported []driver.RequestID
+	posted     int
 }
 
 const mtu1024 = 3
@@ -173,7 +175,11 @@ func (q *qp) sharesReceives() bool { return q.receives != nil && q.receives.verb
 
 func (r *script) modify(q *qp, request uverbs.ModifyQPRequest) {
 	request.AttrMask |= uverbs.QPAttrState
-	r.must(verbModifyQP, q.handle, func(s *side, _ *outcome) error { return q.twins[s.index].Modify(request) })
+	v := verbModifyQP
+	if request.QPState == uverbs.QPReset {
+		v = verbResetQP
+	}
+	r.must(v, q.handle, func(s *side, _ *outcome) error { return q.twins[s.index].Modify(request) })
 }
 
 func (r *script) connect(q *qp) {
@@ -204,7 +210,7 @@ func (r *script) renew(q *qp) {
 	if r.Resets && r.oneIn(2) {
 		r.modify(q, uverbs.ModifyQPRequest{QPState: uverbs.QPError}) // qedr knows no other way there
 		r.modify(q, uverbs.ModifyQPRequest{QPState: uverbs.QPReset})
-		q.failed, q.waiting, q.unretired, q.posted = false, nil, nil, 0
+		q.failed, q.waiting, q.unretired, q.unreported, q.posted = false, nil, nil, nil, 0
 		if q.receives != nil && !q.sharesReceives() {
 			q.receives.waiting, q.receives.posted = nil, 0
 		}

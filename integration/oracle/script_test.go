@@ -32,6 +32,9 @@ type offer struct {
 	// Cleans says that ending a queue pair takes its entries out of its CQs.
 	// Otherwise the script polls them first.
 	Cleans bool
+	// FlushesUnreported says that a flush covers all sends since the last CQE, even
+	// unsignalled ones that had succeeded.
+	FlushesUnreported bool
 	// These let the script post more requests than a queue holds.
 	OverfillsSends, OverfillsReceives bool
 	// Opaque says that the adapter only counts descriptors, and parses none.

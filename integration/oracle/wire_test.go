@@ -130,6 +130,7 @@ func startProcess(t testing.TB, k *fakeKernel) *process {
 	// The tunables make malloc return zeros. Providers leave unused fields, such
 	// as an address handle's VLAN, as malloc gave them.
 	cmd.Env = []string{"SYSFS_PATH=" + fakeSysfs(t, k), "GLIBC_TUNABLES=glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"}
+	cmd.Env = append(cmd.Env, "QELR_DEBUG_FILE="+os.DevNull) // qedr's logs each refusal and failure
 	require.NoError(t, cmd.Start())
 	require.NoError(t, errors.Join(theirInput.Close(), theirOutput.Close()))
 	t.Cleanup(func() {
