@@ -55,8 +55,9 @@ func (n network) conform(t *testing.T) {
 func requireOpError(t *testing.T, err error, op string, cause error) *net.OpError {
 	t.Helper()
 	require.ErrorIs(t, err, cause)
-	require.IsType(t, &net.OpError{}, err)
-	opError, _ := errors.AsType[*net.OpError](err)
+	var opError *net.OpError
+	require.ErrorAs(t, err, &opError)
+	require.Same(t, err, opError, "it must not be wrapped")
 	require.Equal(t, op, opError.Op)
 	return opError
 }

@@ -95,7 +95,7 @@ func TestKernelRoguePeerLosesOnlyItsOwnConnection(t *testing.T) {
 
 			got, err := io.ReadAll(victim)
 			assert.Equal(t, "good", string(got))
-			assert.ErrorContains(t, requireOpError(t, err, "read", syscall.EPROTO), cause)
+			require.ErrorContains(t, requireOpError(t, err, "read", syscall.EPROTO), cause)
 			require.ErrorIs(t, writeError(victim), syscall.EPROTO)
 			require.ErrorIs(t, endOf(t, r.conn), cm.ErrDisconnected)
 		})

@@ -2,6 +2,7 @@ package rconn
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -23,7 +24,7 @@ func (c *Conn) stream() *stream.Stream { return (*stream.Stream)(c) }
 // its side in good order; a broken connection gives another error.
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.stream().Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return n, err
 	}
 	return n, c.opError("read", err)

@@ -75,7 +75,7 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 		}
 		s.Abandon()
 	}
-	go connector.Close() //nolint:errcheck // it can sleep, and the next transport should not wait
+	go connector.Close() // it can sleep, and the next transport should not wait
 	return nil, err
 }
 

@@ -47,7 +47,7 @@ const (
 
 	control = Message(OpControl) << valueBits
 	// Disconnect ends both directions in good order.
-	Disconnect = control | 0
+	Disconnect = control
 	// Shutdown ends the sender's direction.
 	Shutdown = control | 2
 	// Reset ends both directions and says that data was lost. It belongs to the

@@ -1,0 +1,297 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// The tests run streams over plain memory, in a synctest bubble, where time is
+// fake and synctest.Wait returns when all that can happen has happened.
+
+type memoryCQ struct {
+	mu      sync.Mutex
+	entries []verbs.Completion
+	armed   bool
+	events  chan struct{}
+	failed  context.Context
+	fail    context.CancelCauseFunc
+}
+
+func newMemoryCQ(int) (CompletionQueue, error) {
+	cq := &memoryCQ{events: make(chan struct{}, 1)}
+	cq.failed, cq.fail = context.WithCancelCause(context.Background())
+	return cq, nil
+}
+
+func (cq *memoryCQ) add(completion verbs.Completion) {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	cq.entries = append(cq.entries, completion)
+	if cq.armed && len(cq.events) == 0 {
+		cq.events <- struct{}{}
+	}
+	cq.armed = false
+}
+
+func (cq *memoryCQ) Poll(completions []verbs.Completion) (int, error) {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	count := copy(completions, cq.entries)
+	cq.entries = cq.entries[count:]
+	return count, nil
+}
+
+func (cq *memoryCQ) Arm() error {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	cq.armed = true
+	return nil
+}
+
+func (cq *memoryCQ) Wait(context.Context) error {
+	select {
+	case <-cq.events:
+	case <-cq.failed.Done():
+	}
+	return context.Cause(cq.failed)
+}
+
+func (cq *memoryCQ) Close() error {
+	cq.fail(verbs.ErrClosed)
+	return nil
+}
+
+// A region's addresses are offsets, and its key is its index in its end.
+type region struct {
+	bytes []byte
+	key   uint32
+}
+
+func (r region) Bytes() []byte { return r.bytes }
+
+func (r region) Segment(offset, length int) verbs.Segment {
+	return verbs.Segment{Address: uint64(offset), Length: uint32(length), Key: verbs.LocalKey(r.key)}
+}
+
+func (r region) Remote(offset int) verbs.Remote {
+	return verbs.Remote{Address: uint64(offset), Key: verbs.RemoteKey(r.key)}
+}
+
+// An end is a stream's Connector and, as an endPair, its Pair.
+type end struct {
+	*Stream
+	t      *testing.T
+	wire   *sync.Mutex // guards the rest, at both ends
+	peer   *end
+	inline int
+	scarce bool // it has no spare memory
+
+	cq       *memoryCQ
+	regions  []region
+	receives []verbs.RecvRequest
+	stalled  bool
+	sends    []verbs.SendRequest // posted and not yet delivered
+	posted   []verbs.SendRequest
+	failed   bool
+	freed    bool
+
+	lost context.Context
+	lose context.CancelCauseFunc
+}
+
+type (
+	endConnector struct{ *end }
+	endPair      struct{ *end }
+)
+
+func (c endConnector) CreatePair(cq CompletionQueue, _ verbs.Capacity) (Pair, error) {
+	c.cq = cq.(*memoryCQ)
+	return endPair(c), nil
+}
+
+func (endConnector) LocalAddr() netip.AddrPort  { return netip.AddrPort{} }
+func (endConnector) RemoteAddr() netip.AddrPort { return netip.AddrPort{} }
+func (c endConnector) Context() context.Context { return c.lost }
+
+func (c endConnector) Close() error {
+	c.peer.lose(errors.New("hung up"))
+	return nil
+}
+
+func (p endPair) Alloc(size int, _ verbs.Access) (Memory, error) {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions))})
+	return p.regions[len(p.regions)-1], nil
+}
+
+func (p endPair) Spare(size int, access verbs.Access) (memory Memory) {
+	if !p.scarce {
+		memory, _ = p.Alloc(size, access)
+	}
+	return memory
+}
+
+func (p endPair) MaxInline() int { return p.inline }
+
+func (p endPair) PostRecv(requests []verbs.RecvRequest) (int, error) {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	for _, request := range requests {
+		request.Segments = slices.Clone(request.Segments)
+		p.receives = append(p.receives, request)
+	}
+	assert.LessOrEqual(p.t, len(p.receives), queueDepth)
+	return len(requests), nil
+}
+
+func (p endPair) PostSend(requests []verbs.SendRequest) (int, error) {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	for _, request := range requests {
+		assert.LessOrEqual(p.t, len(request.Inline), p.inline)
+		request.Inline, request.Segments = slices.Clone(request.Inline), slices.Clone(request.Segments)
+		p.sends, p.posted = append(p.sends, request), append(p.posted, request)
+	}
+	assert.LessOrEqual(p.t, len(p.sends), queueDepth)
+	p.deliver()
+	return len(requests), nil
+}
+
+// deliver reads segments only now, so a ring that is reused too early shows.
+func (e *end) deliver() {
+	for len(e.sends) > 0 && !e.stalled && !e.failed && !e.peer.failed {
+		request := e.sends[0]
+		if request.Op != verbs.OpWrite {
+			if !assert.NotEmpty(e.t, e.peer.receives, "no receive is posted") {
+				return
+			}
+			e.peer.take(request, e.payload(request))
+		}
+		if e.sends = e.sends[1:]; request.Flags&verbs.Signaled != 0 {
+			e.cq.add(verbs.Completion{ID: request.ID})
+		}
+	}
+}
+
+func (e *end) payload(request verbs.SendRequest) []byte {
+	if len(request.Segments) == 0 {
+		return request.Inline
+	}
+	return e.at(request.Segments[0])
+}
+
+func (e *end) at(segment verbs.Segment) []byte {
+	return e.regions[segment.Key].bytes[segment.Address:][:segment.Length]
+}
+
+func (e *end) take(request verbs.SendRequest, payload []byte) {
+	receive := e.receives[0]
+	e.receives = e.receives[1:]
+	kind, place := verbs.Received, e.at(receive.Segments[0])
+	if request.Op == verbs.OpWriteImmediate {
+		kind, place = verbs.ReceivedWrite, e.regions[request.Remote.Key].bytes[request.Remote.Address:]
+	}
+	assert.Len(e.t, payload, copy(place, payload))
+	e.cq.add(verbs.Completion{ID: receive.ID, Kind: kind, Length: uint32(len(payload)), Immediate: request.Immediate, HasImmediate: true})
+}
+
+func (p endPair) Fail() error {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	p.failed = true
+	return nil
+}
+
+// Close scribbles on the memory, so that the race detector sees any later use.
+func (p endPair) Close() error {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	for _, r := range p.regions {
+		clear(r.bytes)
+	}
+	p.freed = true
+	return nil
+}
+
+func (e *end) setStalled(stalled bool) {
+	e.wire.Lock()
+	defer e.wire.Unlock()
+	e.stalled = stalled
+	e.deliver()
+}
+
+// dataPosted returns the data messages since the last call.
+func (e *end) dataPosted() []verbs.SendRequest {
+	e.wire.Lock()
+	defer e.wire.Unlock()
+	posted := e.posted
+	e.posted = nil
+	return slices.DeleteFunc(posted, func(r verbs.SendRequest) bool {
+		return r.Op == verbs.OpWrite || rsocket.Message(r.Immediate).Op() != rsocket.OpData
+	})
+}
+
+// A network has two hosts. When the test ends, it checks that all was freed.
+type network struct {
+	t     *testing.T
+	pools [2]*Pool
+	// How the next connection is made.
+	inline        [2]int
+	scarce, likeC bool
+}
+
+func newNetwork(t *testing.T) *network {
+	n := &network{t: t, inline: [2]int{slotSize, slotSize}}
+	for i := range n.pools {
+		n.pools[i] = NewPool(maxQueueEntries, newMemoryCQ)
+		t.Cleanup(func() {
+			assert.Empty(t, n.pools[i].peers)
+			assert.LessOrEqual(t, len(n.pools[i].queues), 1)
+			for _, q := range n.pools[i].queues {
+				assert.Zero(t, q.reliant.Load())
+			}
+			assert.NoError(t, n.pools[i].Close())
+			settle()
+		})
+	}
+	return n
+}
+
+func (n *network) connect() (a, b *end) {
+	wire := new(sync.Mutex)
+	a, b = &end{}, &end{}
+	for i, e := range []*end{a, b} {
+		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce}
+		e.lost, e.lose = context.WithCancelCause(context.Background())
+		var err error
+		e.Stream, err = n.pools[i].Open(endConnector{e})
+		require.NoError(n.t, err)
+	}
+	request := a.Hello()
+	if n.likeC {
+		request.Extension = rsocket.Extension{}
+	}
+	b.Meet(request)
+	a.Meet(b.Hello())
+	a.Start()
+	b.Start()
+
+	n.t.Cleanup(func() {
+		_, _ = a.Close(), b.Close()
+		linger()
+		assert.True(n.t, a.freed && b.freed, "a pair was never closed")
+	})
+	settle()
+	return a, b
+}
