@@ -1,0 +1,112 @@
+// Check installs what the tests need from Debian's packages, and then lints,
+// builds and tests everything, on the host and in a guest with Soft-RoCE. A
+// skipped test is a failure here. Run it from the module's root:
+//
+//	go run ./integration/check
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+)
+
+type options struct {
+	kernels []testbed.Kernel
+	full    bool
+	bench   bool
+	only    string
+}
+
+type step struct {
+	name string
+	run  func(context.Context) error
+}
+
+func main() {
+	var o options
+	flag.Func("kernel", "boot this kernel `series`, 6.12 or 6.1; may be repeated (default 6.12)", func(name string) error {
+		kernel, err := testbed.ParseKernel(name)
+		o.kernels = append(o.kernels, kernel)
+		return err
+	})
+	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot both kernels")
+	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else")
+	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "check takes no argument such as %q; see -help\n", flag.Arg(0))
+		os.Exit(2)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := runSteps(ctx, o.steps())
+	stop()
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "FAIL\n%v\n", err)
+		os.Exit(1)
+	}
+	fmt.Println("PASS")
+}
+
+func (o options) steps() (steps []step) {
+	switch {
+	case len(o.kernels) > 0:
+	case o.full:
+		o.kernels = []testbed.Kernel{testbed.Linux612, testbed.Linux61}
+	default:
+		o.kernels = []testbed.Kernel{testbed.Linux612}
+	}
+	inGuests := func(name string, run func(context.Context, testbed.Kernel) error) {
+		for _, kernel := range o.kernels {
+			steps = append(steps, step{name + " on Linux " + string(kernel), func(ctx context.Context) error { return run(ctx, kernel) }})
+		}
+	}
+	switch {
+	case o.bench:
+		inGuests("benchmarks", o.benchmarkInGuest)
+	case o.only != "":
+		inGuests("tests", o.testInGuest)
+	default:
+		steps = []step{
+			{"vet and lint", lint},
+			{"builds for other platforms", crossBuild},
+			{"use from another module", useFromAnotherModule},
+			{"tests on the host, with the race detector", o.testOnHost},
+			{"fuzzing", o.fuzz},
+		}
+		inGuests("tests", o.testInGuest)
+		inGuests("tests with the race detector", o.raceInGuest)
+	}
+	return steps
+}
+
+// runSteps goes on after a failure, so that one run shows them all.
+func runSteps(ctx context.Context, steps []step) (failures error) {
+	if _, err := os.Stat("integration/check"); err != nil {
+		return errors.New("run this from the root of the module")
+	}
+	fmt.Println("=== Debian packages")
+	if err := testbed.Install(ctx); err != nil {
+		return err
+	}
+	for _, step := range steps {
+		fmt.Printf("=== %s\n", step.name)
+		start := time.Now()
+		if err := step.run(ctx); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", step.name, err))
+		}
+		if ctx.Err() != nil {
+			return errors.Join(failures, ctx.Err())
+		}
+		fmt.Printf("    %v\n", time.Since(start).Round(time.Second))
+	}
+	return failures
+}
