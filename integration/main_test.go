@@ -19,7 +19,7 @@ import (
 
 // patience bounds every wait. It is no measure of speed: an emulated guest under
 // the race detector is very slow.
-const patience = 2 * time.Minute
+const patience = 4 * time.Minute
 
 func TestMain(m *testing.M) {
 	if name := os.Getenv(roleVariable); name != "" {

@@ -150,12 +150,17 @@ func TestKernelRstream(t *testing.T) {
 	t.Run("IPv6", func(t *testing.T) { softRoCEIPv6.playWithRstream(t, workload{size: 10_000, burst: 10, iterations: 3}) })
 }
 
-// A round trip cannot be merged with the next, so both directions send
-// more messages than a 16-bit sequence number counts.
+// Both directions send more messages than a 16-bit sequence number counts. The
+// bursts are short, so that few of Go's writes are merged.
 func TestKernelRstreamPastTheSequenceWrap(t *testing.T) {
 	needKernel(t)
-	const messages = 1<<16 + 500
+	w := workload{size: 1, burst: 8, iterations: 12_000}
 	before := counters(t)
-	softRoCE.playWithRstream(t, workload{size: 1, burst: 1, iterations: messages})
-	require.GreaterOrEqual(t, counters(t).receives-before.receives, 4*messages)
+	softRoCE.playWithRstream(t, w)
+
+	// C sends a message for each write, and the two ends far fewer grants than one in 16.
+	const roles = 2
+	fromC := w.burst * w.iterations
+	fromGo := (counters(t).receives-before.receives)/roles - fromC - fromC/16
+	require.Greater(t, fromGo, 1<<16)
 }
