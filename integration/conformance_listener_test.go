@@ -20,9 +20,10 @@ func (n network) addresses(t *testing.T) {
 
 	for _, address := range []net.Addr{l.Addr(), client.LocalAddr(), client.RemoteAddr(), server.LocalAddr(), server.RemoteAddr()} {
 		require.IsType(t, &net.TCPAddr{}, address)
-		assert.Equal(t, n.host, address.(*net.TCPAddr).IP.String())
 		assert.NotZero(t, address.(*net.TCPAddr).Port)
 	}
+	assert.Equal(t, n.host, l.Addr().(*net.TCPAddr).IP.String())
+	assert.Equal(t, n.dialHost, client.LocalAddr().(*net.TCPAddr).IP.String())
 	assert.Equal(t, l.Addr().String(), client.RemoteAddr().String())
 	assert.Equal(t, l.Addr().String(), server.LocalAddr().String())
 	assert.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())

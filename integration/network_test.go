@@ -18,6 +18,7 @@ import (
 // A network is a way to listen and dial that should behave as TCP does.
 type network struct {
 	host      string
+	dialHost  string // where dials come from
 	transport rconn.Transport
 	listen    func(ctx context.Context, network, address string) (net.Listener, error)
 	dial      func(ctx context.Context, network, address string) (net.Conn, error)
@@ -29,12 +30,12 @@ func only(transport rconn.Transport) rconn.Config {
 }
 
 func libraryNetwork(host string, transport rconn.Transport, config rconn.Config) network {
-	return network{host, transport, (*listener.Config)(&config).Listen, (&rconn.Dialer{Config: config}).DialContext}
+	return network{host, host, transport, (*listener.Config)(&config).Listen, (&rconn.Dialer{Config: config}).DialContext}
 }
 
 var (
 	// packageNet is the control, which shows that a test is right about TCP.
-	packageNet   = network{"127.0.0.1", rconn.TCP, new(net.ListenConfig).Listen, new(net.Dialer).DialContext}
+	packageNet   = network{"127.0.0.1", "127.0.0.1", rconn.TCP, new(net.ListenConfig).Listen, new(net.Dialer).DialContext}
 	tcpFallback  = libraryNetwork("127.0.0.1", rconn.TCP, rconn.Config{})
 	softRoCE     = libraryNetwork(testbed.IPv4, rconn.RDMA, only(rconn.RDMA))
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))

@@ -13,7 +13,9 @@ import (
 // packages are the Debian packages that the test bed and its peers need.
 var packages = []string{
 	"cpio", "kmod", "xz-utils", "qemu-system-x86",
-	"iproute2", "rdmacm-utils", "ibverbs-providers",
+	"iproute2", "rdmacm-utils", "ibverbs-utils",
+	// For the comparison with the vendors' providers, and the arm64 assembly.
+	"ibverbs-providers", "libibverbs-dev", "qemu-user",
 	// For the race detector, and the comparison with the kernel's headers.
 	"gcc", "libc6-dev", "linux-libc-dev",
 	"git",
