@@ -11,7 +11,7 @@ func Bytes[T any](v *T) []byte {
 // it. Like any index out of range, a b that is too short panics.
 func View[T any](b []byte) *T {
 	var v *T
-	_ = b[unsafe.Sizeof(*v)-1]
+	_ = b[unsafe.Sizeof(*v):] // checks the length, and reads nothing that a device may be writing
 	return (*T)(unsafe.Pointer(unsafe.SliceData(b)))
 }
 
