@@ -25,10 +25,13 @@ var rounds = []struct {
 }
 
 func runClient(ctx context.Context, out io.Writer, address string) error {
-	client := &http.Client{
-		Transport: &http.Transport{DialContext: rconn.DialContext}, // the client's one line
-		Timeout:   time.Minute,
-	}
+	transport := &http.Transport{DialContext: rconn.DialContext} // the client's one line
+	return runRounds(ctx, out, transport, address, "")
+}
+
+// runRounds puts the note after the name of the transport that it got.
+func runRounds(ctx context.Context, out io.Writer, transport *http.Transport, address, note string) error {
+	client := &http.Client{Transport: transport, Timeout: time.Minute}
 	defer client.CloseIdleConnections()
 	url := "http://" + address
 
@@ -38,7 +41,7 @@ func runClient(ctx context.Context, out io.Writer, address string) error {
 	if err := exchange(httptrace.WithClientTrace(ctx, trace), client, url, []byte("hello")); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "transport: %s\n", rconn.TransportOf(conn))
+	fmt.Fprintf(out, "transport: %s%s\n", rconn.TransportOf(conn), note)
 	if reason := fallback.ReasonOf(conn); reason != nil {
 		explain(out, reason)
 	}

@@ -2,6 +2,7 @@
 //
 // With no arguments it starts a server, sends it small and large requests,
 // checks the bytes that come back, and says which transport carried them.
+// If the machine has no RDMA, it does the same again on emulated adapters.
 // For two hosts:
 //
 //	go run ./examples/http -listen :8080
@@ -49,22 +50,31 @@ func main() {
 }
 
 func runBoth(ctx context.Context, out io.Writer) error {
-	l, err := listen(out, net.JoinHostPort(localHost(ctx), "0"))
+	host, hasRDMA := localHost(ctx)
+	l, err := listen(out, net.JoinHostPort(host, "0"))
 	if err != nil {
 		return err
 	}
+	err = whileServing(ctx, l, func() error { return runClient(ctx, out, l.Addr().String()) })
+	if err != nil || hasRDMA {
+		return err
+	}
+	return runEmulated(ctx, out)
+}
+
+func whileServing(ctx context.Context, l net.Listener, client func() error) error {
 	serving, stop := context.WithCancel(ctx)
 	served := make(chan error, 1)
 	go func() { served <- serve(serving, l) }()
 
-	err = runClient(ctx, out, l.Addr().String())
+	err := client()
 	stop()
 	return errors.Join(err, <-served)
 }
 
 // localHost returns an address of this machine that has an RDMA device, because
 // loopback never has one. If there is none, loopback will do for TCP.
-func localHost(ctx context.Context) string {
+func localHost(ctx context.Context) (host string, hasRDMA bool) {
 	rdmaOnly := listener.Config{Transports: []rconn.Transport{rconn.RDMA}}
 	addresses, _ := net.InterfaceAddrs()
 	for _, address := range addresses {
@@ -74,8 +84,8 @@ func localHost(ctx context.Context) string {
 		}
 		if l, err := rdmaOnly.Listen(ctx, "tcp", net.JoinHostPort(network.IP.String(), "0")); err == nil {
 			_ = l.Close()
-			return network.IP.String()
+			return network.IP.String(), true
 		}
 	}
-	return "127.0.0.1"
+	return "127.0.0.1", false
 }

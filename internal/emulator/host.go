@@ -33,6 +33,8 @@ type Host struct {
 	memory     memory
 	mappings   int
 
+	largestInline int
+
 	files   map[*deviceFile]struct{}
 	pds     table[*pd]
 	regions table[*region] // by key
@@ -145,6 +147,13 @@ func (h *Host) kill() {
 			events.hangUp()
 		}
 	}
+}
+
+// LargestInline returns the most inline data that one descriptor has held.
+func (h *Host) LargestInline() int {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	return h.largestInline
 }
 
 // Usage is what a host's process holds.

@@ -58,6 +58,7 @@ func (q *qp) fetch() {
 		}
 		q.requests = append(q.requests, request{Send: send, link: to, due: to.arrival()})
 		q.unretired++
+		q.host.largestInline = max(q.host.largestInline, len(send.Inline))
 	}
 	if q.state != uverbs.QPError {
 		q.abort(eventQPFatal)

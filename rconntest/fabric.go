@@ -1,0 +1,115 @@
+// Package rconntest runs code that uses rconn, listener or verbs on emulated
+// RDMA adapters, inside one process. It needs no device, privilege or socket.
+//
+// Only the kernel and the adapters are emulated. The library's own connection
+// manager, streams and back ends run unchanged above them: they write the rings
+// and doorbells that they would write on a card, and the emulated adapter reads
+// those. It enforces keys, protection domains, bounds, queue depths and the
+// memlock limit. It says nothing about the speed of a card.
+package rconntest
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// An Adapter is a family of devices, by the name of its back end.
+type Adapter string
+
+// The adapters that can be emulated.
+const (
+	// MLX4 is a Mellanox ConnectX-3.
+	MLX4 Adapter = "mlx4"
+	// QLNXR is a QLogic FastLinQ, which Linux drives as qedr.
+	QLNXR Adapter = "qlnxr"
+)
+
+var families = map[Adapter]func() emulator.Family{
+	MLX4:  mlx4.New,
+	QLNXR: qlnxr.New,
+}
+
+// A Fabric is a RoCE network on which every host can reach every other. It and
+// its hosts are safe for concurrent use.
+type Fabric struct {
+	emulated *emulator.Fabric
+
+	mu    sync.Mutex
+	hosts []*Host
+}
+
+// NewFabric returns a fabric with no hosts. It must be closed.
+func NewFabric() *Fabric {
+	return &Fabric{emulated: emulator.NewFabric()}
+}
+
+// AddHost adds a host with one adapter and one address, such as 192.0.2.1 or
+// 2001:db8::1. The address means nothing outside the fabric. That of a host
+// that was killed can be used again.
+func (f *Fabric) AddHost(adapter Adapter, address netip.Addr) (*Host, error) {
+	newFamily := families[adapter]
+	if newFamily == nil {
+		return nil, fmt.Errorf("rconntest: unknown adapter %q; the known ones are %v", adapter, slices.Sorted(maps.Keys(families)))
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	kernel, err := f.emulated.AddHost(newFamily(), address)
+	if err != nil {
+		return nil, fmt.Errorf("rconntest: %w", err)
+	}
+	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host{Kernel: kernel}}}
+	f.hosts = append(f.hosts, host)
+	return host, nil
+}
+
+// Close kills every host, closes its listeners, and waits until its connections
+// have let go of their queues and memory. Those that are still open then give
+// errors. What was opened through a host's Verbs is the caller's to close.
+func (f *Fabric) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.emulated.Close(); err != nil {
+		return fmt.Errorf("rconntest: %w", err)
+	}
+	for _, host := range f.hosts {
+		host.shutDown()
+	}
+	f.hosts = nil
+	return nil
+}
+
+// A Link is the way between two hosts, in both directions.
+type Link struct {
+	fabric *emulator.Fabric
+	a, b   *emulator.Host
+}
+
+// Link returns the link between two of the fabric's hosts. It panics if either
+// is another fabric's.
+func (f *Fabric) Link(a, b *Host) *Link {
+	if a.fabric != f || b.fabric != f {
+		panic("rconntest: Link was given a host of another fabric")
+	}
+	return &Link{fabric: f.emulated, a: a.kernel, b: b.kernel}
+}
+
+// SetDelay has all that is sent from now on take this long, each way. Order is
+// kept, and bandwidth is not limited.
+func (l *Link) SetDelay(delay time.Duration) { l.fabric.SetDelay(l.a, l.b, delay) }
+
+// Cut drops all packets, and tells neither host. A connection that has something
+// to send fails with ETIMEDOUT after about 2 s, and a dial after 4 s.
+func (l *Link) Cut() { l.fabric.SetCut(l.a, l.b, true) }
+
+// Restore undoes Cut. Connections that have not given up go on, and lose nothing.
+func (l *Link) Restore() { l.fabric.SetCut(l.a, l.b, false) }
