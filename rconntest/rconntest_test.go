@@ -12,11 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 func addHost(t *testing.T, fabric *rconntest.Fabric, adapter rconntest.Adapter, address string) *rconntest.Host {
@@ -56,9 +56,43 @@ func TestBadInputIsNamed(t *testing.T) {
 	_, err = fabric.AddHost("mlx4", netip.MustParseAddr("192.0.2.2"))
 	require.ErrorContains(t, err, "closed")
 	_, err = host.Listen("tcp", ":80")
+	requireCause(t, fallback.NoDevice, err)
+}
+
+func requireCause(t *testing.T, want fallback.Cause, err error) {
+	t.Helper()
 	var reason *fallback.Reason
 	require.ErrorAs(t, err, &reason)
-	assert.Equal(t, fallback.NoDevice, reason.Cause)
+	require.Equal(t, want, reason.Cause)
+}
+
+func TestFailedCommandFailsTheSelfTest(t *testing.T) {
+	fabric := rconntest.NewFabric()
+	defer fabric.Close()
+	host := addHost(t, fabric, rconntest.MLX4, "192.0.2.1")
+	require.NoError(t, host.FailCommand(rconntest.CreateQP, assert.AnError))
+	_, err := host.Listen("tcp", ":80")
+	requireCause(t, fallback.SelfTest, err)
+	require.ErrorIs(t, err, assert.AnError)
+}
+
+func TestFailedCommandReachesVerbs(t *testing.T) {
+	fabric := rconntest.NewFabric()
+	defer fabric.Close()
+	host := addHost(t, fabric, rconntest.QLNXR, "192.0.2.1")
+	devices, err := host.Verbs().Devices()
+	require.NoError(t, err)
+	require.Len(t, devices, 1)
+	device, err := host.Verbs().Open(devices[0].Name)
+	require.NoError(t, err)
+	defer device.Close()
+	pd, err := device.AllocPD()
+	require.NoError(t, err)
+	defer pd.Close()
+
+	require.NoError(t, host.FailCommand(rconntest.CreateSRQ, assert.AnError))
+	_, err = pd.CreateSRQ(verbs.SRQConfig{Depth: 1, Segments: 1})
+	require.ErrorIs(t, err, assert.AnError)
 }
 
 func TestHostNeverFallsBack(t *testing.T) {
@@ -71,7 +105,7 @@ func TestHostNeverFallsBack(t *testing.T) {
 	require.NoError(t, err)
 	defer socket.Close()
 	_, err = host.DialContext(t.Context(), "tcp", socket.Addr().String())
-	require.ErrorIs(t, err, cm.ErrLoopback)
+	requireCause(t, fallback.Loopback, err)
 
 	// A host can dial its own address.
 	_, err = host.Listen("tcp4", ":80")
