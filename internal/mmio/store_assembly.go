@@ -24,10 +24,10 @@ func burstLines(registers, source *byte, size int)
 func burstWords(registers, source *byte, size int)
 
 //go:noescape
-func release32(word *uint32, value uint32) //nolint:unused,nolintlint // unused under the race detector
+func release32(word *uint32, value uint32)
 
 //go:noescape
-func release64(word *uint64, value uint64) //nolint:unused,nolintlint // unused under the race detector
+func release64(word *uint64, value uint64)
 
 func toDevice()
 
