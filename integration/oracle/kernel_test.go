@@ -30,8 +30,9 @@ type fakeKernel struct {
 	subject *subject
 	family  emulator.Family
 	context emulator.Context
-	// plain makes registers ordinary memory, which nobody watches.
-	plain bool
+	// plain, unless it is nil, takes the pages of registers by offset. They are
+	// then ordinary memory, which nobody watches.
+	plain map[uint64][]byte
 
 	// objects are indexed by handle, which is also the number of a CQ or a QP.
 	objects   []*object
@@ -146,10 +147,10 @@ func (o *object) unpinAll() {
 func (k *fakeKernel) mapPage(offset uint64, size int) ([]byte, error) {
 	if onStore, err := k.context.MapRegisters(offset, size); err == nil {
 		k.doorbells[offset] = onStore
-		if k.plain {
-			return k.Alloc(size)
+		if k.plain != nil {
+			k.plain[offset], err = k.Alloc(size)
 		}
-		return nil, nil
+		return k.plain[offset], err
 	}
 	familys, err := k.context.Map(offset, size)
 	if err != nil {
