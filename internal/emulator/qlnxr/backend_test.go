@@ -260,6 +260,7 @@ func TestWhatACardRefuses(t *testing.T) {
 	config.AcceptLessInline = true
 	assert.Equal(t, 128, keep(a.pd.CreateQP(config))(t).Capacity().Inline)
 
+	require.ErrorIs(t, a.cq.Resize(500), verbs.ErrNotOffered)
 	_, err = a.device.CreateCQ(1 << 20)
 	assert.ErrorIs(t, err, verbs.ErrMemlock)
 }
