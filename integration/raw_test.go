@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -111,15 +112,4 @@ func (e *rawEnd) receive(id verbs.RequestID, segments ...verbs.Segment) {
 }
 
 // completion sleeps until there is one.
-func (e *rawEnd) completion() verbs.Completion {
-	var completion [1]verbs.Completion
-	for {
-		require.NoError(e.t, e.cq.Arm())
-		count, err := e.cq.Poll(completion[:])
-		require.NoError(e.t, err)
-		if count == 1 {
-			return completion[0]
-		}
-		require.NoError(e.t, e.cq.Wait(bounded(e.t)))
-	}
-}
+func (e *rawEnd) completion() verbs.Completion { return verbstest.Next(e.t, e.cq) }
