@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	emulatedmlx4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	emulatedqlnxr "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -31,7 +32,7 @@ var verbsFeatures = []struct {
 	{"solicited", featureSolicited, nil},
 	{"flush and reset", featureFlushAndReset, nil},
 	{"SRQ", featureSRQ, nil},
-	{"SRQ limit", featureSRQLimit, probeSRQLimit},
+	{"SRQ limit", featureSRQLimit, nil},
 	{"UC", featureUC, probeQP(verbs.UC)},
 	{"UD", featureUD, probeQP(verbs.UD)},
 	{"resize", featureResize, func(t *testing.T, r *verbstest.Rig) error { return verbstest.Keep(r.Device.CreateCQ(1))(t).Resize(500) }},
@@ -44,10 +45,6 @@ func probeQP(kind verbs.QPType) func(*testing.T, *verbstest.Rig) error {
 	return func(_ *testing.T, r *verbstest.Rig) error {
 		return failureOf(r.PD.CreateQP(r.Config(verbs.QPConfig{Type: kind})))
 	}
-}
-
-func probeSRQLimit(t *testing.T, r *verbstest.Rig) error {
-	return verbstest.Keep(r.PD.CreateSRQ(verbs.SRQConfig{Depth: 4, Segments: 1}))(t).SetLimit(1)
 }
 
 func runVerbsFeatures(t *testing.T, host verbs.Host, lacks ...string) {
@@ -73,6 +70,7 @@ func TestEmulatedVerbsFeatures(t *testing.T) {
 		family emulator.Family
 		lacks  []string
 	}{
+		"mlx4":  {emulatedmlx4.New(), nil},
 		"qlnxr": {emulatedqlnxr.New(), []string{"UC", "UD", "resize", "timestamps"}},
 	} {
 		t.Run(name, func(t *testing.T) {

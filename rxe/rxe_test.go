@@ -2,6 +2,7 @@ package rxe
 
 import (
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,7 +27,15 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			abitest.Is[recvSlot]("rxe_recv_wqe"),
 		},
 		Constants: map[string]uint64{
-			"sizeof(struct rxe_create_cq_resp)": uint64(len(uverbs.Bytes(&mapping{}))),
+			"sizeof(struct rxe_create_cq_resp)":                                                      uint64(len(uverbs.Bytes(&mapping{}))),
+			"sizeof(struct rxe_modify_srq_cmd)":                                                      8,
+			"offsetof(struct rxe_send_wr, wr.rdma.rkey) - offsetof(struct rxe_send_wr, wr)":          uint64(unsafe.Offsetof(rdmaTarget{}.Rkey)),
+			"offsetof(struct rxe_send_wr, wr.atomic.compare_add) - offsetof(struct rxe_send_wr, wr)": uint64(unsafe.Offsetof(atomicTarget{}.CompareAdd)),
+			"offsetof(struct rxe_send_wr, wr.atomic.swap) - offsetof(struct rxe_send_wr, wr)":        uint64(unsafe.Offsetof(atomicTarget{}.Swap)),
+			"offsetof(struct rxe_send_wr, wr.atomic.rkey) - offsetof(struct rxe_send_wr, wr)":        uint64(unsafe.Offsetof(atomicTarget{}.Rkey)),
+			"offsetof(struct rxe_send_wr, wr.ud.remote_qkey) - offsetof(struct rxe_send_wr, wr)":     uint64(unsafe.Offsetof(datagramTarget{}.RemoteQkey)),
+			"offsetof(struct rxe_send_wr, wr.ud.ah_num) - offsetof(struct rxe_send_wr, wr)":          uint64(unsafe.Offsetof(datagramTarget{}.AHNum)),
+
 			"IB_UVERBS_WR_RDMA_WRITE":           uint64(driver.OpWrite),
 			"IB_UVERBS_WR_RDMA_WRITE_WITH_IMM":  uint64(driver.OpWriteImmediate),
 			"IB_UVERBS_WR_SEND":                 uint64(driver.OpSend),

@@ -40,6 +40,13 @@ func (s *srq) PostRecv(requests []driver.RecvRequest) (int, error) {
 	return post(&s.ring, requests, writeRecv)
 }
 
+// SetLimit sends the address for a resized ring's mapping, which the kernel
+// demands even when it has no use for it.
+func (s *srq) SetLimit(limit uint32) error {
+	var nowhere uint64
+	return s.kernel.SetSRQLimit(s.handle, limit, uverbs.Private{Request: uverbs.Bytes(&nowhere)})
+}
+
 func (s *srq) Destroy() error {
 	return errors.Join(s.kernel.DestroySRQ(s.handle), s.unmapRing(s.ring))
 }

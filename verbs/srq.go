@@ -108,7 +108,10 @@ func (s *SRQ) SetLimit(limit int) error {
 		if err := s.device.checkRange("the limit", limit, 0, s.depth); err != nil {
 			return err
 		}
-		return offered(s.device.file.SetSRQLimit(s.backend.Handle(), uint32(limit)))
+		if backend, ok := s.backend.(driver.LimitSetter); ok {
+			return backend.SetLimit(uint32(limit))
+		}
+		return offered(s.device.file.SetSRQLimit(s.backend.Handle(), uint32(limit), uverbs.Private{}))
 	})
 }
 

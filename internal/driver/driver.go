@@ -167,6 +167,11 @@ type SRQ interface {
 	Destroy() error
 }
 
+// A LimitSetter is an SRQ whose driver wants private data with MODIFY_SRQ.
+type LimitSetter interface {
+	SetLimit(limit uint32) error
+}
+
 // A Path is what an address handle is made from.
 type Path struct {
 	uverbs.AHAttr

@@ -15,7 +15,7 @@ const (
 	failureMemory = 30 * time.Second
 	// stuckLimit is beyond the test's own limit, which cannot end a command that
 	// is stuck in the kernel.
-	stuckLimit = 8 * time.Second
+	stuckLimit = 20 * time.Second
 )
 
 // selfTests knows which of a host's devices may carry user data. It outlives the

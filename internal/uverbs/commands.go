@@ -156,8 +156,8 @@ func (d Device) CreateXRCSRQ(request CreateSRQRequest, domain, cq Handle, privat
 }
 
 // SetSRQLimit asks for one event when fewer receives than limit are left.
-func (d Device) SetSRQLimit(srq Handle, limit uint32) error {
-	return d.run("modify SRQ", CmdModifySRQ, Bytes(&ModifySRQRequest{SRQHandle: srq, AttrMask: SRQAttrLimit, SRQLimit: limit}), nil, Private{})
+func (d Device) SetSRQLimit(srq Handle, limit uint32, private Private) error {
+	return d.run("modify SRQ", CmdModifySRQ, Bytes(&ModifySRQRequest{SRQHandle: srq, AttrMask: SRQAttrLimit, SRQLimit: limit}), nil, private)
 }
 
 // QuerySRQ returns the size and the limit of a shared receive queue.

@@ -1,0 +1,212 @@
+package verbs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+)
+
+const (
+	selfTestDepth   = 8
+	selfTestMessage = 64
+	selfTestWrite   = 60 << 10 // many packets, and fewer pages than a stream pins
+	// selfTestImmediate has four different bytes, which shows a wrong byte order.
+	selfTestImmediate = 0xa1b2c3d4
+)
+
+// A loop is two queue pairs of one device that are connected to each other.
+type loop struct {
+	made             []io.Closer
+	cq               *CQ
+	sender, receiver *QP
+	source, target   *MR
+
+	sent     RequestID // how many requests have been verified
+	payloads rand.ChaCha8
+}
+
+func (l *loop) build(d *Device) error {
+	pd, err := d.AllocPD()
+	if err != nil {
+		return err
+	}
+	l.made = append(l.made, pd)
+	for _, region := range []**MR{&l.source, &l.target} {
+		if *region, err = pd.Alloc(selfTestWrite, RemoteWrite); err != nil {
+			return err
+		}
+		l.made = append(l.made, *region)
+	}
+	// One batch is out at a time, however deep the queues turn out.
+	if l.cq, err = d.CreateCQ(2 * selfTestDepth); err != nil {
+		return err
+	}
+	l.made = append(l.made, l.cq)
+	for _, qp := range []**QP{&l.sender, &l.receiver} {
+		*qp, err = pd.CreateQP(QPConfig{
+			SendCQ: l.cq, RecvCQ: l.cq, AcceptLessInline: true,
+			Capacity: Capacity{
+				SendDepth: selfTestDepth, RecvDepth: selfTestDepth, SendSegments: 1, RecvSegments: 1, Inline: selfTestMessage,
+			},
+		})
+		if err != nil {
+			return err
+		}
+		l.made = append(l.made, *qp)
+	}
+	l.payloads.Seed([32]byte{})
+	return nil
+}
+
+func connectLoop(qp, peer *QP, path Path, mtu MTU) error {
+	if err := qp.Init(InitAttr{Port: path.Port, Access: RemoteWrite}); err != nil {
+		return err
+	}
+	if err := qp.ReadyToReceive(RecvAttr{Path: path, MTU: mtu, PeerQP: peer.Number(), RNRTimer: 12}); err != nil {
+		return err
+	}
+	return qp.ReadyToSend(SendAttr{AckTimeout: 16, Retries: 6, RNRRetries: 6}) // 2 s in all
+}
+
+func (l *loop) close() (err error) {
+	for _, object := range slices.Backward(l.made) {
+		err = errors.Join(err, object.Close())
+	}
+	return err
+}
+
+// takeEvent waits before it polls, so it cannot pass without an event.
+func (l *loop) takeEvent(ctx context.Context) error {
+	if err := l.cq.Arm(); err != nil {
+		return err
+	}
+	first := batch{op: OpSend, count: 1, length: selfTestMessage}
+	if err := l.post(first); err != nil {
+		return err
+	}
+	if err := l.wait(ctx); err != nil {
+		return err
+	}
+	return l.verify(ctx, first)
+}
+
+// wrapRings sends lone requests and chains until each ring has wrapped, and each
+// that has owner bits has flipped them and flipped them back. A send ring can be
+// a few times longer than the depth that it grants, and a receive ring a page
+// however shallow it is.
+func (l *loop) wrapRings(ctx context.Context) error {
+	const receivesInAPage, most = 4096 / 16, 2048
+	total := min(most, max(8*l.sender.capacity.SendDepth, 2*l.receiver.capacity.RecvDepth, l.cq.Entries(), receivesInAPage))
+	for round := 0; int(l.sent) <= total; round++ {
+		next := batch{op: OpSend, count: 1 + round%selfTestDepth, length: 1 + 7*round%selfTestMessage}
+		if err := l.exchange(ctx, next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A batch is count requests that move one piece each from source to target.
+type batch struct {
+	op            SendOp
+	count, length int
+}
+
+func (l *loop) exchange(ctx context.Context, b batch) error {
+	if err := l.post(b); err != nil {
+		return err
+	}
+	return l.verify(ctx, b)
+}
+
+func (l *loop) post(b batch) error {
+	source, target := l.source.Bytes()[:b.count*b.length], l.target.Bytes()
+	_, _ = l.payloads.Read(source) // never fails
+	for i, sent := range source {
+		target[i] = ^sent // so that no byte is right by chance
+	}
+	sends, receives := make([]SendRequest, b.count), make([]RecvRequest, b.count)
+	for i := range b.count {
+		id, offset := l.sent+RequestID(i), i*b.length
+		receives[i] = RecvRequest{ID: id, Segments: []Segment{l.target.Segment(offset, b.length)}}
+		sends[i] = SendRequest{ID: id, Op: b.op, Flags: Signaled, Immediate: selfTestImmediate, Remote: l.target.Remote(offset)}
+		if b.length <= l.sender.capacity.Inline {
+			sends[i].Inline = source[offset:][:b.length]
+		} else {
+			sends[i].Segments = []Segment{l.source.Segment(offset, b.length)}
+		}
+	}
+	if _, err := l.receiver.PostRecv(receives); err != nil {
+		return err
+	}
+	_, err := l.sender.PostSend(sends)
+	return err
+}
+
+// verify takes the completions of a batch, and compares its bytes.
+func (l *loop) verify(ctx context.Context, b batch) error {
+	sent := Completion{ID: l.sent, QP: l.sender.number, Kind: Sent}
+	received := Completion{ID: l.sent, QP: l.receiver.number, Kind: Received, Length: uint32(b.length)}
+	if b.op == OpWriteImmediate {
+		sent.Kind, received.Kind, received.Immediate = Written, ReceivedWrite, selfTestImmediate
+	}
+	end := l.sent + RequestID(b.count)
+	for sent.ID < end || received.ID < end {
+		got, err := l.next(ctx)
+		if err != nil {
+			return err
+		}
+		if got.Status != Success {
+			return fmt.Errorf("%v (vendor code %#x)", got.Status, got.VendorError)
+		}
+		want, essentials := &sent, Completion{ID: got.ID, QP: got.QP, Kind: got.Kind}
+		if got.QP == received.QP {
+			want, essentials.Length = &received, got.Length
+			if got.HasImmediate {
+				essentials.Immediate = got.Immediate
+			}
+		}
+		if essentials != *want || want.ID == end {
+			return fmt.Errorf("a wrong completion: %+v", got)
+		}
+		want.ID++
+	}
+	if size := b.count * b.length; !bytes.Equal(l.source.Bytes()[:size], l.target.Bytes()[:size]) {
+		return errors.New("the bytes that arrived are not those that were sent")
+	}
+	l.sent = end
+	return nil
+}
+
+func (l *loop) next(ctx context.Context) (Completion, error) {
+	var one [1]Completion
+	for armed := false; ctx.Err() == nil; armed = !armed {
+		count, err := l.cq.Poll(one[:])
+		switch {
+		case count > 0 || err != nil:
+			return one[0], err
+		case armed:
+			err = l.wait(ctx)
+		default:
+			err = l.cq.Arm()
+		}
+		if err != nil {
+			return Completion{}, err
+		}
+	}
+	return Completion{}, context.Cause(ctx)
+}
+
+func (l *loop) wait(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, selfTestSilence, errSilent)
+	defer cancel()
+	err := l.cq.Wait(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
