@@ -287,7 +287,9 @@ func featureUD(t *testing.T, r *verbstest.Rig) {
 
 func featureResize(t *testing.T, r *verbstest.Rig) {
 	cq := verbstest.Keep(r.Device.CreateCQ(7))(t)
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{SendCQ: cq})
+	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{
+		SendCQ: cq, Capacity: verbs.Capacity{SendDepth: 1, RecvDepth: 100, RecvSegments: 1},
+	})
 	var delivered, polled verbs.RequestID
 	deliver := func(count int) {
 		for range count {

@@ -81,13 +81,23 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	if !qp.receives {
 		config.Capacity.RecvDepth, config.Capacity.RecvSegments = 0, 0
 	}
-	return qp.create(config.OnEvent, func() (driver.QP, error) {
-		return device.createQP(config.request(pd, qp.name), config.AcceptLessInline)
+	var request driver.QPRequest
+	err := qp.create(config.OnEvent, func() (driver.QP, error) {
+		request = config.request(pd, qp.name)
+		return device.createQP(&request, config.AcceptLessInline)
 	})
+	if err != nil {
+		return nil, err
+	}
+	if accepted := int(request.MaxInlineData); accepted < config.Capacity.Inline {
+		// A ring may have room for more, but that comes close to what was refused.
+		qp.capacity.Inline = min(qp.capacity.Inline, accepted)
+	}
+	return qp, nil
 }
 
 // create finishes a QP with the back end's part, which build makes.
-func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) (*QP, error) {
+func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) error {
 	qp.name = qp.device.events.add(handler{handle: onEvent})
 	err := qp.parents.adopt(func() (err error) {
 		defer qp.cqs.lock()()
@@ -96,7 +106,7 @@ func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) (*QP,
 	})
 	if err != nil {
 		qp.device.events.remove(qp.name)
-		return nil, err
+		return err
 	}
 	granted := qp.backend.Caps()
 	qp.number = qp.backend.Number()
@@ -106,13 +116,14 @@ func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) (*QP,
 	if qp.receives {
 		qp.capacity.RecvDepth, qp.capacity.RecvSegments = int(granted.MaxRecvWR), int(granted.MaxRecvSGE)
 	}
-	return qp, nil
+	return nil
 }
 
-func (d *Device) createQP(request driver.QPRequest, acceptLessInline bool) (driver.QP, error) {
+// createQP leaves in the request the inline size that was accepted.
+func (d *Device) createQP(request *driver.QPRequest, acceptLessInline bool) (driver.QP, error) {
 	const leastUsefulInline = 16
 	for {
-		qp, err := d.backend.CreateQP(request)
+		qp, err := d.backend.CreateQP(*request)
 		refused := errors.Is(err, syscall.EINVAL) || errors.Is(err, ErrInvalid)
 		switch {
 		case err == nil:

@@ -186,10 +186,6 @@ func (qp *QP) State() (QPState, error) {
 	if qp.backend == nil {
 		return 0, ErrClosed
 	}
-	backend, ok := qp.backend.(interface{ Handle() uverbs.Handle })
-	if !ok {
-		return 0, ErrNotOffered
-	}
-	state, err := qp.device.file.QueryQPState(backend.Handle())
+	state, err := qp.device.file.QueryQPState(qp.backend.Handle())
 	return QPState(state), offered(err)
 }

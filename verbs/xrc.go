@@ -30,13 +30,17 @@ func (d *Device) AllocXRCDomain() (*XRCDomain, error) {
 // to, and works once it is ReadyToReceive. onEvent is as in QPConfig.
 func (x *XRCDomain) CreateQP(onEvent func(Event)) (*QP, error) {
 	qp := &QP{device: x.device, parents: parents{&x.users}, kind: xrcRecv}
-	return qp.create(onEvent, func() (driver.QP, error) {
+	err := qp.create(onEvent, func() (driver.QP, error) {
 		// The domain goes where a PD would.
 		created, err := x.device.file.CreateQP(uverbs.CreateQPRequest{
 			UserHandle: uint64(qp.name), PDHandle: x.handle, QPType: uverbs.QPTypeXRCRecv,
 		}, uverbs.Private{})
 		return xrcReceiver{x.device.file, created}, offered(err)
 	})
+	if err != nil {
+		return nil, err
+	}
+	return qp, nil
 }
 
 // Close frees the domain.

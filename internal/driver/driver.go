@@ -129,6 +129,7 @@ type QPRequest struct {
 // A QP is a queue pair. Its posts stop at the first request that does not fit,
 // leave no trace of that one in the ring, and say how many came before it.
 type QP interface {
+	Handle() uverbs.Handle
 	Number() QPNumber
 	Caps() uverbs.QPCaps
 	// Modify fills in the request's handle. A move to QPReset empties the rings
