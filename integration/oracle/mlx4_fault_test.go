@@ -6,18 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
-
-// A posting is what our back end has left after posting sends.
-type posting struct {
-	*outcome
-	// before and after are the queue pair's rings.
-	before, after []byte
-}
 
 // changedLine returns the first line of the rings that the post has changed and
 // that is wanted.
@@ -36,14 +26,8 @@ func isStamped(line []byte) bool { return le.Uint32(line) == 0xffffffff }
 // isWrite knows the first line of a write that has been posted by doorbell.
 func isWrite(line []byte) bool { return le.Uint32(line)&^0x80 == 0x08000000 }
 
-// Each fault is made once, well into a run that is otherwise sound. The
-// comparison must stop at that very verb, and say what is wrong.
-func TestComparisonCatches(t *testing.T) {
-	for _, fault := range []struct {
-		name, complaint string
-		// spoil says whether it has found its chance.
-		spoil func(posting) bool
-	}{
+func TestComparisonCatchesInMLX4(t *testing.T) {
+	catches(t, mlx4Subject(emulated.Config{}), []fault{
 		{"a wrong owner bit", "memory differs", func(p posting) bool {
 			_, line, found := p.changedLine(isWrite)
 			if found {
@@ -65,50 +49,5 @@ func TestComparisonCatches(t *testing.T) {
 			}
 			return found
 		}},
-		{"a swapped byte order in a doorbell", "stores differ", func(p posting) bool {
-			doorbell := &p.Stores[0]
-			slices.Reverse(uverbs.Bytes(&doorbell.Value)[:doorbell.Width])
-			return true
-		}},
-		{"a wrong doorbell offset", "stores differ", func(p posting) bool {
-			p.Stores[0].Offset += 4
-			return true
-		}},
-		{"a wrong doorbell width", "stores differ", func(p posting) bool {
-			p.Stores[0].Width ^= 4 | 8
-			return true
-		}},
-		{"a burst in the wrong order", "stores differ", func(p posting) bool {
-			slices.Reverse(p.Stores)
-			return len(p.Stores) > 1
-		}},
-		{"a doorbell ahead of its descriptor", "AtDoorbell:true", func(p posting) bool {
-			copy(p.AtDoorbells[0].memory, p.before)
-			return true
-		}},
-	} {
-		t.Run(fault.name, func(t *testing.T) {
-			const soundVerbs = 300
-			var verbs, spoiledAt int
-			earlier := map[*region][]byte{}
-			s := mlx4Subject(emulated.Config{})
-			s.Tamper = func(seen *outcome, regions []*region) {
-				verbs++
-				for _, r := range regions {
-					if r.Object != qpObject || r.Kind != ringRegion {
-						continue
-					}
-					posted := seen.Verb == verbPostSend && seen.Err == nil && seen.AtDoorbells[0].owner == r.owner
-					if posted && verbs > soundVerbs && spoiledAt == 0 && fault.spoil(posting{seen, earlier[r], r.memory}) {
-						spoiledAt = verbs
-					}
-					earlier[r] = append(earlier[r][:0], r.memory...)
-				}
-			}
-			_, err := runScript(t, s, 1, 10*soundVerbs)
-			require.ErrorContains(t, err, fault.complaint)
-			require.Equal(t, spoiledAt, verbs, "the comparison did not stop at the fault: %v", err)
-			t.Log(err)
-		})
-	}
+	})
 }
