@@ -90,27 +90,3 @@ word:
 done:
 	SFENCE
 	RET
-
-// func release32(word *uint32, value uint32)
-TEXT ·release32(SB), NOSPLIT, $0-12
-	MOVQ word+0(FP), DI
-	MOVL value+8(FP), AX
-	MOVL AX, (DI)
-	RET
-
-// func release64(word *uint64, value uint64)
-TEXT ·release64(SB), NOSPLIT, $0-16
-	MOVQ word+0(FP), DI
-	MOVQ value+8(FP), AX
-	MOVQ AX, (DI)
-	RET
-
-// The call itself is the barrier: the compiler moves no store across it.
-// func toDevice()
-TEXT ·toDevice(SB), NOSPLIT, $0-0
-	RET
-
-// func fromDevice()
-TEXT ·fromDevice(SB), NOSPLIT, $0-0
-	LFENCE
-	RET

@@ -3,7 +3,6 @@
 // A device is in the outer shareable domain, which Go's atomics do not cover.
 #define OUTER_LOADS $1
 #define OUTER_STORES $2
-#define OUTER_ALL $3
 #define SYSTEM_STORES $14
 
 // func store32(register *byte, value uint32)
@@ -79,24 +78,6 @@ word:
 
 done:
 	DSB SYSTEM_STORES
-	RET
-
-// Loads are ordered too: a consumer index lets the device overwrite the entries
-// that were just read.
-// func release32(word *uint32, value uint32)
-TEXT ·release32(SB), NOSPLIT, $0-12
-	MOVD  word+0(FP), R0
-	MOVWU value+8(FP), R1
-	DMB   OUTER_ALL
-	MOVW  R1, (R0)
-	RET
-
-// func release64(word *uint64, value uint64)
-TEXT ·release64(SB), NOSPLIT, $0-16
-	MOVD word+0(FP), R0
-	MOVD value+8(FP), R1
-	DMB  OUTER_ALL
-	MOVD R1, (R0)
 	RET
 
 // func toDevice()

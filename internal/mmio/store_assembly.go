@@ -22,13 +22,3 @@ func burstLines(registers, source *byte, size int)
 
 //go:noescape
 func burstWords(registers, source *byte, size int)
-
-//go:noescape
-func release32(word *uint32, value uint32)
-
-//go:noescape
-func release64(word *uint64, value uint64)
-
-func toDevice()
-
-func fromDevice()

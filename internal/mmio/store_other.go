@@ -31,7 +31,3 @@ func burstWords(registers, source *byte, size int) {
 		store32(&to[offset], binary.NativeEndian.Uint32(from[offset:]))
 	}
 }
-
-func toDevice() {}
-
-func fromDevice() {}

@@ -16,12 +16,12 @@ import (
 
 // needs is what a device needs of this architecture.
 var needs = map[string]struct {
-	toDevice, fromDevice, release, flush []trap.Fence
-	burstWidth                           int
+	toDevice, release, flush []trap.Fence
+	burstWidth               int
 }{
-	"amd64": {fromDevice: []trap.Fence{"LFENCE"}, flush: []trap.Fence{"SFENCE"}, burstWidth: WordSize},
+	"amd64": {flush: []trap.Fence{"SFENCE"}, burstWidth: WordSize},
 	"arm64": {
-		toDevice: []trap.Fence{"DMB OSHST"}, fromDevice: []trap.Fence{"DMB OSHLD"}, release: []trap.Fence{"DMB OSH"},
+		toDevice: []trap.Fence{"DMB OSHST"}, release: []trap.Fence{"DMB OSH"},
 		flush: []trap.Fence{"DSB ST"}, burstWidth: LineSize,
 	},
 }[runtime.GOARCH]
@@ -35,7 +35,6 @@ func trapped(t *testing.T, run func(*Page)) []trap.Store {
 func TestEachStoreIsOneInstructionBetweenItsBarriers(t *testing.T) {
 	const offset, value32, value64 = 0x268, 0x84838281, 0x8887868584838281
 	four, eight := []byte{0x81, 0x82, 0x83, 0x84}, []byte{0x81, 0x82, 0x83, 0x84, 0x85, 0x86, 0x87, 0x88}
-	record := func(p *Page) unsafe.Pointer { return unsafe.Pointer(&p.memory[offset]) }
 	for name, c := range map[string]struct {
 		run           func(*Page)
 		bytes         []byte
@@ -45,8 +44,6 @@ func TestEachStoreIsOneInstructionBetweenItsBarriers(t *testing.T) {
 		"Store64":         {func(p *Page) { p.Store64(offset, value64) }, eight, needs.toDevice, nil},
 		"StoreCombined32": {func(p *Page) { p.StoreCombined32(offset, value32) }, four, needs.flush, needs.flush},
 		"StoreCombined64": {func(p *Page) { p.StoreCombined64(offset, value64) }, eight, needs.flush, needs.flush},
-		"release32":       {func(p *Page) { release32((*uint32)(record(p)), value32) }, four, needs.release, nil},
-		"release64":       {func(p *Page) { release64((*uint64)(record(p)), value64) }, eight, needs.release, nil},
 	} {
 		want := []trap.Store{{Offset: offset, Bytes: c.bytes, FencesBefore: c.before, FencesAfter: c.after}}
 		assert.Equal(t, want, trapped(t, c.run), name)
@@ -72,16 +69,6 @@ func TestBurstWordsStoresAscendOnceEach(t *testing.T) {
 	for size := WordSize; size <= 5*LineSize; size += WordSize {
 		data := pattern(size + 1)[1:]
 		assert.Equal(t, ascending(64, data, WordSize), trapped(t, func(p *Page) { p.BurstWords(64, data) }), "%d bytes", size)
-	}
-}
-
-func TestBarriersReachADevice(t *testing.T) {
-	ToDevice()
-	FromDevice()
-	for function, want := range map[string][]trap.Fence{"mmio.toDevice": needs.toDevice, "mmio.fromDevice": needs.fromDevice} {
-		fences, err := trap.Fences(function)
-		require.NoError(t, err)
-		assert.Equal(t, want, fences, function)
 	}
 }
 

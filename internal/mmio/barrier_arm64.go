@@ -1,0 +1,5 @@
+package mmio
+
+func toDevice()
+
+func fromDevice()
