@@ -13,6 +13,10 @@ const elementSize = 16
 // An element is the unit of a work queue's ring.
 type element [elementSize]byte
 
+func elementAt(memory []byte, offset int) *element {
+	return (*element)(memory[offset : offset+elementSize : offset+elementSize])
+}
+
 // reverseWords stores an element's two words with their bytes reversed, which is
 // how the firmware wants inline data, and the doorbell block a descriptor.
 func (e *element) reverseWords(from *element) {
@@ -34,9 +38,14 @@ type chain struct {
 
 // produce returns the next element, which still holds the last lap's bytes.
 func (c *chain) produce() *element {
-	e := (*element)(c.memory[c.next:])
-	if c.next += elementSize; c.next == len(c.memory) {
-		c.next = 0
-	}
+	e := elementAt(c.memory, c.next)
+	c.next = c.after(c.next)
 	return e
+}
+
+func (c *chain) after(offset int) int {
+	if offset += elementSize; offset == len(c.memory) {
+		return 0
+	}
+	return offset
 }

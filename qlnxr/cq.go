@@ -22,7 +22,7 @@ type cursor struct {
 
 // entry returns the entry at the cursor, or nil if the adapter still owns it.
 func (c *cursor) entry() *cqe {
-	e := (*cqe)(c.memory[c.offset:])
+	e := (*cqe)(c.memory[c.offset : c.offset+cqeSize : c.offset+cqeSize])
 	if e.toggle() != c.toggle {
 		return nil
 	}

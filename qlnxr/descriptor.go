@@ -80,17 +80,17 @@ func (o *operation) has(traits trait) bool { return o.traits&traits != 0 }
 
 // putInline adds inline data and says how many elements it took.
 func (c *chain) putInline(data []byte) (elements uint8) {
-	for ; len(data) >= elementSize; data = data[elementSize:] {
-		c.produce().reverseWords((*element)(data))
-		elements++
+	whole, next := len(data)&^(elementSize-1), c.next
+	for i := 0; i < whole; i += elementSize {
+		elementAt(c.memory, next).reverseWords(elementAt(data, i))
+		next = c.after(next)
 	}
-	if len(data) > 0 {
+	if c.next = next; whole < len(data) {
 		tail := c.produce()
-		copy(tail[:], data)
+		copy(tail[:], data[whole:])
 		tail.reverseWords(tail)
-		elements++
 	}
-	return elements
+	return uint8(uint(len(data)+elementSize-1) / elementSize)
 }
 
 // putGather adds a segment of a send descriptor.

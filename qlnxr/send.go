@@ -102,7 +102,9 @@ func (q *qp) writeSend(request *driver.SendRequest, op *operation, length uint32
 		le.PutUint32(target[8:], uint32(request.Remote.Key))
 	}
 
-	size += ring.putInline(request.Inline)
+	if len(request.Inline) > 0 {
+		size += ring.putInline(request.Inline)
+	}
 	for _, segment := range request.Segments {
 		ring.putGather(segment)
 		size++
