@@ -107,13 +107,13 @@ func (cq *CQ) Resize(entries int) error {
 
 // Poll moves completions into the slice and says how many. It does not wait.
 // The count holds with an error too.
-func (cq *CQ) Poll(completions []Completion) (int, error) {
+func (cq *CQ) Poll(completions []Completion) (count int, err error) {
 	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	if cq.err != nil {
-		return 0, cq.err
+	if err = cq.err; err == nil {
+		count, err = cq.backend.Poll(completions)
 	}
-	return cq.backend.Poll(completions)
+	cq.mu.Unlock()
+	return count, err
 }
 
 // Arm makes the next completion end a Wait. Those already queued may not.

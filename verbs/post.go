@@ -14,16 +14,22 @@ const (
 
 // PostSend posts requests in order, with one doorbell. On an error, the count
 // says how many were posted; the next is the one that failed.
-func (qp *QP) PostSend(requests []SendRequest) (int, error) {
-	qp.sendMu.Lock()
-	defer qp.sendMu.Unlock()
+func (qp *QP) PostSend(requests []SendRequest) (posted int, err error) {
+	qp.sendMu.Lock() // no defer here or in Poll: it shows in the benchmark
+	if len(requests) == 1 && qp.plainlyValid(&requests[0]) {
+		posted, err = qp.backend.PostSend(requests)
+	} else {
+		posted, err = qp.checkAndSend(requests)
+	}
+	qp.sendMu.Unlock()
+	return posted, err
+}
+
+func (qp *QP) checkAndSend(requests []SendRequest) (int, error) {
 	if qp.ops == 0 {
 		return 0, qp.whyNoSends()
 	}
 	for i := range requests {
-		if qp.plainlyValid(&requests[i]) {
-			continue
-		}
 		if invalid := qp.checkSend(&requests[i]); invalid != nil {
 			return postBefore(qp.backend.PostSend, requests[:i], invalid)
 		}
@@ -31,7 +37,8 @@ func (qp *QP) PostSend(requests []SendRequest) (int, error) {
 	return qp.backend.PostSend(requests)
 }
 
-// plainlyValid lets the commonest requests through with no call to checkSend.
+// plainlyValid lets the request for which latency matters most, a lone inline
+// one, through with no call to checkSend.
 func (qp *QP) plainlyValid(r *SendRequest) bool {
 	return (qp.ops &^ fetchOps).has(r.Op) && r.Flags&^knownFlags == 0 && qp.kind != UD && r.To == nil &&
 		len(r.Segments) == 0 && len(r.Inline) <= qp.capacity.Inline
