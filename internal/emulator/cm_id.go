@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -13,6 +14,11 @@ const (
 	hopLimit   = 64
 	// cmAckTimeout is 268 ms, so that a stream's seven tries take about 2 s.
 	cmAckTimeout = 16
+
+	// A message of the handshake is repeated until it is answered. A peer that
+	// can be reached has about a minute for that, as on Linux.
+	repeatInterval = time.Second
+	maxRepeats     = 64
 
 	// How much private data each message of the handshake carries.
 	requestData, replyData, rejectData = 56, 196, 148
@@ -54,6 +60,9 @@ type cmID struct {
 	peer      *cmID
 	peerParam uverbs.CMConnParam
 	psn       uint32
+
+	repeats int
+	alarm   alarm
 }
 
 func (h *Host) newID(file *cmFile, uid uint64) (*cmID, error) {
@@ -61,8 +70,9 @@ func (h *Host) newID(file *cmFile, uid uint64) (*cmID, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Any first sequence number will do that differs from the peer's.
 	id := &cmID{host: h, file: file, number: uverbs.CMID(number), uid: uid}
+	id.alarm = alarm{fabric: h.fabric, ring: id.repeat}
+	// Any first sequence number will do that differs from the peer's.
 	id.psn = (number<<8 | uint32(h.address.As16()[15])) % (1 << 24)
 	h.ids.entries[number] = id
 	return id, nil
@@ -82,6 +92,7 @@ func (id *cmID) report(kind uverbs.CMEventType, status int32, param *uverbs.CMCo
 func (id *cmID) end(kind uverbs.CMEventType, status int32, param *uverbs.CMConnParam) {
 	if id.state != cmEnded {
 		id.state = cmEnded
+		id.alarm.stop()
 		id.report(kind, status, param)
 	}
 }
@@ -93,6 +104,25 @@ func (id *cmID) expire(state cmState, kind uverbs.CMEventType) func() {
 			id.end(kind, -int32(syscall.ETIMEDOUT), nil)
 		}
 	}
+}
+
+// ask sends a message that the peer has to answer, and enters the state of waiting.
+func (id *cmID) ask(waiting cmState, arrive func()) {
+	id.state = waiting
+	id.alarm.set(time.Now().Add(repeatInterval))
+	id.link.post(arrive, id.expire(waiting, uverbs.CMUnreachable))
+}
+
+// repeat is how an id finds out that its peer went away after the message arrived.
+func (id *cmID) repeat() {
+	if id.state != cmRequestSent && id.state != cmReplySent {
+		return
+	}
+	if id.repeats++; id.repeats > maxRepeats {
+		id.expire(id.state, uverbs.CMUnreachable)()
+		return
+	}
+	id.ask(id.state, nil)
 }
 
 // padded returns a message as it arrives, which does not say how much was meant.
@@ -177,8 +207,7 @@ func (id *cmID) connect(param uverbs.CMConnParam) error {
 	if err != nil || param.Valid == 0 || id.state != cmRouteResolved {
 		return syscall.EINVAL
 	}
-	id.state = cmRequestSent
-	id.link.post(func() { id.link.otherEnd(id.host).takeRequest(id, request) }, id.expire(cmRequestSent, uverbs.CMUnreachable))
+	id.ask(cmRequestSent, func() { id.link.otherEnd(id.host).takeRequest(id, request) })
 	return nil
 }
 
@@ -188,7 +217,7 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	}
 	listener := h.ports.entries[uint32(from.remote.Port())]
 	if listener == nil || !listener.listensOn(h.address) {
-		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, from.expire(cmRequestSent, uverbs.CMUnreachable))
+		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, nil)
 		return
 	}
 	var id *cmID
@@ -196,9 +225,7 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 		id, _ = h.newID(listener.file, 0)
 	}
 	if id == nil {
-		// Linux stays silent until there is room, or the dialler's time is up.
-		from.end(uverbs.CMUnreachable, -int32(syscall.ETIMEDOUT), nil)
-		return
+		return // Linux too is silent
 	}
 	id.state, id.local, id.remote = cmRequestReceived, from.remote, from.local
 	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
@@ -220,28 +247,21 @@ func (id *cmID) accept(uid uint64, param uverbs.CMConnParam) error {
 				peer.state = cmEstablished
 				peer.report(uverbs.CMEstablished, 0, nil)
 			}
-		}, peer.expire(cmReplySent, uverbs.CMUnreachable))
+		}, nil)
 		return nil
 	}
 	reply, err := padded(param, replyData)
 	if err != nil || param.Valid == 0 || id.state != cmRequestReceived {
 		return syscall.EINVAL
 	}
-	id.state, id.uid = cmReplySent, uid
-	id.link.post(func() {
+	id.uid = uid
+	id.ask(cmReplySent, func() {
 		if peer.state == cmRequestSent {
 			peer.state, peer.peerParam = cmReplyReceived, *reply
 			peer.report(uverbs.CMConnectResponse, 0, reply)
 		}
-	}, id.giveUpBoth)
+	})
 	return nil
-}
-
-// giveUpBoth ends a handshake whose reply, or rejection, never got through.
-func (id *cmID) giveUpBoth() {
-	id.expire(cmReplySent, uverbs.CMUnreachable)()
-	id.peer.expire(cmRequestSent, uverbs.CMUnreachable)()
-	id.peer.expire(cmReplySent, uverbs.CMUnreachable)()
 }
 
 func (id *cmID) reject(param uverbs.CMConnParam) error {
@@ -251,7 +271,7 @@ func (id *cmID) reject(param uverbs.CMConnParam) error {
 	}
 	id.state = cmEnded
 	if id.peer != nil {
-		id.link.post(func() { id.peer.end(uverbs.CMRejected, rejectedByApplication, rejection) }, id.giveUpBoth)
+		id.link.post(func() { id.peer.end(uverbs.CMRejected, rejectedByApplication, rejection) }, nil)
 	}
 	return nil
 }
@@ -278,6 +298,7 @@ func (id *cmID) destroy() {
 		_ = id.reject(uverbs.CMConnParam{}) // fails if there is nobody to tell
 	}
 	id.state = cmEnded
+	id.alarm.stop()
 	for _, unread := range id.file.withdraw(id) {
 		if child := id.host.ids.entries[uint32(unread.ID)]; unread.Event == uverbs.CMConnectRequest && child != nil {
 			child.destroy()

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// letterLifetime is how long rdma_cm repeats a message that gets no answer.
+// letterLifetime is how long a message of rdma_cm waits for a link that is down.
 // Linux goes on for over a minute, which no test wants to wait for.
 const letterLifetime = 4 * time.Second
 
@@ -72,7 +72,7 @@ func (l *link) arrival() time.Time {
 }
 
 // post sends a letter, which may arrive before post returns. If it never gets
-// through, lose is called, unless that is nil.
+// through, lose is called instead. Either function may be nil.
 func (l *link) post(arrive, lose func()) {
 	l.letters = append(l.letters, letter{l.arrival(), time.Now().Add(l.delay + letterLifetime), arrive, lose})
 	l.deliver()
