@@ -54,11 +54,11 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path) (ah driver.AH, err err
 	return ah, nil
 }
 
-func writeDatagram(to []byte, destination *driver.Destination) int {
-	*(*driver.AddressVector)(to) = destination.Vector
-	segment := uverbs.View[datagramSegment](to)
-	segment.QP, segment.QKey = big32(uint32(destination.QP)), big32(uint32(destination.QKey))
-	return datagramSize
+func (l *wqeLine) putDatagram(to *driver.Destination) (end int) {
+	*(*driver.AddressVector)(l[controlSize:]) = to.Vector
+	segment := uverbs.View[datagramSegment](l[controlSize:])
+	segment.QP, segment.QKey = big32(uint32(to.QP)), big32(uint32(to.QKey))
+	return controlSize + datagramSize
 }
 
 // loopbackMAC is the destination that a raw packet's control segment repeats, so

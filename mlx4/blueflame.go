@@ -28,8 +28,8 @@ func (b *blueFlame) acquire(size int) bool {
 // send writes the lines that hold a WQE, and releases the register. The burst
 // comes after our stores to the ring, where the adapter looks if it has to drop
 // the copy, and has left this processor before the next holder begins.
-func (b *blueFlame) send(slot []byte, size int) {
-	b.page.Burst(b.next, slot[:roundUp(size, line)])
+func (b *blueFlame) send(lines []byte) {
+	b.page.Burst(b.next, lines)
 	b.next ^= b.bufferSize
 	mmio.Publish32(&b.busy, 0)
 }

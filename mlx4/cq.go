@@ -61,7 +61,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if c.memory, err = d.alloc(size.size(), true); err != nil {
 		return nil, err
 	}
-	c.ring = cqRing{ring{size, c.memory.rings}}
+	c.ring = newCQRing(size, c.memory.rings)
 
 	create := d.file.CreateCQ
 	if request.Timestamps {

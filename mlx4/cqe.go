@@ -43,8 +43,9 @@ const (
 type cqeKind uint8
 
 const (
-	cqeOddLap cqeKind = 1 << 7
-	cqeSend   cqeKind = 1 << 6
+	cqeOddLap  cqeKind = 1 << 7
+	cqeSend    cqeKind = 1 << 6
+	opcodeMask cqeKind = 0x1f
 )
 
 // The opcodes that only CQEs have.
@@ -59,7 +60,7 @@ const (
 
 func (k cqeKind) oddLap() bool   { return k&cqeOddLap != 0 }
 func (k cqeKind) isSend() bool   { return k&cqeSend != 0 }
-func (k cqeKind) opcode() opcode { return opcode(k & 0x1f) }
+func (k cqeKind) opcode() opcode { return opcode(k & opcodeMask) }
 
 // loadKind is for an entry that the adapter may be writing.
 func (e *cqe) loadKind() cqeKind {
@@ -74,32 +75,32 @@ func (e *cqe) timestamp() uint64 {
 	return uint64(e.Link.value())<<16 | uint64(e.TimeMiddle)<<8 | uint64(e.TimeLow)
 }
 
+// sendResults says what each opcode on the send side stands for.
+var sendResults = [opcodeMask + 1]struct {
+	kind                      driver.Kind
+	known, immediate, counted bool
+	length                    uint8
+}{
+	opSend:            {known: true, kind: driver.Sent},
+	opSendInvalidate:  {known: true, kind: driver.Sent},
+	opSendImmediate:   {known: true, kind: driver.Sent, immediate: true},
+	opWrite:           {known: true, kind: driver.Written},
+	opWriteImmediate:  {known: true, kind: driver.Written, immediate: true},
+	opRead:            {known: true, kind: driver.Read, counted: true},
+	opCompareSwap:     {known: true, kind: driver.CompareSwapped, length: 8},
+	opFetchAdd:        {known: true, kind: driver.FetchAdded, length: 8},
+	opBindWindow:      {known: true, kind: driver.Bound},
+	opLocalInvalidate: {known: true, kind: driver.LocalInvalidated},
+}
+
 // decodeSend fills in what is particular to a send, if it knows the opcode.
 func (e *cqe) decodeSend(c *driver.Completion) (known bool) {
-	const atomicLength = 8
-	switch e.Kind.opcode() {
-	case opSend, opSendInvalidate:
-		c.Kind = driver.Sent
-	case opSendImmediate:
-		c.Kind, c.HasImmediate = driver.Sent, true
-	case opWrite:
-		c.Kind = driver.Written
-	case opWriteImmediate:
-		c.Kind, c.HasImmediate = driver.Written, true
-	case opRead:
-		c.Kind, c.Length = driver.Read, e.ByteCount.value()
-	case opCompareSwap:
-		c.Kind, c.Length = driver.CompareSwapped, atomicLength
-	case opFetchAdd:
-		c.Kind, c.Length = driver.FetchAdded, atomicLength
-	case opBindWindow:
-		c.Kind = driver.Bound
-	case opLocalInvalidate:
-		c.Kind = driver.LocalInvalidated
-	default:
-		return false
+	result := &sendResults[e.Kind&opcodeMask]
+	c.Kind, c.HasImmediate, c.Length = result.kind, result.immediate, uint32(result.length)
+	if result.counted {
+		c.Length = e.ByteCount.value()
 	}
-	return true
+	return result.known
 }
 
 // decodeReceive is decodeSend for a receive.
@@ -128,15 +129,19 @@ func (e *cqe) decodeReceive(c *driver.Completion, link link) (known bool) {
 	return true
 }
 
-// decodeFailure fills in the status. A syndrome that has no name still fails its
-// request.
-func (e *cqe) decodeFailure(c *driver.Completion) {
+// decodeFailure fills in the status, if the entry is for a failure. A syndrome
+// that has no name still fails its request.
+func (e *cqe) decodeFailure(c *driver.Completion) (failed bool) {
+	if e.Kind.opcode() != opFailed {
+		return false
+	}
 	syndromes := e.Syndromes.value()
 	status, named := statuses[uint8(syndromes)]
 	if !named {
 		status = driver.GeneralError
 	}
 	c.Status, c.VendorError = status, uint32(syndromes>>8)
+	return true
 }
 
 var statuses = map[uint8]driver.Status{

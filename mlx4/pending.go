@@ -65,7 +65,7 @@ func (c *cq) Resize(entries int) error {
 		return errors.Join(err, d.kernel.Free(memory))
 	}
 	old := c.ring
-	c.ring, c.memory.rings = cqRing{ring{size, memory}}, memory
+	c.ring, c.memory.rings = newCQRing(size, memory), memory
 	return errors.Join(c.takeOver(&old), d.kernel.Free(old.memory))
 }
 

@@ -5,20 +5,25 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
-type cqRing struct{ ring }
-
-// entry is the second half of a 64-byte slot. Larger slots only pad a 32-byte
-// entry to the processor's cache line.
-func (r *cqRing) entry(index uint32) *cqe {
-	slot := r.slot(index)
-	if len(slot) == 2*cqeSize {
-		slot = slot[cqeSize:]
-	}
-	return uverbs.View[cqe](slot)
+type cqRing struct {
+	ring
+	// cells is the ring in steps of 32 bytes, from the first entry on.
+	cells []cqe
 }
+
+// newCQRing knows that the entry is the second half of a 64-byte slot. Larger
+// slots only pad a 32-byte entry to the processor's cache line.
+func newCQRing(size shape, memory []byte) cqRing {
+	r := cqRing{ring: ring{size, memory}}
+	if r.cells = elements[cqe](r.ring); size.stride == 2*cqeSize {
+		r.cells = r.cells[1:]
+	}
+	return r
+}
+
+func (r *cqRing) entry(index uint32) *cqe { return &r.cells[index&(r.slots-1)*(r.stride/cqeSize)] }
 
 // written returns an entry, or nil if the adapter has not got to it on this lap.
 func (r *cqRing) written(index uint32) *cqe {
@@ -31,76 +36,88 @@ func (r *cqRing) written(index uint32) *cqe {
 	return entry
 }
 
-// Poll stops at an entry that makes no sense, and consumes it.
+// Poll trusts no field of an entry. It stops at one that makes no sense, which it
+// consumes with no change to any work queue.
 func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
-	next := c.consumed
 	for count < len(completions) {
-		entry := c.ring.written(next)
+		entry := c.ring.written(c.consumed)
 		if entry == nil {
 			break
 		}
-		next++
-		if err = c.complete(entry, &completions[count]); err != nil {
+		c.consumed++
+		completion := &completions[count]
+		*completion = driver.Completion{QP: entry.qp()}
+		if entry.Kind.isSend() {
+			err = c.completeSend(entry, completion)
+		} else {
+			err = c.completeReceive(entry, completion)
+		}
+		if err != nil {
 			break
+		}
+		if c.timestamps {
+			// The timestamp has taken the place of the other two.
+			completion.Timestamp, completion.SourceLID, completion.ServiceLevel = entry.timestamp(), 0, 0
 		}
 		count++
 	}
-	if next != c.consumed {
-		c.consume(next)
+	if count > 0 || err != nil {
+		c.consume(c.consumed)
 	}
 	return count, err
 }
 
-// complete decodes an entry and retires its request. It trusts no field: after an
-// error no work queue has changed.
-func (c *cq) complete(entry *cqe, completion *driver.Completion) error {
+// What can be wrong with an entry.
+const (
+	unknownQueue   = "its queue does not complete here"
+	unknownSRQ     = "its XRC SRQ does not complete here"
+	unknownOpcode  = "the opcode is unknown"
+	unknownRequest = "no such request is outstanding"
+)
+
+func (c *cq) completeSend(entry *cqe, completion *driver.Completion) error {
+	q := c.find(completion.QP)
+	if q == nil || q.sendCQ != c {
+		return badCQE(entry, unknownQueue)
+	}
+	if !entry.decodeSend(completion) && !entry.decodeFailure(completion) {
+		return badCQE(entry, unknownOpcode)
+	}
+	// The unsignalled sends before this one have no entries of their own.
+	var outstanding bool
+	if completion.ID, outstanding = q.send.retire(uint32(entry.Index.value() - uint16(q.send.tail))); !outstanding {
+		return badCQE(entry, unknownRequest)
+	}
+	return nil
+}
+
+func (c *cq) completeReceive(entry *cqe, completion *driver.Completion) error {
 	var (
 		q      *qp
 		shared *srq
 		link   link
-		kind   = entry.Kind
 	)
 	if entry.isXRCReceive() {
 		if shared = c.xrcSRQs[entry.xrcSRQ()]; shared == nil {
-			return badCQE(entry, "its XRC SRQ does not complete here")
+			return badCQE(entry, unknownSRQ)
 		}
 	} else {
-		if q = c.find(entry.qp()); q == nil || kind.isSend() && q.sendCQ != c || !kind.isSend() && q.recvCQ != c {
-			return badCQE(entry, "its queue does not complete here")
+		if q = c.find(completion.QP); q == nil || q.recvCQ != c {
+			return badCQE(entry, unknownQueue)
 		}
 		shared, link = q.srq, q.link
 	}
-
-	*completion = driver.Completion{QP: entry.qp()}
-	known := true
-	switch {
-	case kind.opcode() == opFailed:
-		entry.decodeFailure(completion)
-	case kind.isSend():
-		known = entry.decodeSend(completion)
-	default:
-		known = entry.decodeReceive(completion, link)
+	if !entry.decodeReceive(completion, link) && !entry.decodeFailure(completion) {
+		return badCQE(entry, unknownOpcode)
 	}
-	if !known {
-		return badCQE(entry, "the opcode is unknown")
-	}
-	if c.timestamps {
-		// The timestamp has taken the place of the other two.
-		completion.Timestamp, completion.SourceLID, completion.ServiceLevel = entry.timestamp(), 0, 0
-	}
-
 	var outstanding bool
-	switch index := entry.Index.value(); {
-	case kind.isSend():
-		// The unsignalled sends before this one have no entries of their own.
-		completion.ID, outstanding = q.send.retire(uint32(index - uint16(q.send.tail)))
-	case shared != nil:
-		completion.ID, outstanding = shared.retire(index)
-	default:
+	if shared != nil {
+		completion.ID, outstanding = shared.retire(entry.Index.value())
+	} else {
 		completion.ID, outstanding = q.recv.retire(0)
 	}
 	if !outstanding {
-		return badCQE(entry, "no such request is outstanding")
+		return badCQE(entry, unknownRequest)
 	}
 	return nil
 }

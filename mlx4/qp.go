@@ -22,10 +22,8 @@ type qp struct {
 	kind   uverbs.QPType
 	caps   uverbs.QPCaps
 
-	send      workQueue
-	spare     uint32
-	sendFlags uint32 // those of every control segment
-	sendCQ    *cq
+	send   sendQueue
+	sendCQ *cq
 
 	recv   workQueue // has no slots if there is an SRQ, or on an XRC sender
 	srq    *srq
@@ -45,12 +43,6 @@ type link struct {
 func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	q := &qp{device: d, kind: request.QPType, sendCQ: request.SendCQ.(*cq), recvCQ: request.RecvCQ.(*cq), inReset: true}
 	q.srq, _ = request.SRQ.(*srq)
-	if request.SQSigAll != 0 {
-		q.sendFlags |= flagCompletion
-	}
-	if q.kind == uverbs.QPTypeRawPacket {
-		q.sendFlags |= flagNoICRC
-	}
 
 	receives := q.srq == nil && q.kind != uverbs.QPTypeXRCSend
 	layout, err := newLayout(q.kind, request.QPCaps, receives)
@@ -61,8 +53,14 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 		return nil, err
 	}
 	send, recv := layout.split(q.memory.rings)
-	q.caps, q.spare = layout.caps, layout.spare()
-	q.send, q.recv = newWorkQueue(send, q.caps.MaxSendWR), newWorkQueue(recv, q.caps.MaxRecvWR)
+	q.caps = layout.caps
+	q.send, q.recv = newSendQueue(send, q.caps.MaxSendWR), newWorkQueue(recv, q.caps.MaxRecvWR)
+	if request.SQSigAll != 0 {
+		q.send.flags |= flagCompletion
+	}
+	if q.kind == uverbs.QPTypeRawPacket {
+		q.send.flags |= flagNoICRC
+	}
 
 	if err := q.create(request.CreateQPRequest); err != nil {
 		return nil, errors.Join(err, d.free(q.memory))
@@ -90,6 +88,7 @@ func (q *qp) create(request uverbs.CreateQPRequest) error {
 		return err
 	}
 	q.handle, q.number = created.QPHandle, driver.QPNumber(created.QPN)
+	q.send.doorbell = big32(created.QPN << 8)
 	if created.MaxRecvWR != q.caps.MaxRecvWR || created.MaxRecvSGE != q.caps.MaxRecvSGE {
 		return errors.Join(fmt.Errorf("mlx4: the kernel made a ring for %d receives of %d segments, not %d of %d",
 			created.MaxRecvWR, created.MaxRecvSGE, q.caps.MaxRecvWR, q.caps.MaxRecvSGE), q.device.file.DestroyQP(q.handle))
@@ -104,7 +103,7 @@ func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
 func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 	moves := request.AttrMask&uverbs.QPAttrState != 0
 	if moves && q.inReset && request.QPState == uverbs.QPInit {
-		q.initSendRing()
+		q.send.init()
 	}
 	request.QPHandle = q.handle
 	if err := q.device.file.ModifyQP(request); err != nil {

@@ -2,9 +2,11 @@ package mlx4
 
 import (
 	"math/bits"
+	"unsafe"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A shape is the size of a ring. Both numbers are powers of two.
@@ -33,6 +35,14 @@ func (r *ring) slot(index uint32) []byte {
 }
 
 func (r *ring) oddLap(index uint32) bool { return index&r.slots != 0 }
+
+// elements views a ring as an array. Indexing that costs one bounds check, where
+// slicing bytes costs several at every step.
+func elements[T wqeLine | cqe](r ring) []T {
+	var element T
+	memory := r.memory[:r.size()]
+	return unsafe.Slice(uverbs.View[T](memory), uintptr(len(memory))/unsafe.Sizeof(element))
+}
 
 // A workQueue is a ring of requests that complete in order. The requests from
 // tail up to head are outstanding.

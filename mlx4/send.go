@@ -7,15 +7,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
-// The adapter does not wait to be told about a WQE. While it is busy with a ring
-// it reads ahead, a line at a time and in any order, and runs whatever looks
-// valid. So the first word of each line says whether the line is ready, and is
-// stored after the rest of it:
-//
-//   - in a WQE's first line that is the owner bit, which flips with every lap;
-//   - in the others it is a byte count. Until then it holds a stamp, which we put
-//     there before the slot comes within the adapter's reach.
-
 // maxReadSegments is what fits the 512 bytes that a read's WQE may have.
 const maxReadSegments = (512 - controlSize - remoteSize) / dataSize
 
@@ -30,31 +21,43 @@ var opcodes = [...]opcode{
 	driver.OpSendInvalidate: opSendInvalidate,
 }
 
+// controlFlags has an entry for each combination of a request's flags.
+var controlFlags = func() (table [8]uint32) {
+	for flags := range driver.SendFlags(len(table)) {
+		if flags&driver.Signaled != 0 {
+			table[flags] |= flagCompletion
+		}
+		if flags&driver.Solicited != 0 {
+			table[flags] |= flagSolicited
+		}
+	}
+	return table
+}()
+
+// A place is where a request stands in its chain. The last tells the adapter.
+type place uint8
+
+const (
+	notLast place = iota
+	last
+	alone
+)
+
 func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
+	if len(requests) == 1 && len(requests[0].Segments) == 0 && q.send.room() > 0 {
+		q.post(&requests[0], alone) // the case whose latency counts
+		return 1, nil
+	}
 	count, refusal := q.admitSends(requests)
 	for i := range count {
-		request, index := &requests[i], q.send.head
-		q.send.push(request.ID)
-
-		slot := q.send.slot(index)
-		control, size := q.writeWQE(slot, request)
-		owner := uint32(opcodes[request.Op])
-		if q.send.oddLap(index) {
-			owner |= ownerBit
+		switch {
+		case count == 1:
+			q.post(&requests[i], alone)
+		case i == count-1:
+			q.post(&requests[i], last)
+		default:
+			q.post(&requests[i], notLast)
 		}
-		if blueFlame := &q.device.blueFlame; count == 1 && fetchesNothing(request) && blueFlame.acquire(size) {
-			control.QP = [3]byte{byte(q.number >> 16), byte(q.number >> 8), byte(q.number)}
-			control.OwnerOpcode.publish(owner | (index&0xffff)<<8)
-			blueFlame.send(slot, size)
-		} else {
-			control.OwnerOpcode.publish(owner)
-			if i == count-1 {
-				q.device.doorbells.Store32(sendDoorbell, uint32(big32(uint32(q.number)<<8)))
-			}
-		}
-		// This can wait for the doorbell: the slot comes within reach only with the
-		// next WQE, whose owner bit is published after it.
-		stampLines(q.send.slot(index + q.spare))
 	}
 	return count, refusal
 }
@@ -77,94 +80,116 @@ func (q *qp) admitSends(requests []driver.SendRequest) (int, error) {
 	return len(requests), nil
 }
 
+// post writes a WQE, hands it over, and stamps the slot that it brings near.
+func (q *qp) post(request *driver.SendRequest, place place) {
+	sq := &q.send
+	index := sq.head
+	sq.push(request.ID)
+
+	at := sq.firstLine(index)
+	first := &sq.lines[at]
+	control := first.control()
+	control.Flags, control.Immediate = big32(sq.flags|controlFlags[request.Flags%8]), 0
+	size := controlSize
+	if request.Op != driver.OpSend || q.kind != uverbs.QPTypeRC {
+		size = q.writeHeaders(first, request)
+	}
+	if len(request.Inline) > 0 {
+		size = sq.writeInline(at, size, request.Inline)
+	} else {
+		size += writeGather(sq.slot(index)[size:], request.Segments)
+	}
+	control.FenceSize = uint8(uint(size) / unit)
+	if request.Flags&driver.Fence != 0 {
+		control.FenceSize |= fenceBit
+	}
+
+	owner := uint32(opcodes[request.Op])
+	if sq.oddLap(index) {
+		owner |= ownerBit
+	}
+	if blueFlame := &q.device.blueFlame; place == alone && fetchesNothing(request) && blueFlame.acquire(size) {
+		control.QP = [3]byte(uverbs.Bytes(&sq.doorbell))
+		control.OwnerOpcode.publish(owner | (index&0xffff)<<8)
+		blueFlame.send(sq.memory[at*line:][:roundUp(size, line)])
+	} else {
+		control.OwnerOpcode.publish(owner)
+		if place != notLast {
+			q.device.doorbells.Store32(sendDoorbell, uint32(sq.doorbell))
+		}
+	}
+	// This can wait for the doorbell: the slot comes within reach only with the
+	// next WQE, whose owner bit is published after it.
+	sq.stamp(index + sq.spare)
+}
+
 // fetchesNothing says that the WQE is all that the adapter needs to begin. Only
 // then does BlueFlame save a trip to memory.
 func fetchesNothing(request *driver.SendRequest) bool {
-	switch request.Op {
-	case driver.OpRead:
-		return true
-	case driver.OpWrite, driver.OpWriteImmediate:
-		return len(request.Segments) == 0
-	}
-	return len(request.Inline) > 0
+	return len(request.Inline) > 0 || request.Op == driver.OpRead ||
+		len(request.Segments) == 0 && (request.Op == driver.OpWrite || request.Op == driver.OpWriteImmediate)
 }
 
-// writeWQE writes all but the owner word, and says how many bytes that took.
-func (q *qp) writeWQE(slot []byte, request *driver.SendRequest) (control *controlSegment, size int) {
-	flags, immediate := q.sendFlags, uint32(0)
-	if request.Flags&driver.Signaled != 0 {
-		flags |= flagCompletion
-	}
-	if request.Flags&driver.Solicited != 0 {
-		flags |= flagSolicited
-	}
-
-	size = controlSize
+// writeHeaders adds what the operation and the transport need beyond a plain
+// send, and returns where the payload begins.
+func (q *qp) writeHeaders(first *wqeLine, request *driver.SendRequest) (end int) {
+	control := first.control()
+	end = controlSize
 	switch request.Op {
 	case driver.OpSendImmediate:
-		immediate = request.Immediate
+		control.Immediate = big32(request.Immediate)
 	case driver.OpSendInvalidate:
-		immediate = uint32(request.Invalidate)
+		control.Immediate = big32(uint32(request.Invalidate))
 	case driver.OpWriteImmediate:
-		immediate = request.Immediate
-		size += writeRemote(slot[size:], request.Remote)
+		control.Immediate = big32(request.Immediate)
+		end = first.putRemote(request.Remote)
 	case driver.OpWrite, driver.OpRead:
-		size += writeRemote(slot[size:], request.Remote)
+		end = first.putRemote(request.Remote)
 	case driver.OpCompareSwap:
-		size += writeRemote(slot[size:], request.Remote)
-		size += writeAtomic(slot[size:], request.Swap, request.Compare)
+		end = first.putAtomic(request.Remote, request.Swap, request.Compare)
 	case driver.OpFetchAdd:
-		size += writeRemote(slot[size:], request.Remote)
-		size += writeAtomic(slot[size:], request.Add, 0)
+		end = first.putAtomic(request.Remote, request.Add, 0)
 	}
 
 	switch q.kind {
 	case uverbs.QPTypeUD:
-		size += writeDatagram(slot[size:], request.To)
+		end = first.putDatagram(request.To)
 	case uverbs.QPTypeXRCSend:
-		flags |= uint32(request.RemoteSRQ) << 8
+		control.Flags |= big32(uint32(request.RemoteSRQ) << 8)
 	case uverbs.QPTypeRawPacket:
 		if q.ethernet {
 			high, low := loopbackMAC(request)
-			flags, immediate = flags|uint32(high)<<16, low
+			control.Flags |= big32(uint32(high) << 16)
+			control.Immediate = big32(low)
 		}
 	}
-
-	if len(request.Inline) > 0 {
-		size = writeInline(slot, size, request.Inline)
-	} else {
-		size += writeGather(slot[size:], request.Segments)
-	}
-
-	control = uverbs.View[controlSegment](slot)
-	control.Flags, control.Immediate = big32(flags), big32(immediate)
-	control.FenceSize = uint8(size / unit)
-	if request.Flags&driver.Fence != 0 {
-		control.FenceSize |= fenceBit
-	}
-	return control, size
+	return end
 }
 
-func writeRemote(to []byte, remote driver.Remote) int {
-	*uverbs.View[remoteSegment](to) = remoteSegment{Address: big64(remote.Address), Key: big32(uint32(remote.Key))}
-	return remoteSize
+func (l *wqeLine) putRemote(remote driver.Remote) (end int) {
+	*uverbs.View[remoteSegment](l[controlSize:]) = remoteSegment{Address: big64(remote.Address), Key: big32(uint32(remote.Key))}
+	return controlSize + remoteSize
 }
 
-func writeAtomic(to []byte, swapAdd, compare uint64) int {
-	*uverbs.View[atomicSegment](to) = atomicSegment{SwapAdd: big64(swapAdd), Compare: big64(compare)}
-	return atomicSize
+func (l *wqeLine) putAtomic(remote driver.Remote, swapAdd, compare uint64) (end int) {
+	end = l.putRemote(remote)
+	*uverbs.View[atomicSegment](l[end:]) = atomicSegment{SwapAdd: big64(swapAdd), Compare: big64(compare)}
+	return end + atomicSize
 }
 
-// writeInline splits data into a piece for each line, from an offset in the slot
-// on, and returns where the WQE ends.
-func writeInline(slot []byte, offset int, data []byte) int {
-	for len(data) > 0 {
-		piece := slot[offset:roundUp(offset+1, line)]
-		length := copy(piece[inlineHeaderSize:], data)
-		uverbs.View[be32](piece).publish(inlineBit | uint32(length))
-		offset, data = offset+inlineHeaderSize+length, data[length:]
+// writeInline splits data into a piece for each line, from an offset in the WQE
+// at the given line on, and returns the WQE's size.
+func (s *sendQueue) writeInline(at, offset int, data []byte) int {
+	for {
+		current, start := &s.lines[at+int(uint(offset)/line)], uint(offset)%line/unit*unit
+		length := copy(current[start+inlineHeaderSize:], data)
+		current.word(int(start)).publish(inlineBit | uint32(length))
+		offset += inlineHeaderSize + length
+		if length == len(data) {
+			return roundUp(offset, unit)
+		}
+		data = data[length:]
 	}
-	return roundUp(offset, unit)
 }
 
 // writeGather goes backwards, so that the count at the start of a line is stored
@@ -180,24 +205,4 @@ func writeGather(to []byte, segments []driver.Segment) int {
 		entry.ByteCount.publish(count)
 	}
 	return len(segments) * dataSize
-}
-
-// stampLines takes back the lines that a slot's last WQE used. The others still
-// have their stamps.
-func stampLines(slot []byte) {
-	used := int(uverbs.View[controlSegment](slot).FenceSize&unitsMask) * unit
-	for offset := line; offset < min(used, len(slot)); offset += line {
-		*uverbs.View[be32](slot[offset:]) = stamp
-	}
-}
-
-// initSendRing makes each slot look left over from an odd lap, on which it was
-// full. The command that follows is the barrier.
-func (q *qp) initSendRing() {
-	for index := range q.send.slots {
-		slot := q.send.slot(index)
-		control := uverbs.View[controlSegment](slot)
-		control.OwnerOpcode, control.FenceSize = big32(ownerBit), uint8(min(len(slot), maxWQESize)/unit)
-		stampLines(slot)
-	}
 }

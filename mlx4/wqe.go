@@ -1,6 +1,10 @@
 package mlx4
 
-import "structs"
+import (
+	"structs"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
 
 // A work queue entry (WQE) is a run of segments, each a whole number of units.
 // The layouts are those of <infiniband/mlx4dv.h>.
@@ -28,6 +32,14 @@ const (
 	linkSize         = unit
 	inlineHeaderSize = 4
 )
+
+// A wqeLine is one line of a send ring. All headers fit a WQE's first.
+type wqeLine [line]byte
+
+func (l *wqeLine) control() *controlSegment { return uverbs.View[controlSegment](l[:]) }
+
+// word is the 32 bits at an offset.
+func (l *wqeLine) word(offset int) *be32 { return uverbs.View[be32](l[offset:]) }
 
 // An opcode says what a send WQE does. Its CQE repeats it.
 type opcode uint8

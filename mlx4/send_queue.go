@@ -1,0 +1,46 @@
+package mlx4
+
+// A sendQueue is read by an adapter that does not wait to be told about a WQE.
+// While it is busy with the ring it reads ahead, a line at a time and in any
+// order, and runs whatever looks valid. So the first word of each line says
+// whether the line is ready, and is stored after the rest of it:
+//
+//   - in a WQE's first line that is the owner bit, which flips with every lap;
+//   - in the others it is a byte count. Until then it holds a stamp, which we put
+//     there before the slot comes within the adapter's reach.
+type sendQueue struct {
+	workQueue
+	lines    []wqeLine
+	spare    uint32 // slots
+	flags    uint32 // those of every control segment
+	doorbell be32   // the queue pair's number, as the adapter wants it
+}
+
+func newSendQueue(r ring, depth uint32) sendQueue {
+	return sendQueue{workQueue: newWorkQueue(r, depth), lines: elements[wqeLine](r), spare: r.slots - depth}
+}
+
+// firstLine says where in lines the slot for an index begins.
+func (s *sendQueue) firstLine(index uint32) int {
+	return int(index & (s.slots - 1) * (s.stride / line))
+}
+
+// stamp takes back the lines that a slot's last WQE used. The others still have
+// their stamps.
+func (s *sendQueue) stamp(index uint32) {
+	at := s.firstLine(index)
+	for units := s.lines[at].control().FenceSize & unitsMask; units > line/unit; units -= line / unit {
+		at++
+		*s.lines[at].word(0) = stamp
+	}
+}
+
+// init makes each slot look left over from an odd lap, on which it was full. The
+// command that follows is the barrier.
+func (s *sendQueue) init() {
+	for index := range s.slots {
+		control := s.lines[s.firstLine(index)].control()
+		control.OwnerOpcode, control.FenceSize = big32(ownerBit), uint8(min(s.stride, maxWQESize)/unit)
+		s.stamp(index)
+	}
+}
