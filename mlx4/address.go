@@ -54,7 +54,7 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path) (ah driver.AH, err err
 	return ah, nil
 }
 
-func (l *wqeLine) putDatagram(to *driver.Destination) (end int) {
+func (l *wqeLine) putDatagram(to *driver.Destination) (end uint) {
 	*(*driver.AddressVector)(l[controlSize:]) = to.Vector
 	segment := uverbs.View[datagramSegment](l[controlSize:])
 	segment.QP, segment.QKey = big32(uint32(to.QP)), big32(uint32(to.QKey))

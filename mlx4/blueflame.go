@@ -21,18 +21,17 @@ type blueFlame struct {
 }
 
 // acquire reserves the register for a WQE of the given size, if it can.
-func (b *blueFlame) acquire(size int) bool {
-	return size <= b.bufferSize && atomic.CompareAndSwapUint32(&b.busy, 0, 1)
+func (b *blueFlame) acquire(size uint) bool {
+	return int(size) <= b.bufferSize && atomic.CompareAndSwapUint32(&b.busy, 0, 1)
 }
 
-// send writes the lines that hold a WQE, and releases the register. The burst
-// comes after our stores to the ring, where the adapter looks if it has to drop
-// the copy, and has left this processor before the next holder begins.
-func (b *blueFlame) send(lines []byte) {
-	b.page.Burst(b.next, lines)
+// send writes the lines that hold a WQE. The burst comes after our stores to the
+// ring, where the adapter looks if it has to drop the copy, and has left this
+// processor on return.
+func (b *blueFlame) send(lines []byte) { b.page.Burst(b.next, lines) }
+
+// release passes on the register, and the other buffer.
+func (b *blueFlame) release() {
 	b.next ^= b.bufferSize
 	mmio.Publish32(&b.busy, 0)
 }
-
-// roundUp needs a multiple that is a power of two.
-func roundUp(n, multiple int) int { return (n + multiple - 1) &^ (multiple - 1) }

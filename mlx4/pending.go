@@ -5,17 +5,19 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // The entries that have been written and not consumed are ours to rearrange. The
 // adapter may meanwhile add more, beyond them.
 
-// pending counts those entries.
-func (c *cq) pending() (count uint32) {
-	for count < c.ring.slots && c.ring.written(c.consumed+count) != nil {
+// pending counts those entries, from an index on, and makes them safe to read.
+func (r *cqRing) pending(first uint32) (count uint32) {
+	for count < r.slots && r.written(r.entry(first+count), first+count) {
 		count++
 	}
+	mmio.FromDevice()
 	return count
 }
 
@@ -32,7 +34,7 @@ func (r *cqRing) put(index uint32, entry cqe) {
 // older entries slide towards it, and the gap is consumed.
 func (c *cq) clean(drop func(*cqe) bool) {
 	var gap uint32
-	for index := c.consumed + c.pending(); index != c.consumed; {
+	for index := c.consumed + c.ring.pending(c.consumed); index != c.consumed; {
 		index--
 		if entry := c.ring.entry(index); drop(entry) {
 			gap++
@@ -53,7 +55,7 @@ func (c *cq) Resize(entries int) error {
 	if err != nil || size == c.ring.shape {
 		return err
 	}
-	if pending := c.pending(); pending >= size.slots {
+	if pending := c.ring.pending(c.consumed); pending >= size.slots {
 		return fmt.Errorf("mlx4: %w: a CQ of %d entries cannot keep the %d that are pending", driver.ErrInvalid, entries, pending)
 	}
 	memory, err := d.allocRings(size.size())
@@ -72,12 +74,9 @@ func (c *cq) Resize(entries int) error {
 // takeOver moves the entries before the marker up by one, over its index, so that
 // they join those that the adapter is adding to the new ring.
 func (c *cq) takeOver(old *cqRing) error {
-	for count := range min(old.slots, c.ring.slots) {
+	for count := range min(old.pending(c.consumed), c.ring.slots) {
 		index := c.consumed + count
-		entry := old.written(index)
-		if entry == nil {
-			break
-		}
+		entry := old.entry(index)
 		if entry.Kind.opcode() == opResized {
 			c.consume(c.consumed + 1)
 			return nil

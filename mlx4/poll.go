@@ -25,25 +25,22 @@ func newCQRing(size shape, memory []byte) cqRing {
 
 func (r *cqRing) entry(index uint32) *cqe { return &r.cells[index&(r.slots-1)*(r.stride/cqeSize)] }
 
-// written returns an entry, or nil if the adapter has not got to it on this lap.
-func (r *cqRing) written(index uint32) *cqe {
-	entry := r.entry(index)
-	if entry.loadKind().oddLap() != r.oddLap(index) {
-		return nil
-	}
-	// Without this we could read the rest, or the message, from before the owner bit.
-	mmio.FromDevice()
-	return entry
+// written says whether the adapter has got to an index's entry on this lap. If
+// so, mmio.FromDevice must follow, or we could read the rest of the entry, or the
+// message, from before the owner bit.
+func (r *cqRing) written(entry *cqe, index uint32) bool {
+	return entry.loadKind().oddLap() == r.oddLap(index)
 }
 
 // Poll trusts no field of an entry. It stops at one that makes no sense, which it
 // consumes with no change to any work queue.
 func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 	for count < len(completions) {
-		entry := c.ring.written(c.consumed)
-		if entry == nil {
+		entry := c.ring.entry(c.consumed)
+		if !c.ring.written(entry, c.consumed) {
 			break
 		}
+		mmio.FromDevice()
 		c.consumed++
 		completion := &completions[count]
 		*completion = driver.Completion{QP: entry.qp()}

@@ -88,7 +88,7 @@ func (q *qp) create(request uverbs.CreateQPRequest) error {
 		return err
 	}
 	q.handle, q.number = created.QPHandle, driver.QPNumber(created.QPN)
-	q.send.doorbell = big32(created.QPN << 8)
+	q.send.name(q.number)
 	if created.MaxRecvWR != q.caps.MaxRecvWR || created.MaxRecvSGE != q.caps.MaxRecvSGE {
 		return errors.Join(fmt.Errorf("mlx4: the kernel made a ring for %d receives of %d segments, not %d of %d",
 			created.MaxRecvWR, created.MaxRecvSGE, q.caps.MaxRecvWR, q.caps.MaxRecvSGE), q.device.file.DestroyQP(q.handle))

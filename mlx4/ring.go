@@ -21,6 +21,9 @@ func log2(n uint32) uint8 { return uint8(bits.Len32(max(n, 1) - 1)) }
 
 func powerOfTwo(atLeast uint32) uint32 { return 1 << log2(atLeast) }
 
+// roundUp needs a multiple that is a power of two.
+func roundUp[N int | uint](n, multiple N) N { return (n + multiple - 1) &^ (multiple - 1) }
+
 // A ring is an array of slots that the adapter reads or writes. Indices run
 // freely: the low bits pick a slot, and the next one is the parity of the lap.
 type ring struct {

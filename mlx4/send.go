@@ -90,16 +90,16 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 	first := &sq.lines[at]
 	control := first.control()
 	control.Flags, control.Immediate = big32(sq.flags|controlFlags[request.Flags%8]), 0
-	size := controlSize
+	size := uint(controlSize)
 	if request.Op != driver.OpSend || q.kind != uverbs.QPTypeRC {
 		size = q.writeHeaders(first, request)
 	}
 	if len(request.Inline) > 0 {
-		size = sq.writeInline(at, size, request.Inline)
+		size = writeInline(sq.lines, at, size, request.Inline)
 	} else {
 		size += writeGather(sq.slot(index)[size:], request.Segments)
 	}
-	control.FenceSize = uint8(uint(size) / unit)
+	control.FenceSize = uint8(size / unit)
 	if request.Flags&driver.Fence != 0 {
 		control.FenceSize |= fenceBit
 	}
@@ -109,9 +109,10 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 		owner |= ownerBit
 	}
 	if blueFlame := &q.device.blueFlame; place == alone && fetchesNothing(request) && blueFlame.acquire(size) {
-		control.QP = [3]byte(uverbs.Bytes(&sq.doorbell))
+		control.QP = sq.number
 		control.OwnerOpcode.publish(owner | (index&0xffff)<<8)
-		blueFlame.send(sq.memory[at*line:][:roundUp(size, line)])
+		blueFlame.send(sq.memory[at*line : at*line+int(roundUp(size, line))])
+		blueFlame.release()
 	} else {
 		control.OwnerOpcode.publish(owner)
 		if place != notLast {
@@ -120,7 +121,7 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 	}
 	// This can wait for the doorbell: the slot comes within reach only with the
 	// next WQE, whose owner bit is published after it.
-	sq.stamp(index + sq.spare)
+	sq.stamp(sq.firstLine(index + sq.spare))
 }
 
 // fetchesNothing says that the WQE is all that the adapter needs to begin. Only
@@ -132,7 +133,7 @@ func fetchesNothing(request *driver.SendRequest) bool {
 
 // writeHeaders adds what the operation and the transport need beyond a plain
 // send, and returns where the payload begins.
-func (q *qp) writeHeaders(first *wqeLine, request *driver.SendRequest) (end int) {
+func (q *qp) writeHeaders(first *wqeLine, request *driver.SendRequest) (end uint) {
 	control := first.control()
 	end = controlSize
 	switch request.Op {
@@ -166,43 +167,13 @@ func (q *qp) writeHeaders(first *wqeLine, request *driver.SendRequest) (end int)
 	return end
 }
 
-func (l *wqeLine) putRemote(remote driver.Remote) (end int) {
+func (l *wqeLine) putRemote(remote driver.Remote) (end uint) {
 	*uverbs.View[remoteSegment](l[controlSize:]) = remoteSegment{Address: big64(remote.Address), Key: big32(uint32(remote.Key))}
 	return controlSize + remoteSize
 }
 
-func (l *wqeLine) putAtomic(remote driver.Remote, swapAdd, compare uint64) (end int) {
+func (l *wqeLine) putAtomic(remote driver.Remote, swapAdd, compare uint64) (end uint) {
 	end = l.putRemote(remote)
 	*uverbs.View[atomicSegment](l[end:]) = atomicSegment{SwapAdd: big64(swapAdd), Compare: big64(compare)}
 	return end + atomicSize
-}
-
-// writeInline splits data into a piece for each line, from an offset in the WQE
-// at the given line on, and returns the WQE's size.
-func (s *sendQueue) writeInline(at, offset int, data []byte) int {
-	for {
-		current, start := &s.lines[at+int(uint(offset)/line)], uint(offset)%line/unit*unit
-		length := copy(current[start+inlineHeaderSize:], data)
-		current.word(int(start)).publish(inlineBit | uint32(length))
-		offset += inlineHeaderSize + length
-		if length == len(data) {
-			return roundUp(offset, unit)
-		}
-		data = data[length:]
-	}
-}
-
-// writeGather goes backwards, so that the count at the start of a line is stored
-// after all the segments in that line.
-func writeGather(to []byte, segments []driver.Segment) int {
-	for i := len(segments) - 1; i >= 0; i-- {
-		segment, entry := segments[i], uverbs.View[dataSegment](to[i*dataSize:])
-		entry.Key, entry.Address = big32(uint32(segment.Key)), big64(segment.Address)
-		count := segment.Length
-		if count == 0 {
-			count = inlineBit // an empty inline piece is the only way to say nothing
-		}
-		entry.ByteCount.publish(count)
-	}
-	return len(segments) * dataSize
 }

@@ -1,5 +1,10 @@
 package mlx4
 
+import (
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
 // A sendQueue is read by an adapter that does not wait to be told about a WQE.
 // While it is busy with the ring it reads ahead, a line at a time and in any
 // order, and runs whatever looks valid. So the first word of each line says
@@ -10,14 +15,21 @@ package mlx4
 //     there before the slot comes within the adapter's reach.
 type sendQueue struct {
 	workQueue
-	lines    []wqeLine
-	spare    uint32 // slots
-	flags    uint32 // those of every control segment
-	doorbell be32   // the queue pair's number, as the adapter wants it
+	lines []wqeLine
+	spare uint32 // slots
+	flags uint32 // those of every control segment
+	// The queue pair's number, for the doorbell and for BlueFlame.
+	doorbell be32
+	number   [3]byte
 }
 
 func newSendQueue(r ring, depth uint32) sendQueue {
 	return sendQueue{workQueue: newWorkQueue(r, depth), lines: elements[wqeLine](r), spare: r.slots - depth}
+}
+
+func (s *sendQueue) name(qp driver.QPNumber) {
+	s.doorbell = big32(uint32(qp) << 8)
+	s.number = [3]byte(uverbs.Bytes(&s.doorbell))
 }
 
 // firstLine says where in lines the slot for an index begins.
@@ -25,10 +37,9 @@ func (s *sendQueue) firstLine(index uint32) int {
 	return int(index & (s.slots - 1) * (s.stride / line))
 }
 
-// stamp takes back the lines that a slot's last WQE used. The others still have
-// their stamps.
-func (s *sendQueue) stamp(index uint32) {
-	at := s.firstLine(index)
+// stamp takes back the lines that the last WQE at a slot's first line used. The
+// others still have their stamps.
+func (s *sendQueue) stamp(at int) {
 	for units := s.lines[at].control().FenceSize & unitsMask; units > line/unit; units -= line / unit {
 		at++
 		*s.lines[at].word(0) = stamp
@@ -39,8 +50,9 @@ func (s *sendQueue) stamp(index uint32) {
 // command that follows is the barrier.
 func (s *sendQueue) init() {
 	for index := range s.slots {
-		control := s.lines[s.firstLine(index)].control()
+		at := s.firstLine(index)
+		control := s.lines[at].control()
 		control.OwnerOpcode, control.FenceSize = big32(ownerBit), uint8(min(s.stride, maxWQESize)/unit)
-		s.stamp(index)
+		s.stamp(at)
 	}
 }

@@ -39,7 +39,7 @@ type wqeLine [line]byte
 func (l *wqeLine) control() *controlSegment { return uverbs.View[controlSegment](l[:]) }
 
 // word is the 32 bits at an offset.
-func (l *wqeLine) word(offset int) *be32 { return uverbs.View[be32](l[offset:]) }
+func (l *wqeLine) word(offset uint) *be32 { return uverbs.View[be32](l[offset:]) }
 
 // An opcode says what a send WQE does. Its CQE repeats it.
 type opcode uint8
