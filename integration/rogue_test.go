@@ -81,7 +81,12 @@ func TestKernelRoguePeerLosesOnlyItsOwnConnection(t *testing.T) {
 		"overflows the address":    func(r rogue) { r.publish(1, math.MaxUint64-10, 100) },
 		"descriptor is empty":      func(r rogue) { r.publish(1, 4096, 0) },
 		"overflow the table":       func(r rogue) { r.publish(1, 4096, 100); r.publish(0, 8192, 100) },
-		"without immediate":        func(r rogue) { r.send(verbs.SendRequest{Op: verbs.OpSend}) },
+		"flood of control": func(r rogue) {
+			for range 40 {
+				r.say(grantOp | 16)
+			}
+		},
+		"without immediate": func(r rogue) { r.send(verbs.SendRequest{Op: verbs.OpSend}) },
 		"SEND that may carry none": func(r rogue) {
 			r.send(verbs.SendRequest{Op: verbs.OpSendImmediate, Immediate: 1, Inline: []byte("x")})
 		},

@@ -17,6 +17,8 @@ const (
 	// controlMargin is how many messages other than data can be on their way:
 	// two grants, two publications, a shutdown and a disconnect, and two to spare.
 	controlMargin = 8
+	// controlAllowance is how many of those a peer may send that no data of ours has called for.
+	controlAllowance = 32
 )
 
 // A Sender knows what the peer can take: credits for messages, and buffers for
@@ -25,6 +27,9 @@ type Sender struct {
 	sent, limit sequence
 	span        sequence // how far ahead of sent the limit can ever be
 	margin      sequence // credits that we leave unused
+
+	// controlOwed is how many messages other than data the peer has cause to send.
+	controlOwed int
 
 	// current is what is left of the buffer in use. next is empty unless the
 	// peer has published one more.
@@ -35,7 +40,7 @@ type Sender struct {
 // NewSender starts from the peer's checked Hello.
 func NewSender(peer Hello) Sender {
 	credits := sequence(peer.Credits)
-	s := Sender{limit: credits, span: credits, current: peer.First, nextEntry: 1}
+	s := Sender{limit: credits, span: credits, current: peer.First, nextEntry: 1, controlOwed: controlAllowance}
 	if !peer.Extended() {
 		// C posts only as many receives as it has credits, so our control messages
 		// need some of those. But it grants more only once half are used.
@@ -58,6 +63,7 @@ func (s *Sender) Take(length int) Buffer {
 	place.Length = uint32(length)
 
 	s.sent++
+	s.controlOwed = min(s.controlOwed+2, 2*int(s.span)+controlAllowance) // a grant and a publication
 	s.current.Address += uint64(length)
 	s.current.Length -= uint32(length)
 	if s.current.Length == 0 {
@@ -70,8 +76,19 @@ func (s *Sender) Take(length int) Buffer {
 // its Goodbye.
 func (s *Sender) AllTakenBefore(goodbye Message) bool { return goodbye == Disconnect.after(s.sent) }
 
+// CountControl takes in a message that carries no data and does not end the connection.
+func (s *Sender) CountControl() error {
+	if s.controlOwed--; s.controlOwed < 0 {
+		return Violation("it sent a flood of control messages")
+	}
+	return nil
+}
+
 // Grant takes in an OpGrant, with which the peer wrote length bytes to table.
 func (s *Sender) Grant(message Message, length int, table []byte) error {
+	if err := s.CountControl(); err != nil {
+		return err
+	}
 	// C does not truncate its sum, so the bits above the limit mean nothing.
 	limit := sequence(message.Value())
 	switch credits := limit - s.sent; {

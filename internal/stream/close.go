@@ -163,8 +163,10 @@ func (s *Stream) release() {
 	if s.err == nil && s.failure != nil && !s.peerGone {
 		s.err = s.failure
 	}
-	if s.linger != nil {
-		s.linger.Stop()
+	for _, timer := range []*time.Timer{s.linger, s.keepAlive.timer} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	s.wakeAll()
 	s.mu.Unlock()

@@ -21,9 +21,13 @@ type memory struct {
 }
 
 const (
+	page      = 4096
 	slotsAt   = firstRing
 	scratchAt = slotsAt + queueDepth*slotSize
 )
+
+// Footprint is the pinned memory of a new stream, apart from a device's rings.
+const Footprint = firstWindow + page + (scratchAt+page)/page*page
 
 func allocMemory(pair Pair) (m memory, err error) {
 	if m.shared, err = pair.Alloc(firstWindow+rsocket.TableSize, verbs.RemoteWrite); err != nil {

@@ -24,9 +24,10 @@ type Pool struct {
 	createCQ   func(entries int) (CompletionQueue, error)
 	maxEntries int
 
-	mu     sync.Mutex
-	queues []*queue
-	peers  map[netip.Addr]*peer
+	mu      sync.Mutex
+	queues  []*queue
+	peers   map[netip.Addr]*peer
+	retired error
 }
 
 // NewPool returns a pool for a device whose CQs hold up to maxEntries.
@@ -35,9 +36,31 @@ func NewPool(maxEntries int, createCQ func(entries int) (CompletionQueue, error)
 }
 
 // Close frees a pool whose streams have all hung up or been abandoned.
-func (p *Pool) Close() (err error) {
+func (p *Pool) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.closeQueues()
+}
+
+// Retire stops every stream, and admits no more. It reports whether they have
+// all left, in which case the pool is closed.
+func (p *Pool) Retire(cause error) (closed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retired = cause
+	for _, q := range p.queues {
+		q.mu.Lock()
+		q.fail(cause)
+		q.mu.Unlock()
+	}
+	if len(p.peers) > 0 {
+		return false
+	}
+	_ = p.closeQueues() // a device that is gone refuses
+	return true
+}
+
+func (p *Pool) closeQueues() (err error) {
 	for _, q := range p.queues {
 		err = errors.Join(err, q.cq.Close())
 	}
@@ -71,6 +94,9 @@ type seat struct {
 func (p *Pool) reserve(remote netip.Addr) (seat, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.retired != nil {
+		return seat{}, p.retired
+	}
 	q, err := p.queueWithRoom()
 	if err != nil {
 		return seat{}, err

@@ -46,7 +46,8 @@ func (s *Stream) queueNext() bool {
 	case s.writeShut && allPosted && !s.sentShutdown:
 		s.sentShutdown = true
 		s.queueControl(rsocket.Shutdown)
-	case s.sends.signalledUpTo() < min(s.posted, s.confirmUpTo):
+	case s.keepAlive.probeDue || s.sends.signalledUpTo() < min(s.posted, s.confirmUpTo):
+		s.keepAlive.probeDue = false
 		// An empty write is acknowledged by the peer's device, unseen by the peer.
 		s.queue(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled}, verbs.Segment{})
 	default:
@@ -121,6 +122,7 @@ func (s *Stream) sendsCompleted(id verbs.RequestID) {
 		s.stop(localFailure(errStrayCompletion))
 		return
 	}
+	s.keepAlive.unanswered = 0
 	s.writer.Wake()
 	s.announceProgress()
 	switch {

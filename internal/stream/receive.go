@@ -68,6 +68,7 @@ func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 	case message == rsocket.Shutdown:
 		s.peerDone = true
 		s.reader.Wake()
+		return s.sender.CountControl()
 	case message.Control() == rsocket.Disconnect:
 		s.peerDone = true
 		s.bytesLost = s.posted < s.written || s.extended && !s.sender.AllTakenBefore(message)

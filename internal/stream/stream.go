@@ -41,6 +41,7 @@ type Stream struct {
 	inbound
 	outbound
 	life
+	keepAlive keepAlive
 }
 
 // Open makes a stream that is ready for its handshake.
@@ -106,10 +107,12 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 }
 
 // Start says that the pair can send. The stream owns the connector from now on.
-func (s *Stream) Start() {
+// keepAlive is the time between probes: the default if zero, and none if negative.
+func (s *Stream) Start(keepAlive time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.started = true
+	s.startKeepAlive(keepAlive)
 	lost := s.connector.Context()
 	s.stopWatching = context.AfterFunc(lost, func() { s.connectionLost(context.Cause(lost)) })
 	if s.stopping {

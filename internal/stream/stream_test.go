@@ -315,3 +315,65 @@ func TestStreamsShareAFewQueues(t *testing.T) {
 		assert.Equal(t, []int{8, 32, 1}, seats)
 	})
 }
+
+func TestKeepAliveProbesAtItsPeriod(t *testing.T) {
+	for period, probes := range map[time.Duration]int{0: 4, time.Second: 60, -1: 0} {
+		inBubble(t, func(t *testing.T, n *network) {
+			n.keepAlive = period
+			a, b := n.connect()
+			a.dataPosted()
+			time.Sleep(time.Minute)
+			synctest.Wait()
+			assert.Len(t, a.posted, probes)
+
+			a.write([]byte("still there"))
+			require.NoError(t, a.Close())
+			b.requireRest([]byte("still there"), nil)
+		})
+	}
+}
+
+func TestPairThatDiesInSilenceTimesOut(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, _ := n.connect()
+		a.setStalled(true)
+		assert.LessOrEqual(t, elapsed(func() { a.requireRest(nil, syscall.ETIMEDOUT) }), 45*time.Second)
+	})
+}
+
+func TestOneDisconnectReportedTwice(t *testing.T) {
+	reports := [2]func(*end){
+		func(e *end) { e.lose(errors.New("hung up")) },
+		func(e *end) { e.cq.add(verbs.Completion{ID: receiveID(e.seat.serial), Status: verbs.Flushed}) },
+	}
+	for first := range reports {
+		for _, pause := range []time.Duration{0, time.Second} {
+			inBubble(t, func(t *testing.T, n *network) {
+				a, b := n.connect()
+				a.write([]byte("before"))
+				reports[first](b)
+				time.Sleep(pause)
+				c, d := n.connect() // takes the seat that b has left
+				reports[1-first](b)
+				b.requireRest([]byte("before"), syscall.ECONNRESET)
+
+				c.write([]byte("untouched"))
+				require.NoError(t, c.Close())
+				d.requireRest([]byte("untouched"), nil)
+			})
+		}
+	}
+}
+
+func TestRetiredPoolEndsItsStreams(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, _ := n.connect()
+		removed := errors.New("removed")
+		require.False(t, n.pools[0].Retire(removed))
+		a.requireRest(nil, syscall.ECONNABORTED)
+		settle()
+		require.True(t, n.pools[0].Retire(removed))
+		_, err := n.pools[0].Open(endConnector{a})
+		require.ErrorIs(t, err, removed)
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -249,6 +250,7 @@ type network struct {
 	// How the next connection is made.
 	inline        [2]int
 	scarce, likeC bool
+	keepAlive     time.Duration
 }
 
 func newNetwork(t *testing.T) *network {
@@ -284,8 +286,8 @@ func (n *network) connect() (a, b *end) {
 	}
 	b.Meet(request)
 	a.Meet(b.Hello())
-	a.Start()
-	b.Start()
+	a.Start(n.keepAlive)
+	b.Start(n.keepAlive)
 
 	n.t.Cleanup(func() {
 		_, _ = a.Close(), b.Close()
