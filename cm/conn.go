@@ -15,6 +15,8 @@ const (
 	// retries is one below the most, because Soft-RoCE takes 7 to mean for ever
 	// and would never report a dead peer.
 	retries = 6
+	// maxAckTimeout is 2.1 s, with which the retries take 15 s.
+	maxAckTimeout = 19
 	// rnrRetries is for ever: a peer that has no receive posted is slow, not dead.
 	rnrRetries = 7
 	// rnrTimer is 0.64 ms, where the kernel would choose 655 ms.
@@ -95,7 +97,7 @@ func (c *Conn) activate() error {
 	}
 	// Our own counts, because the kernel's are the ones that the peer asked for.
 	return c.qp.ReadyToSend(verbs.SendAttr{
-		PSN: verbs.PSN(attr.SQPSN), AckTimeout: attr.Timeout, Retries: retries, RNRRetries: rnrRetries,
+		PSN: verbs.PSN(attr.SQPSN), AckTimeout: min(attr.Timeout, maxAckTimeout), Retries: retries, RNRRetries: rnrRetries,
 	})
 }
 

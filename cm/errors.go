@@ -18,6 +18,9 @@ var (
 	ErrDisconnected = errors.New("the peer disconnected")
 	// ErrDeviceRemoved says that the device of a connection or listener is gone.
 	ErrDeviceRemoved = errors.New("the RDMA device was removed")
+	// ErrAddressMoved says that an address now belongs to another port or device,
+	// as after the failover of a bond.
+	ErrAddressMoved = errors.New("the address has moved to another RDMA port")
 )
 
 // A RejectedError says that the peer turned a connection down. It matches
@@ -74,6 +77,8 @@ func endingOf(event *uverbs.CMEvent) error {
 		return ErrDisconnected
 	case uverbs.CMDeviceRemoval:
 		return ErrDeviceRemoved
+	case uverbs.CMAddrChange:
+		return ErrAddressMoved
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func Open(host verbs.Host) (*Manager, error) {
 }
 
 // Device returns the manager's handle on a device, which all connections over
-// that device share. It stays open until the manager is closed.
+// that device share. It stays open until CloseDevice or Close.
 func (m *Manager) Device(index uint32) (*verbs.Device, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -65,6 +65,34 @@ func (m *Manager) Device(index uint32) (*verbs.Device, error) {
 	}
 	m.devices[index] = device
 	return device, nil
+}
+
+// Removed returns those of the manager's devices that the host no longer has.
+// The kernel may be waiting for them to be closed.
+func (m *Manager) Removed() (removed []*verbs.Device) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.devices) == 0 {
+		return nil
+	}
+	present, err := m.host.Devices()
+	for index, device := range m.devices {
+		if err == nil && !slices.ContainsFunc(present, func(other verbs.DeviceInfo) bool { return other.Index == index }) {
+			removed = append(removed, device)
+		}
+	}
+	return removed
+}
+
+// CloseDevice closes one of the manager's devices, unless that gives verbs.ErrInUse.
+func (m *Manager) CloseDevice(device *verbs.Device) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := device.Close()
+	if index := device.Info().Index; !errors.Is(err, verbs.ErrInUse) && m.devices[index] == device {
+		delete(m.devices, index)
+	}
+	return err
 }
 
 // Close ends all of the manager's listeners and connections, and closes its

@@ -40,11 +40,11 @@ func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (e
 			return err
 		}
 	}
-	if _, err := o.exchange(ctx, "resolve address", uverbs.CMResolveAddr, uverbs.Bytes(&address), uverbs.CMAddrResolved); err != nil {
+	if err := o.exchange(ctx, "resolve address", uverbs.CMResolveAddr, uverbs.Bytes(&address), uverbs.CMAddrResolved); err != nil {
 		return err
 	}
 	route := uverbs.CMResolveRouteRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
-	if _, err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
+	if err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
 		return err
 	}
 	o.placement, err = o.id.placement()
@@ -52,27 +52,43 @@ func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (e
 }
 
 // exchange sends a command and waits for the event that answers it.
-func (o *Outgoing) exchange(
-	ctx context.Context, name string, cmd uverbs.CMCommand, request []byte, answer uverbs.CMEventType,
-) (privateData []byte, err error) {
+func (o *Outgoing) exchange(ctx context.Context, name string, cmd uverbs.CMCommand, request []byte, answer uverbs.CMEventType) error {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return err
 	}
 	if err := o.id.command(name, cmd, request, nil); err != nil {
-		return nil, err
+		return err
 	}
-	return o.id.await(ctx, answer)
+	_, err := o.id.await(ctx, answer)
+	return err
 }
 
 // Connect asks the peer for a connection, and returns its private data, padded
 // with zeros. Establish then takes the connection, or Close turns it down. A
 // host without RDMA never answers, and the kernel waits over a minute for it.
 func (o *Outgoing) Connect(ctx context.Context, privateData []byte) (reply []byte, err error) {
-	request := uverbs.CMConnectParams{ID: o.id.number}
-	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	return o.exchange(ctx, "connect", uverbs.CMConnect, uverbs.Bytes(&request), uverbs.CMConnectResponse)
+	if err := o.Request(privateData); err != nil {
+		return nil, err
+	}
+	return o.Reply(ctx)
+}
+
+// Request is the first half of Connect: it sends the request.
+func (o *Outgoing) Request(privateData []byte) (err error) {
+	request := uverbs.CMConnectParams{ID: o.id.number}
+	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
+		return err
+	}
+	return o.id.command("connect", uverbs.CMConnect, uverbs.Bytes(&request), nil)
+}
+
+// Reply is the second half: it waits for the answer. The request outlives ctx,
+// so Reply can be called again.
+func (o *Outgoing) Reply(ctx context.Context) (privateData []byte, err error) {
+	return o.id.await(ctx, uverbs.CMConnectResponse)
 }
 
 // Establish completes the handshake. The queue pair can send when it returns.

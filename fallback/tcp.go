@@ -24,11 +24,5 @@ func (t TCP) Dial(ctx context.Context, dialer *net.Dialer, network, address stri
 	return conn, err
 }
 
-// Accept is listener.AcceptTCP.
-func (t TCP) Accept(listener *net.TCPListener) (*net.TCPConn, error) {
-	conn, err := listener.AcceptTCP()
-	if err == nil {
-		remember(conn, t.Why, t.Logger)
-	}
-	return conn, err
-}
+// Adopt records a connection that a listener has accepted.
+func (t TCP) Adopt(conn *net.TCPConn) { remember(conn, t.Why, t.Logger) }

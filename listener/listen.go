@@ -37,13 +37,13 @@ func Listen(network, address string) (net.Listener, error) {
 // Listen is like net.ListenConfig's. The context bounds only the call.
 //
 // If RDMA cannot be had and TCP may be used, that is no error: the Listener's
-// Reason says why. But a port that is taken on either transport is one.
+// Reason says why, and it takes RDMA as soon as it can. But a port that is taken on either transport is one.
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	transports, err := rconn.Config(*c).EffectiveTransports()
 	if err = errors.Join(endpoint.CheckNetwork(network), err); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
-	l := newListener(network, c.Logger)
+	l := newListener(network, *c)
 	switch {
 	case !slices.Contains(transports, rconn.RDMA):
 		err = l.listenTCP(ctx, address)
@@ -55,6 +55,7 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 	if err != nil {
 		return nil, err
 	}
+	close(l.started)
 	if l.tcp != nil {
 		l.pumping.Go(l.pumpTCP)
 	}
@@ -62,7 +63,7 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 }
 
 func (l *Listener) listenTCP(ctx context.Context, address string) error {
-	tcp, err := new(net.ListenConfig).Listen(ctx, l.network, address)
+	tcp, err := (&net.ListenConfig{KeepAlive: l.config.KeepAlive}).Listen(ctx, l.network, address)
 	if err != nil {
 		return err
 	}
@@ -97,8 +98,10 @@ func (l *Listener) listenBoth(ctx context.Context, address string) error {
 		}
 		local := l.address.AddrPort()
 		err := l.listenRDMA(ctx, netip.AddrPortFrom(local.Addr().Unmap(), local.Port()))
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			l.noteOutcome(err)
+		if err == nil {
+			if reason := l.Reason(); reason != nil {
+				l.logChange(reason)
+			}
 			return nil
 		}
 		_ = l.tcp.Close()
@@ -115,7 +118,16 @@ func wantsAnyPort(address string) bool {
 }
 
 func (l *Listener) listenRDMA(ctx context.Context, local netip.AddrPort) (err error) {
-	l.rdma, err = rdma.HostOf(ctx).Listen(local, cm.ListenOptions{IPv6Only: l.network == "tcp6"}, l.logRefusal)
+	l.rdma, err = rdma.HostOf(ctx).Listen(local, rdma.ListenOptions{
+		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6"},
+		KeepAlive:     l.config.KeepAlive,
+		MayStartDown:  l.tcp != nil,
+		Refused:       l.logRefusal,
+		Changed: func(reason *fallback.Reason) {
+			<-l.started
+			l.logChange(reason)
+		},
+	})
 	return err
 }
 
@@ -126,22 +138,20 @@ func (l *Listener) listenError(local netip.AddrPort, err error) error {
 	return &net.OpError{Op: "listen", Net: l.network, Addr: net.TCPAddrFromAddrPort(local), Err: err}
 }
 
-// noteOutcome settles why connections that come over TCP are not on RDMA.
-func (l *Listener) noteOutcome(rdmaErr error) {
-	if rdmaErr == nil {
-		l.whyTCP = &fallback.Reason{Cause: fallback.PeerChoseTCP}
-		return
+func (l *Listener) logChange(reason *fallback.Reason) {
+	if reason == nil {
+		l.log(slog.LevelInfo, "listening on RDMA", slog.Any("address", l.address))
+	} else {
+		l.log(slog.LevelInfo, "not listening on RDMA", slog.Any("address", l.address), slog.Any("reason", reason))
 	}
-	l.whyTCP = rdma.ReasonFor(rdmaErr)
-	l.log(slog.LevelInfo, "listening on TCP only", slog.String("address", l.address.String()), l.whyTCP)
 }
 
 func (l *Listener) logRefusal(peer netip.AddrPort, err error) {
-	l.log(slog.LevelWarn, "RDMA handshake failed", slog.String("peer", peer.String()), rdma.ReasonFor(err))
+	l.log(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", rdma.ReasonFor(err)))
 }
 
-func (l *Listener) log(level slog.Level, message string, subject slog.Attr, reason *fallback.Reason) {
-	if l.logger != nil {
-		l.logger.LogAttrs(context.Background(), level, message, subject, slog.Any("reason", reason))
+func (l *Listener) log(level slog.Level, message string, attributes ...slog.Attr) {
+	if l.config.Logger != nil {
+		l.config.Logger.LogAttrs(context.Background(), level, message, attributes...)
 	}
 }

@@ -1,8 +1,6 @@
 package listener
 
 import (
-	"errors"
-	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -19,11 +17,11 @@ import (
 type Listener struct {
 	network string
 	address *net.TCPAddr
-	logger  *slog.Logger
+	config  Config
+	started chan struct{} // closed once the address is known
 
-	rdma   *rdma.Listener   // nil without RDMA
-	tcp    *net.TCPListener // nil without TCP
-	whyTCP *fallback.Reason
+	rdma *rdma.Listener   // nil unless RDMA was asked for
+	tcp  *net.TCPListener // nil unless TCP was
 
 	fromTCP chan acceptedTCP
 	pumping sync.WaitGroup
@@ -40,10 +38,11 @@ type acceptedTCP struct {
 	err  error
 }
 
-func newListener(network string, logger *slog.Logger) *Listener {
+func newListener(network string, config Config) *Listener {
 	return &Listener{
 		network: network,
-		logger:  logger,
+		config:  config,
+		started: make(chan struct{}),
 		fromTCP: make(chan acceptedTCP),
 		waiter:  deadline.NewWaiter(),
 		closed:  make(chan struct{}),
@@ -52,9 +51,11 @@ func newListener(network string, logger *slog.Logger) *Listener {
 
 // pumpTCP holds one connection at most. The rest wait in the kernel's backlog.
 func (l *Listener) pumpTCP() {
-	tcp := fallback.TCP{Why: l.whyTCP, Logger: l.logger}
 	for {
-		conn, err := tcp.Accept(l.tcp)
+		conn, err := l.tcp.AcceptTCP()
+		if err == nil {
+			fallback.TCP{Why: l.whyTCP(), Logger: l.config.Logger}.Adopt(conn)
+		}
 		select {
 		case l.fromTCP <- acceptedTCP{conn, err}:
 		case <-l.closed:
@@ -83,15 +84,10 @@ func (l *Listener) Accept() (net.Conn, error) {
 			return nil, l.opError("accept", net.ErrClosed)
 		case l.waiter.Expired():
 			return nil, l.opError("accept", os.ErrDeadlineExceeded)
-		case fromRDMA == nil && l.tcp == nil:
-			return nil, l.opError("accept", l.rdma.Err())
 		}
 		select {
-		case s, open := <-fromRDMA:
-			if open {
-				return (*rconn.Conn)(s), nil
-			}
-			fromRDMA = nil
+		case s := <-fromRDMA:
+			return (*rconn.Conn)(s), nil
 		case accepted := <-l.fromTCP:
 			if accepted.err != nil {
 				return nil, accepted.err
@@ -106,13 +102,21 @@ func (l *Listener) Accept() (net.Conn, error) {
 // Addr returns a *net.TCPAddr.
 func (l *Listener) Addr() net.Addr { return l.address }
 
-// Reason returns why the listener takes only TCP although it was asked for RDMA
-// too. Otherwise it returns nil.
+// Reason returns why the listener takes no RDMA at present, although it was asked
+// to. Otherwise it returns nil.
 func (l *Listener) Reason() *fallback.Reason {
-	if l.rdma != nil {
+	if l.rdma == nil {
 		return nil
 	}
-	return l.whyTCP
+	return l.rdma.Down()
+}
+
+// whyTCP is why a connection that comes over TCP now is not on RDMA.
+func (l *Listener) whyTCP() *fallback.Reason {
+	if reason := l.Reason(); reason != nil || l.rdma == nil {
+		return reason
+	}
+	return &fallback.Reason{Cause: fallback.PeerChoseTCP}
 }
 
 // SetDeadline sets the deadline of present and future Accepts.
@@ -136,7 +140,7 @@ func (l *Listener) Close() error {
 			err = l.tcp.Close()
 		}
 		if l.rdma != nil {
-			err = errors.Join(err, l.rdma.Close())
+			l.rdma.Close()
 		}
 		l.pumping.Wait()
 	})

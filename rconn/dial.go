@@ -85,7 +85,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 }
 
 func (d *Dialer) netDialer() *net.Dialer {
-	dialer := &net.Dialer{Resolver: d.Resolver}
+	dialer := &net.Dialer{Resolver: d.Resolver, KeepAlive: d.KeepAlive}
 	if d.LocalAddr != nil { // a nil pointer would make an interface that is not nil
 		dialer.LocalAddr = d.LocalAddr
 	}
@@ -93,7 +93,7 @@ func (d *Dialer) netDialer() *net.Dialer {
 }
 
 func (d *Dialer) dialRDMA(ctx context.Context, network, address string, hasFallback bool) (net.Conn, error) {
-	var options rdma.DialOptions
+	options := rdma.DialOptions{KeepAlive: d.KeepAlive}
 	if hasFallback {
 		options.AnswerLimit = answerLimit
 	}

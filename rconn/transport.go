@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
@@ -48,6 +49,9 @@ type Config struct {
 	// which is also the default. RDMA alone means no fallback. Case and spaces do
 	// not matter.
 	Transports []Transport
+	// KeepAlive is the time between probes of a connection, by which a peer that
+	// has vanished is noticed. Zero means 15 s, and a negative value no probes.
+	KeepAlive time.Duration
 	// Logger, if set, is told of fallbacks and failed handshakes. The library
 	// writes nowhere else.
 	Logger *slog.Logger

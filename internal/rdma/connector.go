@@ -28,13 +28,14 @@ func (h *Host) newConnector(conn *cm.Conn) *connector {
 }
 
 func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Stream, err error) {
-	if c.device, err = c.Device(); err != nil {
+	var pool *stream.Pool
+	if c.device, pool, err = stack.placeOf(c.Conn); err != nil {
 		return nil, err
 	}
 	if err := c.host.requireSelfTest(ctx, c.device); err != nil {
 		return nil, err
 	}
-	return stack.poolFor(c.device).Open(c)
+	return pool.Open(c)
 }
 
 func (c *connector) Context() context.Context { return c.lost }
@@ -51,7 +52,7 @@ func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Cap
 	if err != nil {
 		return nil, err
 	}
-	cq := shared.(*verbs.CQ) // poolFor made it
+	cq := shared.(*verbs.CQ) // placeOf made it
 	qp, err := pd.CreateQP(verbs.QPConfig{
 		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: true,
 		OnEvent: func(event verbs.Event) { c.lose(errors.New(event.Type.String())) },

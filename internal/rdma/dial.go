@@ -2,7 +2,7 @@ package rdma
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"net/netip"
 	"time"
 
@@ -16,8 +16,11 @@ type DialOptions struct {
 	// Local is the address to dial from. The route chooses what it leaves open.
 	Local netip.AddrPort
 	// AnswerLimit bounds the wait for the peer, from when the request is sent.
-	// If zero, only the context and the kernel do.
+	// A peer that outlasts it is not asked again for a while. If it is zero, the
+	// peer is always asked, and only the context and the kernel end the wait.
 	AnswerLimit time.Duration
+	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
+	KeepAlive time.Duration
 }
 
 // localFor gives a local address that names no IP the wildcard of the remote's family.
@@ -62,6 +65,9 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	if ip := remote.Addr(); ip.IsLoopback() || ip.IsUnspecified() {
 		return nil, cm.ErrLoopback
 	}
+	if why := h.silent.check(remote.Addr()); why != nil && options.AnswerLimit > 0 {
+		return nil, why
+	}
 	outgoing, err := stack.Resolve(ctx, options.localFor(remote), remote)
 	if err != nil {
 		return nil, err
@@ -70,27 +76,36 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	s, err := connector.openStream(ctx, stack)
 	if err == nil {
 		if err = introduce(ctx, outgoing, s, options.AnswerLimit); err == nil {
-			s.Start()
+			s.Start(options.KeepAlive)
 			return s, nil
 		}
 		s.Abandon()
 	}
-	go connector.Close() // it can sleep, and the next transport should not wait
+	if errors.Is(err, errNoAnswerYet) {
+		err = explainSilence(connector.device, options.AnswerLimit)
+		h.silent.remember(outgoing, connector.Close, err)
+	} else {
+		go connector.Close() // it can sleep, and the next transport should not wait
+	}
 	return nil, err
 }
 
+var errNoAnswerYet = errors.New("the answer limit has passed")
+
 func introduce(ctx context.Context, outgoing *cm.Outgoing, s *stream.Stream, answerLimit time.Duration) error {
+	if err := outgoing.Request(s.Hello().Marshal()); err != nil {
+		return err
+	}
 	answer := ctx
 	if answerLimit > 0 {
 		var cancel context.CancelFunc
 		answer, cancel = context.WithTimeout(ctx, answerLimit)
 		defer cancel()
 	}
-	reply, err := outgoing.Connect(answer, s.Hello().Marshal())
-	if err != nil {
-		if answer.Err() != nil && ctx.Err() == nil {
-			return fmt.Errorf("after %v: %w", answerLimit, cm.ErrUnreachable)
-		}
+	reply, err := outgoing.Reply(answer)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return errNoAnswerYet
+	} else if err != nil {
 		return err
 	}
 	peer, err := rsocket.ParseHello(reply)

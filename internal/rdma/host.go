@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -43,20 +41,13 @@ type Host struct {
 	pinned atomic.Int64 // bytes, by all of the host's streams
 
 	selfTests selfTests
+	silent    silentPeers
 
 	mu      sync.Mutex
 	current *stack
 	users   int
 	idle    *time.Timer
 	unused  chan struct{} // made by Shutdown, and closed by the last user
-}
-
-// A stack is a connection manager and the CQs of its devices.
-type stack struct {
-	*cm.Manager
-
-	mu    sync.Mutex
-	pools map[*verbs.Device]*stream.Pool
 }
 
 // acquire returns the stack, which stays open until the matching release.
@@ -68,11 +59,11 @@ func (h *Host) acquire() (*stack, error) {
 		if _, err := h.devices(); err != nil {
 			return nil, err
 		}
-		manager, err := cm.Open(verbs.Host{Kernel: countingKernel{uverbs.OrSystem(h.Verbs.Kernel), &h.pinned}})
+		opened, err := openStack(verbs.Host{Kernel: countingKernel{uverbs.OrSystem(h.Verbs.Kernel), &h.pinned}})
 		if err != nil {
 			return nil, err
 		}
-		h.current = &stack{Manager: manager, pools: map[*verbs.Device]*stream.Pool{}}
+		h.current = opened
 	}
 	h.users++
 	return h.current, nil
@@ -105,6 +96,7 @@ func (h *Host) release() {
 // Shutdown waits until the host has no listener, connection or dial, and then
 // closes its devices at once. One goroutine at a time may call it.
 func (h *Host) Shutdown() {
+	h.silent.stop()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.users > 0 {
@@ -129,15 +121,10 @@ func (h *Host) closeIfIdle() {
 }
 
 func (h *Host) closeStack() {
-	if h.current == nil {
-		return
+	if h.current != nil {
+		h.current.close()
+		h.current = nil
 	}
-	// Only a failed device refuses, and closing its descriptor frees everything.
-	for _, pool := range h.current.pools {
-		_ = pool.Close()
-	}
-	_ = h.current.Close()
-	h.current = nil
 }
 
 // devices returns at least one device, or an error.
@@ -147,15 +134,4 @@ func (h *Host) devices() ([]verbs.DeviceInfo, error) {
 		err = verbs.ErrNoDevice
 	}
 	return devices, err
-}
-
-func (s *stack) poolFor(device *verbs.Device) *stream.Pool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.pools[device] == nil {
-		s.pools[device] = stream.NewPool(device.Limits().CQEntries, func(entries int) (stream.CompletionQueue, error) {
-			return device.CreateCQ(entries)
-		})
-	}
-	return s.pools[device]
 }

@@ -5,55 +5,88 @@ import (
 	"errors"
 	"net/netip"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-const (
-	// backlog is how many connections can be in their handshake or waiting to be
-	// taken. Further requests wait in the connection manager, where they pin nothing.
-	backlog = 128
-	// handshakeLimit is how long a dialler has to confirm our reply.
-	handshakeLimit = 10 * time.Second
-)
+// ListenOptions adjust a listener.
+type ListenOptions struct {
+	cm.ListenOptions
+	// KeepAlive is as in DialOptions.
+	KeepAlive time.Duration
+	// MayStartDown makes Listen succeed unless the port is taken.
+	MayStartDown bool
+	// Refused is told of each handshake that fails.
+	Refused func(peer netip.AddrPort, err error)
+	// Changed is told when the listener goes down, with the reason, and when it
+	// comes up, with nil. It is not told how the listener starts.
+	Changed func(*fallback.Reason)
+}
 
-// A Listener runs the handshakes of those who dial one address.
+// A Listener runs the handshakes of those who dial one address. Whenever it is
+// down, as while its device is away, it keeps trying to come up.
 type Listener struct {
-	host     *Host
+	host    *Host
+	address netip.AddrPort
+	options ListenOptions
+	backlog backlog
+	streams chan *stream.Stream
+	down    atomic.Pointer[fallback.Reason]
+
+	// Once Listen has returned, only the goroutine that runs keep touches these.
 	stack    *stack
 	requests *cm.Listener
-	refused  func(peer netip.AddrPort, err error)
-	streams  chan *stream.Stream
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	err     error // why streams is closed
 }
 
-// Listen listens on an address. It calls refused for each handshake that fails.
-func (h *Host) Listen(
-	address netip.AddrPort, options cm.ListenOptions, refused func(peer netip.AddrPort, err error),
-) (*Listener, error) {
-	stack, err := h.acquire()
-	if err != nil {
-		return nil, err
+// Listen listens on an address.
+func (h *Host) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
+	l := &Listener{
+		host: h, address: address, options: options,
+		backlog: newBacklog(h.Verbs.MemlockLimit()), streams: make(chan *stream.Stream),
 	}
-	l := &Listener{host: h, stack: stack, refused: refused, streams: make(chan *stream.Stream)}
-	if err = l.openDevices(); err == nil {
-		l.requests, err = stack.Listen(address, options)
-	}
-	if err != nil {
-		h.release()
+	if err := l.bind(); err == nil {
+		l.address = l.requests.Addr()
+	} else if options.MayStartDown && !errors.Is(err, syscall.EADDRINUSE) {
+		l.down.Store(ReasonFor(err))
+	} else {
+		l.releaseStack()
 		return nil, err
 	}
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
-	l.running.Go(func() { l.serve(ctx) })
+	l.running.Go(func() { l.keep(ctx) })
 	return l, nil
+}
+
+// bind holds on to the stack even if it fails, so that the next try is cheap.
+func (l *Listener) bind() (err error) {
+	if l.stack == nil {
+		if l.stack, err = l.host.acquire(); err != nil {
+			return err
+		}
+	}
+	if l.address.Addr().IsLoopback() {
+		return cm.ErrLoopback // without opening a device for nothing
+	}
+	if err = l.openDevices(); err == nil {
+		l.requests, err = l.stack.Listen(l.address, l.options.ListenOptions)
+	}
+	return err
+}
+
+func (l *Listener) releaseStack() {
+	if l.stack != nil {
+		l.host.release()
+	}
 }
 
 // openDevices fails if no device can be used. It also spares the first dialler
@@ -84,83 +117,67 @@ func (l *Listener) openDevice(info verbs.DeviceInfo) error {
 	return err
 }
 
-// Addr returns the address that the listener is bound to.
-func (l *Listener) Addr() netip.AddrPort { return l.requests.Addr() }
-
-// Streams gives the connections. It is closed when no more can come, and Err
-// then says why.
-func (l *Listener) Streams() <-chan *stream.Stream { return l.streams }
-
-// Err is valid once Streams is closed.
-func (l *Listener) Err() error { return l.err }
-
-func (l *Listener) serve(ctx context.Context) {
+func (l *Listener) keep(ctx context.Context) {
+	defer l.releaseStack()
+	if down := l.Down(); l.address.Addr().IsLoopback() || down != nil && down.Cause == fallback.Unsupported {
+		return
+	}
 	var handshakes sync.WaitGroup
-	defer close(l.streams)
 	defer handshakes.Wait()
-
-	places := make(chan struct{}, backlog)
 	for {
-		places <- struct{}{} // once ctx ends, every handshake gives its place up
+		if l.requests != nil {
+			err := l.serve(ctx, &handshakes)
+			_ = l.requests.Close() // it has done its work, or has failed already
+			if l.requests = nil; ctx.Err() == nil {
+				l.note(err)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(lookAgainEvery):
+			l.note(l.bind())
+		}
+	}
+}
+
+func (l *Listener) note(err error) {
+	var now *fallback.Reason
+	if err != nil {
+		now = ReasonFor(err)
+	}
+	if before := l.down.Swap(now); (before == nil) != (now == nil) {
+		l.options.Changed(now)
+	}
+}
+
+func (l *Listener) serve(ctx context.Context, handshakes *sync.WaitGroup) error {
+	for {
 		incoming, err := l.requests.Next(ctx)
 		if err != nil {
-			l.err = err
-			return
+			return err
+		}
+		if err := l.backlog.enter(ctx); err != nil {
+			return errors.Join(err, incoming.Close())
 		}
 		handshakes.Go(func() {
-			defer func() { <-places }()
+			defer l.backlog.leave()
 			l.admit(ctx, incoming)
 		})
 	}
 }
 
-func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
-	connector := l.host.newConnector(&incoming.Conn)
-	s, err := l.handshake(ctx, incoming, connector)
-	if err != nil {
-		// Neither matters if the peer has gone, or has been answered already.
-		_ = incoming.Reject(refusalFor(err).Marshal())
-		_ = connector.Close()
-		if ctx.Err() == nil {
-			l.refused(incoming.RemoteAddr(), err)
-		}
-		return
-	}
-	s.Start()
-	select {
-	case l.streams <- s:
-	case <-ctx.Done():
-		s.Reset()
-	}
-}
+// Addr returns the address that the listener is, or tries to be, bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.address }
 
-func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connector *connector) (*stream.Stream, error) {
-	// First, so that a stranger's request pins nothing.
-	peer, err := rsocket.ParseHello(incoming.PrivateData())
-	if err != nil {
-		return nil, err
-	}
-	s, err := connector.openStream(ctx, l.stack)
-	if err != nil {
-		return nil, err
-	}
-	s.Meet(peer)
+// Streams gives the connections.
+func (l *Listener) Streams() <-chan *stream.Stream { return l.streams }
 
-	ctx, cancel := context.WithTimeout(ctx, handshakeLimit)
-	defer cancel()
-	if err := incoming.Accept(ctx, s.Hello().Marshal()); err != nil {
-		s.Abandon()
-		return nil, err
-	}
-	return s, nil
-}
+// Down returns why the listener takes no connections at present, or nil.
+func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
 
 // Close frees the port, and resets the connections that have not been taken.
-// It must be called once.
-func (l *Listener) Close() error {
-	defer l.host.release()
+func (l *Listener) Close() {
 	l.stop()
-	err := l.requests.Close()
 	l.running.Wait()
-	return err
 }

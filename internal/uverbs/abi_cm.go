@@ -46,6 +46,7 @@ const (
 	CMEstablished     CMEventType = 9
 	CMDisconnected    CMEventType = 10
 	CMDeviceRemoval   CMEventType = 11
+	CMAddrChange      CMEventType = 14
 )
 
 // Values of the requests' fields.

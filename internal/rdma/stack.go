@@ -1,0 +1,81 @@
+package rdma
+
+import (
+	"sync"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// lookAgainEvery is how often we look for devices that have come or gone. Events
+// will not do: an idle device sends none, and Soft-RoCE's removal waits, in
+// silence, for us to close it.
+const lookAgainEvery = 2 * time.Second
+
+// A stack is a connection manager and the CQs of its devices.
+type stack struct {
+	*cm.Manager
+
+	mu    sync.Mutex
+	pools map[*verbs.Device]*stream.Pool // nil once closed
+	look  *time.Timer
+}
+
+func openStack(host verbs.Host) (*stack, error) {
+	manager, err := cm.Open(host)
+	if err != nil {
+		return nil, err
+	}
+	s := &stack{Manager: manager, pools: map[*verbs.Device]*stream.Pool{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.look = time.AfterFunc(lookAgainEvery, s.letGoOfRemovedDevices)
+	return s, nil
+}
+
+// placeOf returns the device that a connection runs on, and its CQs.
+func (s *stack) placeOf(conn *cm.Conn) (*verbs.Device, *stream.Pool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	device, err := conn.Device()
+	if err != nil {
+		return nil, nil, err
+	}
+	if s.pools[device] == nil {
+		s.pools[device] = stream.NewPool(device.Limits().CQEntries, func(entries int) (stream.CompletionQueue, error) {
+			return device.CreateCQ(entries)
+		})
+	}
+	return device, s.pools[device], nil
+}
+
+// letGoOfRemovedDevices takes another round for a device that is still in use.
+func (s *stack) letGoOfRemovedDevices() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pools == nil {
+		return
+	}
+	for _, device := range s.Removed() {
+		if pool := s.pools[device]; pool == nil || pool.Retire(cm.ErrDeviceRemoved) {
+			delete(s.pools, device)
+			_ = s.CloseDevice(device)
+		}
+	}
+	s.look.Reset(lookAgainEvery)
+}
+
+// close drops errors: only a failed device refuses, and closing its descriptor
+// frees everything.
+func (s *stack) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.look.Stop()
+	for _, pool := range s.pools {
+		_ = pool.Close()
+	}
+	s.pools = nil
+	_ = s.Close()
+}
