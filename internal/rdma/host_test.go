@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
@@ -66,7 +65,7 @@ func (m *machine) dial(ctx context.Context) (*stream.Stream, error) {
 }
 
 func (m *machine) listen() (*Listener, error) {
-	return m.rdma.Listen(serverAddress, cm.ListenOptions{}, func(netip.AddrPort, error) {})
+	return m.rdma.Listen(serverAddress, ListenOptions{Refused: func(netip.AddrPort, error) {}, Changed: func(*fallback.Reason) {}})
 }
 
 // onFabric runs a test on a fake clock, and then requires that all is let go.
