@@ -18,8 +18,9 @@ func TestReasonLivesAsLongAsItsConnection(t *testing.T) {
 	defer l.Close()
 	why, before := &Reason{Cause: Memlock}, Counts()[Memlock]
 
-	conn, err := TCP{Why: why}.Dial(t.Context(), &net.Dialer{}, "tcp", l.Addr().String())
+	conn, err := net.Dial("tcp", l.Addr().String())
 	require.NoError(t, err)
+	Record(conn, why, nil)
 	require.NoError(t, conn.Close())
 	runtime.GC()
 	assert.Same(t, why, ReasonOf(tls.Client(conn, nil)))

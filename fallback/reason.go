@@ -10,8 +10,8 @@ package fallback
 
 import "log/slog"
 
-// A Reason says why a connection or listener does not use RDMA. Where no
-// fallback is allowed, it is the error of the dial or listen.
+// A Reason says why a connection or listener does not use its first choice of
+// transport. Where RDMA is allowed no fallback, it is the error of the dial or listen.
 type Reason struct {
 	Cause Cause
 	// Err has the details, and may be nil.
@@ -42,20 +42,22 @@ type Cause string
 
 // The causes. Later releases may add more.
 const (
-	Unsupported  Cause = "unsupported"
-	NoDevice     Cause = "no-device"
-	NoBackend    Cause = "no-backend"
-	SelfTest     Cause = "self-test"
-	NoAccess     Cause = "no-access"
-	Memlock      Cause = "memlock"
-	NoRoute      Cause = "no-route"
-	Loopback     Cause = "loopback"
-	PeerRefused  Cause = "peer-refused"
-	PeerSilent   Cause = "peer-silent"
-	PeerMemlock  Cause = "peer-memlock"
-	PeerProtocol Cause = "peer-protocol"
-	PeerChoseTCP Cause = "peer-chose-tcp"
-	Failed       Cause = "failed"
+	Unsupported   Cause = "unsupported"
+	NoDevice      Cause = "no-device"
+	NoBackend     Cause = "no-backend"
+	SelfTest      Cause = "self-test"
+	NoAccess      Cause = "no-access"
+	Memlock       Cause = "memlock"
+	NoRoute       Cause = "no-route"
+	Loopback      Cause = "loopback"
+	PeerRefused   Cause = "peer-refused"
+	PeerSilent    Cause = "peer-silent"
+	PeerMemlock   Cause = "peer-memlock"
+	PeerProtocol  Cause = "peer-protocol"
+	PeerChoseTCP  Cause = "peer-chose-tcp"
+	PeerChoseQUIC Cause = "peer-chose-quic"
+	NoQUIC        Cause = "no-quic"
+	Failed        Cause = "failed"
 )
 
 const raiseMemlock = "raise it with `ulimit -l`, systemd's LimitMEMLOCK= or Docker's --ulimit memlock="
@@ -113,6 +115,14 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 		"the peer dialled TCP",
 		"make the client dial with rconn.DialContext, and see what reason it gives",
 	},
+	PeerChoseQUIC: {
+		"the peer dialled QUIC",
+		"put rdma first in the client's transports, and see what reason it gives",
+	},
+	NoQUIC: {
+		"the peer could not be reached over QUIC",
+		"add quic to the server's transports, and let UDP through to its port",
+	},
 	Failed: {
 		"setting up RDMA failed",
 		"see the kernel's log, and the state of the port in `rdma link`",
@@ -126,5 +136,5 @@ func (c Cause) meaning() string {
 	return string(c)
 }
 
-// Advice says what to change in order to get RDMA.
+// Advice says what to change in order to get the first choice.
 func (c Cause) Advice() string { return explanations[c].advice }

@@ -23,21 +23,40 @@ var record = struct {
 	counts:  map[Cause]uint64{},
 }
 
-func remember(conn *net.TCPConn, why *Reason, logger *slog.Logger) {
+// Record notes why a new TCP or QUIC connection was not the first choice: for
+// ReasonOf, for Counts and for the logger, which may be nil. Packages rconn and
+// listener call it. It does nothing for a nil reason or another kind of connection.
+func Record(conn net.Conn, why *Reason, logger *slog.Logger) {
 	if why == nil {
 		return
 	}
-	key := weak.Make(conn)
+	var transport string
+	switch conn := conn.(type) {
+	case *net.TCPConn:
+		transport = "tcp"
+		remember(conn, why)
+	case *QUICConn:
+		transport = "quic"
+		conn.stream().Why.Store(why)
+	default:
+		return
+	}
 	record.Lock()
-	record.reasons[key] = why
 	record.counts[why.Cause]++
 	record.Unlock()
-	runtime.AddCleanup(conn, forget, key)
 
 	if logger != nil {
-		logger.LogAttrs(context.Background(), slog.LevelInfo, "connection uses TCP, not RDMA",
-			slog.String("peer", conn.RemoteAddr().String()), slog.Any("reason", why))
+		logger.LogAttrs(context.Background(), slog.LevelInfo, "connection fell back",
+			slog.String("transport", transport), slog.String("peer", conn.RemoteAddr().String()), slog.Any("reason", why))
 	}
+}
+
+func remember(conn *net.TCPConn, why *Reason) {
+	key := weak.Make(conn)
+	record.Lock()
+	defer record.Unlock()
+	record.reasons[key] = why
+	runtime.AddCleanup(conn, forget, key)
 }
 
 func forget(key weak.Pointer[net.TCPConn]) {
@@ -49,13 +68,16 @@ func forget(key weak.Pointer[net.TCPConn]) {
 // ReasonOf returns why a connection from rconn or listener fell back, or nil if
 // it did not. It sees through *tls.Conn.
 func ReasonOf(conn net.Conn) *Reason {
-	tcp, ok := wrapped.Innermost(conn).(*net.TCPConn)
-	if !ok {
-		return nil
+	switch conn := wrapped.Innermost(conn).(type) {
+	case *net.TCPConn:
+		record.Lock()
+		defer record.Unlock()
+		return record.reasons[weak.Make(conn)]
+	case *QUICConn:
+		why, _ := conn.stream().Why.Load().(*Reason)
+		return why
 	}
-	record.Lock()
-	defer record.Unlock()
-	return record.reasons[weak.Make(tcp)]
+	return nil
 }
 
 // Counts returns how many of this process's connections have fallen back, by cause.

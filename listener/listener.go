@@ -1,6 +1,8 @@
 package listener
 
 import (
+	"cmp"
+	"errors"
 	"net"
 	"os"
 	"sync"
@@ -9,8 +11,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
-	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A Listener gives the connections of all its transports from one Accept.
@@ -20,11 +20,11 @@ type Listener struct {
 	config  Config
 	started chan struct{} // closed once the address is known
 
-	rdma *rdma.Listener   // nil unless RDMA was asked for
-	tcp  *net.TCPListener // nil unless TCP was
+	doors []door
+	rdma  *rdma.Listener // nil unless RDMA was asked for
 
-	fromTCP chan acceptedTCP
-	pumping sync.WaitGroup
+	arrivals chan arrival
+	pumping  sync.WaitGroup
 
 	acceptMu sync.Mutex // one Accept at a time sleeps on the waiter
 	waiter   *deadline.Waiter
@@ -33,51 +33,39 @@ type Listener struct {
 	closed    chan struct{}
 }
 
-type acceptedTCP struct {
-	conn *net.TCPConn
-	err  error
-}
-
 func newListener(network string, config Config) *Listener {
 	return &Listener{
-		network: network,
-		config:  config,
-		started: make(chan struct{}),
-		fromTCP: make(chan acceptedTCP),
-		waiter:  deadline.NewWaiter(),
-		closed:  make(chan struct{}),
+		network:  network,
+		config:   config,
+		started:  make(chan struct{}),
+		arrivals: make(chan arrival),
+		waiter:   deadline.NewWaiter(),
+		closed:   make(chan struct{}),
 	}
 }
 
-// pumpTCP holds one connection at most. The rest wait in the kernel's backlog.
-func (l *Listener) pumpTCP() {
-	for {
-		conn, err := l.tcp.AcceptTCP()
-		if err == nil {
-			fallback.TCP{Why: l.whyTCP(), Logger: l.config.Logger}.Adopt(conn)
+// pump holds one connection at most. The rest wait in their transport's backlog.
+func (l *Listener) pump(from door) {
+	for !l.isClosed() {
+		next := from.next()
+		if next.err == nil {
+			fallback.Record(next.conn, l.whyNotRDMA(from), l.config.Logger)
 		}
 		select {
-		case l.fromTCP <- acceptedTCP{conn, err}:
+		case l.arrivals <- next:
 		case <-l.closed:
-			if err == nil {
-				_ = conn.SetLinger(0) // a reset, as the kernel gives to the rest
-				_ = conn.Close()
+			if next.err == nil {
+				next.reset()
 			}
-			return
 		}
 	}
 }
 
-// Accept returns an *rconn.Conn or a *net.TCPConn. A failed RDMA handshake is
-// never its error: that peer is turned away, and Accept goes on waiting.
+// Accept returns an *rconn.Conn, a *fallback.QUICConn or a *net.TCPConn. A failed
+// handshake is never its error: that peer is turned away, and Accept goes on waiting.
 func (l *Listener) Accept() (net.Conn, error) {
 	l.acceptMu.Lock()
 	defer l.acceptMu.Unlock()
-
-	var fromRDMA <-chan *stream.Stream
-	if l.rdma != nil {
-		fromRDMA = l.rdma.Streams()
-	}
 	for {
 		switch {
 		case l.isClosed():
@@ -86,13 +74,10 @@ func (l *Listener) Accept() (net.Conn, error) {
 			return nil, l.opError("accept", os.ErrDeadlineExceeded)
 		}
 		select {
-		case s := <-fromRDMA:
-			return (*rconn.Conn)(s), nil
-		case accepted := <-l.fromTCP:
-			if accepted.err != nil {
-				return nil, accepted.err
+		case next := <-l.arrivals:
+			if next.err == nil || !l.isClosed() {
+				return next.conn, next.err
 			}
-			return accepted.conn, nil
 		case <-l.waiter.Woken():
 		case <-l.closed:
 		}
@@ -111,12 +96,12 @@ func (l *Listener) Reason() *fallback.Reason {
 	return l.rdma.Down()
 }
 
-// whyTCP is why a connection that comes over TCP now is not on RDMA.
-func (l *Listener) whyTCP() *fallback.Reason {
-	if reason := l.Reason(); reason != nil || l.rdma == nil {
-		return reason
+// whyNotRDMA is the reason for a connection that comes through a door now.
+func (l *Listener) whyNotRDMA(through door) *fallback.Reason {
+	if through.chosen == "" || l.rdma == nil {
+		return nil
 	}
-	return &fallback.Reason{Cause: fallback.PeerChoseTCP}
+	return cmp.Or(l.Reason(), &fallback.Reason{Cause: through.chosen})
 }
 
 // SetDeadline sets the deadline of present and future Accepts.
@@ -135,19 +120,21 @@ func (l *Listener) Close() error {
 	l.closeOnce.Do(func() {
 		close(l.closed)
 		l.waiter.Set(time.Time{})
-		err = nil
-		if l.tcp != nil {
-			err = l.tcp.Close()
-		}
-		if l.rdma != nil {
-			l.rdma.Close()
-		}
+		err = l.closeDoors()
 		l.pumping.Wait()
 	})
 	if err != nil {
 		return l.opError("close", err)
 	}
 	return nil
+}
+
+func (l *Listener) closeDoors() (err error) {
+	for _, door := range l.doors {
+		err = errors.Join(err, door.close())
+	}
+	l.doors = nil
+	return err
 }
 
 func (l *Listener) isClosed() bool {

@@ -1,7 +1,7 @@
 // Package rconn dials connections that run over RDMA where they can, and over
-// TCP where they cannot.
+// TCP or QUIC where they cannot.
 //
-//	client := &http.Client{Transport: &http.Transport{DialContext: rconn.DialContext}}
+//	client := &http.Client{Transport: rconn.HTTPTransport()}
 //
 // The server listens with package listener, or is a C program on librdmacm's
 // rsockets. A plain TCP server works too: package fallback then says why the
@@ -9,19 +9,19 @@
 package rconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/quicstream"
 )
 
-// answerLimit is how long a peer has to answer over RDMA if another transport is
-// waiting its turn. A host without RDMA never answers.
+// answerLimit is how long a peer has to answer if another transport is waiting
+// its turn. A host without RDMA never answers, nor one whose firewall drops UDP.
 const answerLimit = 300 * time.Millisecond
 
 // A Dialer holds the options for dialling. The zero value works.
@@ -51,8 +51,8 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 	return d.DialContext(context.Background(), network, address)
 }
 
-// DialContext tries the transports in order, and returns a *Conn or a
-// *net.TCPConn. If all fail, the error is that of the last.
+// DialContext tries the transports in order, and returns a *Conn, a
+// *fallback.QUICConn or a *net.TCPConn. If all fail, the error is that of the last.
 //
 // They are never raced, because the connection that lost would still reach the
 // server's Accept.
@@ -67,58 +67,29 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		defer cancel()
 	}
 
-	var conn net.Conn
-	tcp := fallback.TCP{Logger: d.Logger}
+	var why *fallback.Reason // of the first transport that has one
 	for i, transport := range transports {
-		switch transport {
-		case RDMA:
-			conn, err = d.dialRDMA(ctx, network, address, i < len(transports)-1)
-			tcp.Why, _ = errors.AsType[*fallback.Reason](err)
-		case TCP:
-			conn, err = tcp.Dial(ctx, d.netDialer(), network, address)
+		attempt := attempt{Dialer: d, network: network, address: address}
+		if i < len(transports)-1 {
+			attempt.answerLimit = answerLimit
 		}
-		if err == nil || ctx.Err() != nil {
+		var conn net.Conn
+		if conn, err = dialers[transport](ctx, attempt); err == nil {
+			fallback.Record(conn, why, d.Logger)
+			return conn, nil
+		}
+		if ctx.Err() != nil || errors.Is(err, quicstream.ErrUntrusted) {
 			break
 		}
+		why = cmp.Or(why, reasonFor(transport, err))
 	}
-	return conn, err
+	return nil, err
 }
 
-func (d *Dialer) netDialer() *net.Dialer {
-	dialer := &net.Dialer{Resolver: d.Resolver, KeepAlive: d.KeepAlive}
-	if d.LocalAddr != nil { // a nil pointer would make an interface that is not nil
-		dialer.LocalAddr = d.LocalAddr
+func reasonFor(failed Transport, err error) *fallback.Reason {
+	if failed == QUIC {
+		return &fallback.Reason{Cause: fallback.NoQUIC, Err: errors.Unwrap(err)}
 	}
-	return dialer
-}
-
-func (d *Dialer) dialRDMA(ctx context.Context, network, address string, hasFallback bool) (net.Conn, error) {
-	options := rdma.DialOptions{KeepAlive: d.KeepAlive}
-	if hasFallback {
-		options.AnswerLimit = answerLimit
-	}
-	failure := &net.OpError{Op: "dial", Net: network, Source: d.netDialer().LocalAddr}
-	if literal, err := netip.ParseAddrPort(address); err == nil {
-		failure.Addr = net.TCPAddrFromAddrPort(literal)
-	}
-	if d.LocalAddr != nil {
-		options.Local = d.LocalAddr.AddrPort()
-	}
-
-	var lookupErr error
-	s, err := rdma.HostOf(ctx).Dial(ctx, func() (remotes []netip.AddrPort, _ error) {
-		remotes, lookupErr = endpoint.Resolve(ctx, d.Resolver, network, address)
-		return remotes, lookupErr
-	}, options)
-	switch {
-	case err == nil:
-		return (*Conn)(s), nil
-	case ctx.Err() != nil:
-		failure.Err = ctx.Err()
-	case lookupErr != nil:
-		failure.Err = lookupErr
-	default:
-		failure.Err = rdma.ReasonFor(err)
-	}
-	return nil, failure
+	reason, _ := errors.AsType[*fallback.Reason](err)
+	return reason
 }

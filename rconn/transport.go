@@ -1,6 +1,7 @@
 package rconn
 
 import (
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
 
@@ -19,11 +21,13 @@ type Transport string
 const (
 	// RDMA is the rsocket protocol over a reliable queue pair.
 	RDMA Transport = "rdma"
+	// QUIC is one stream of a QUIC connection, on the UDP port of the same number.
+	QUIC Transport = "quic"
 	// TCP is package net's own.
 	TCP Transport = "tcp"
 )
 
-var knownTransports = []Transport{RDMA, TCP}
+var knownTransports = []Transport{RDMA, QUIC, TCP}
 
 func (t Transport) String() string { return string(t) }
 
@@ -33,6 +37,8 @@ func TransportOf(conn net.Conn) Transport {
 	switch wrapped.Innermost(conn).(type) {
 	case *Conn:
 		return RDMA
+	case *fallback.QUICConn:
+		return QUIC
 	case *net.TCPConn:
 		return TCP
 	}
@@ -52,6 +58,11 @@ type Config struct {
 	// KeepAlive is the time between probes of a connection, by which a peer that
 	// has vanished is noticed. Zero means 15 s, and a negative value no probes.
 	KeepAlive time.Duration
+	// TLS is for QUIC alone, and protects no other transport. If it is nil, QUIC
+	// has plain TCP's trust: the listener makes a key in memory, and the dialler
+	// takes any. Otherwise it is applied as by crypto/tls, and a dial that fails
+	// its checks tries no further transport.
+	TLS *tls.Config
 	// Logger, if set, is told of fallbacks and failed handshakes. The library
 	// writes nowhere else.
 	Logger *slog.Logger

@@ -1,0 +1,213 @@
+package quicstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/quic-go/quic-go"
+
+	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+)
+
+// Options are what dialling and listening have in common.
+type Options struct {
+	TLS       *tls.Config
+	KeepAlive time.Duration
+}
+
+// A Dialer makes streams, each on a socket of its own.
+type Dialer struct {
+	Options
+	Resolver *net.Resolver
+	Local    *net.UDPAddr
+	// AnswerLimit, if set, is how soon a first packet must come. A peer that
+	// misses it is passed over for a while.
+	AnswerLimit time.Duration
+}
+
+// Dial tries each address of a name in turn. If it fails, the server accepts nothing.
+func (d Dialer) Dial(ctx context.Context, network, address string) (*Stream, error) {
+	if err := checkTLSVersion(d.TLS); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUntrusted, err)
+	}
+	remotes, err := endpoint.Resolve(ctx, d.Resolver, network, address)
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	if network == "tcp" && remotes[0].Addr() == netip.IPv6Unspecified() { // this host, in either family
+		remotes = append(remotes, netip.AddrPortFrom(netip.IPv4Unspecified(), remotes[0].Port()))
+	}
+	host, _, _ := net.SplitHostPort(address)
+	config := clientTLS(d.TLS, host)
+
+	var first error
+	for i, remote := range remotes {
+		if ctx.Err() != nil {
+			break
+		}
+		limit := d.AnswerLimit
+		if limit == 0 && i < len(remotes)-1 {
+			limit = addressLimit
+		}
+		s, err := d.dialAddress(ctx, remote, config, limit)
+		if err == nil || errors.Is(err, ErrUntrusted) {
+			return s, err
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, cmp.Or(ctx.Err(), first)
+}
+
+func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *tls.Config, answerLimit time.Duration) (*Stream, error) {
+	peer := peerID{host: remote.Addr(), service: remote.Port(), isServer: true}
+	if d.AnswerLimit != 0 && silentPeers.has(peer) {
+		return nil, errSilent
+	}
+	network := "udp6"
+	if remote.Addr().Is4() {
+		network = "udp4"
+	}
+	// Connected, so that the route picks the local address and ICMP errors arrive.
+	udp, err := net.DialUDP(network, d.Local, net.UDPAddrFromAddrPort(remote))
+	if err != nil {
+		return nil, withoutOp(err)
+	}
+	ctx, stop := context.WithTimeoutCause(ctx, dialLimit, errStalled)
+	defer stop()
+	c := &call{}
+	ctx, c.abandon = context.WithCancelCause(ctx)
+	defer c.abandon(nil)
+	socket := newSocket(udp, c.undeliverable)
+	transport := &quic.Transport{Conn: socket}
+	l := link{
+		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()), peer: peer,
+		release: func() { _, _ = transport.Close(), udp.Close() },
+	}
+	if answerLimit != 0 {
+		defer time.AfterFunc(answerLimit, func() {
+			if !socket.answered.Load() {
+				c.abandon(errSilent)
+			}
+		}).Stop()
+	}
+
+	peerWindow, err := l.connect(ctx, transport, config)
+	if err != nil {
+		l.release()
+		err = d.dialError(cmp.Or(context.Cause(ctx), err), socket.answered.Load())
+		if errors.Is(err, errSilent) && d.AnswerLimit != 0 {
+			silentPeers.addFor(peer, silenceMemory)
+		}
+		return nil, err
+	}
+	s := start(l, peerWindow, d.KeepAlive)
+	c.stream.Store(s)
+	return s, nil
+}
+
+// A call routes a socket's ICMP errors: first to the dial, then to its stream.
+type call struct {
+	abandon context.CancelCauseFunc
+	stream  atomic.Pointer[Stream]
+	bounced sync.Once
+}
+
+func (c *call) undeliverable(errno syscall.Errno) {
+	s := c.stream.Load()
+	switch {
+	case errno == syscall.ECONNREFUSED && s != nil:
+		c.bounced.Do(func() { time.AfterFunc(bounceWait, func() { s.hangUp(errBounced) }) })
+	case errno == syscall.ECONNREFUSED:
+		c.abandon(errRefused)
+	case errno == syscall.EMSGSIZE:
+		c.abandon(&brokenError{errno: errno, cause: "QUIC needs a path that carries 1,200 bytes of UDP"})
+	case errno == syscall.EHOSTUNREACH, errno == syscall.ENETUNREACH, errno == syscall.EACCES:
+		c.abandon(os.NewSyscallError("connect", errno))
+	}
+}
+
+// connect tries again while the server is busy, as TCP repeats a SYN that was dropped.
+func (l *link) connect(ctx context.Context, transport *quic.Transport, config *tls.Config) (peerWindow uint64, err error) {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		l.conn, err = transport.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
+		if err == nil {
+			if peerWindow, err = l.greet(ctx); err == nil {
+				return peerWindow, nil
+			}
+			_ = l.conn.CloseWithError(codeReset, "")
+		}
+		if refusal, ok := errors.AsType[*quic.TransportError](err); !ok || refusal.ErrorCode != quic.ConnectionRefused {
+			return 0, err
+		}
+		select {
+		case <-time.After(pause + rand.N(pause)):
+		case <-ctx.Done():
+			return 0, err
+		}
+	}
+}
+
+// greet exchanges preambles, and commits. The server accepts nothing before that
+// last step, so a dial that gives up and tries TCP does not arrive twice.
+func (l *link) greet(ctx context.Context) (peerWindow uint64, err error) {
+	if l.frames, err = l.conn.OpenStream(); err != nil {
+		return 0, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = l.frames.SetDeadline(time.Now()) })
+	if _, err = l.frames.Write(appendHello(nil)); err == nil {
+		peerWindow, err = readHello(l.frames)
+	}
+	if !stop() || err != nil {
+		return 0, cmp.Or(err, ctx.Err())
+	}
+	_, err = l.frames.Write(appendControl(nil, frameStatus, status{}))
+	return peerWindow, err
+}
+
+func (d Dialer) dialError(err error, answered bool) error {
+	const noApplicationProtocol = 0x100 + 120 // TLS's alert, as a QUIC error
+	var (
+		transport *quic.TransportError
+		closed    *quic.ApplicationError
+		idle      *quic.IdleTimeoutError
+		slow      *quic.HandshakeTimeoutError
+	)
+	switch {
+	case errors.As(err, &transport) && transport.ErrorCode == noApplicationProtocol:
+		return &brokenError{errno: syscall.ECONNREFUSED, cause: "the QUIC server on that port does not speak " + alpn}
+	case transport != nil && transport.ErrorCode.IsCryptoError() && d.TLS != nil:
+		if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+			return fmt.Errorf("%w: %w", ErrUntrusted, unverified)
+		}
+		return fmt.Errorf("%w: %s", ErrUntrusted, err.Error())
+	case errors.As(err, &closed) && closed.ErrorCode == codeRefused:
+		return errRefused
+	case closed != nil && closed.ErrorCode == codeTimeout, errors.As(err, &idle), errors.As(err, &slow):
+		if !answered {
+			return errSilent
+		}
+		return errStalled
+	case errors.As(err, new(syscall.Errno)) && !errors.Is(err, net.ErrClosed):
+		return err
+	}
+	return translate(err)
+}
+
+// withoutOp strips package net's wrapper, which would speak of UDP.
+func withoutOp(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}

@@ -1,0 +1,143 @@
+package quicstream
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/quic-go/quic-go"
+)
+
+// A port is a server's socket. Accepted streams share it, so it outlives its
+// listener. Until they have ended it refuses diallers, or serves the next
+// listener of this process that asks for the same address.
+type port struct {
+	name      portName
+	socket    *socket
+	transport *quic.Transport
+	server    *quic.Listener
+
+	listener   atomic.Pointer[Listener] // the latest
+	handshakes atomic.Int32
+	users      int // listeners and streams; guarded by ports
+}
+
+type portName struct {
+	address  netip.AddrPort
+	onlyIPv6 bool // of the wildcard
+}
+
+var ports = struct {
+	sync.Mutex
+	open map[portName]*port
+}{open: map[portName]*port{}}
+
+// bind sets l.port.
+func (l *Listener) bind(network string, local netip.AddrPort) error {
+	name := portName{local, network == "tcp6" && local.Addr().IsUnspecified()}
+	ports.Lock()
+	defer ports.Unlock()
+	if p := ports.open[name]; p != nil && p.listener.Load().ctx.Err() != nil {
+		l.port = p
+		p.users++
+		p.listener.Store(l)
+		return nil
+	}
+
+	address := net.UDPAddrFromAddrPort(local)
+	if local.Addr().IsUnspecified() {
+		address.IP = nil // which also suits a host without IPv6
+	}
+	udp, err := net.ListenUDP(udpNetwork(network), address)
+	if err != nil {
+		return withoutOp(err)
+	}
+	name.address = netip.AddrPortFrom(local.Addr(), addrPortOf(udp.LocalAddr()).Port())
+	p := &port{name: name, socket: newSocket(udp, nil), users: 1}
+	l.port = p
+	p.listener.Store(l)
+	p.transport = &quic.Transport{
+		Conn: p.socket,
+		// Too long to guess, and so long that the smallest packet can draw a reset.
+		ConnectionIDLength:  16,
+		StatelessResetKey:   resetKey(name.address.Port()),
+		ConnContext:         p.beginHandshake,
+		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.Load() >= trustedHandshakes },
+	}
+	p.server, err = p.transport.Listen(&tls.Config{
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			return handshakeOf(hello.Context()).listener.configFor(hello)
+		},
+	}, quicConfig(1))
+	if err != nil {
+		return errors.Join(err, udp.Close())
+	}
+	ports.open[name] = p
+	go p.serve()
+	return nil
+}
+
+// resetKey is the same after a restart, so that the new server can reset the old
+// one's connections. It is no secret: as with TCP, who sees the packets can reset.
+func resetKey(port uint16) *quic.StatelessResetKey {
+	host, _ := os.Hostname()
+	key := quic.StatelessResetKey(sha256.Sum256(fmt.Appendf(nil, "%s reset %s %d", alpn, host, port)))
+	return &key
+}
+
+// A handshake is a connection on its way to the backlog.
+type handshake struct {
+	// listener is whose TLS configuration applies, and so who alone may accept it.
+	listener *Listener
+	end      func()
+}
+
+type handshakeKey struct{}
+
+func handshakeOf(ctx context.Context) handshake { return ctx.Value(handshakeKey{}).(handshake) }
+
+func (p *port) beginHandshake(ctx context.Context, _ *quic.ClientInfo) (context.Context, error) {
+	end := sync.OnceFunc(func() { p.handshakes.Add(-1) })
+	if p.handshakes.Add(1) > maxHandshakes {
+		end()
+		return nil, errors.New("too many handshakes")
+	}
+	context.AfterFunc(ctx, end)
+	return context.WithValue(ctx, handshakeKey{}, handshake{p.listener.Load(), end}), nil
+}
+
+// serve keeps quic-go's short queue empty.
+func (p *port) serve() {
+	for {
+		conn, err := p.server.Accept(context.Background())
+		if err != nil {
+			return
+		}
+		handshakeOf(conn.Context()).listener.offer(conn)
+	}
+}
+
+// retain is for a caller who is a user already.
+func (p *port) retain() {
+	ports.Lock()
+	defer ports.Unlock()
+	p.users++
+}
+
+// release closes the socket under the lock, so that a bind finds the port open or free.
+func (p *port) release() {
+	ports.Lock()
+	defer ports.Unlock()
+	if p.users--; p.users > 0 {
+		return
+	}
+	delete(ports.open, p.name)
+	_, _, _ = p.server.Close(), p.transport.Close(), p.socket.Close()
+}

@@ -1,0 +1,81 @@
+package rconn
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/quicstream"
+	"github.com/rdmaconn/rdmaconn/internal/rdma"
+)
+
+// dialers has a line for each transport. A dial that fails returns a
+// *net.OpError, and leaves nothing for the server to accept.
+var dialers = map[Transport]func(context.Context, attempt) (net.Conn, error){
+	RDMA: dialRDMA,
+	QUIC: dialQUIC,
+	TCP:  dialTCP,
+}
+
+// An attempt is one transport's turn in a dial.
+type attempt struct {
+	*Dialer
+	network, address string
+	answerLimit      time.Duration // zero for the last transport
+}
+
+func dialTCP(ctx context.Context, a attempt) (net.Conn, error) {
+	dialer := net.Dialer{Resolver: a.Resolver, KeepAlive: a.KeepAlive, LocalAddr: a.source()}
+	return dialer.DialContext(ctx, a.network, a.address)
+}
+
+func dialQUIC(ctx context.Context, a attempt) (net.Conn, error) {
+	dialer := quicstream.Dialer{
+		Options:  quicstream.Options{TLS: a.TLS, KeepAlive: a.KeepAlive},
+		Resolver: a.Resolver, Local: (*net.UDPAddr)(a.LocalAddr), AnswerLimit: a.answerLimit,
+	}
+	s, err := dialer.Dial(ctx, a.network, a.address)
+	if err != nil {
+		return nil, a.failure(err)
+	}
+	return (*fallback.QUICConn)(s), nil
+}
+
+func dialRDMA(ctx context.Context, a attempt) (net.Conn, error) {
+	options := rdma.DialOptions{KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit}
+	if a.LocalAddr != nil {
+		options.Local = a.LocalAddr.AddrPort()
+	}
+	var lookupErr error
+	s, err := rdma.HostOf(ctx).Dial(ctx, func() (remotes []netip.AddrPort, _ error) {
+		remotes, lookupErr = endpoint.Resolve(ctx, a.Resolver, a.network, a.address)
+		return remotes, lookupErr
+	}, options)
+	switch {
+	case err == nil:
+		return (*Conn)(s), nil
+	case ctx.Err() != nil:
+		return nil, a.failure(ctx.Err())
+	case lookupErr != nil:
+		return nil, a.failure(lookupErr)
+	}
+	return nil, a.failure(rdma.ReasonFor(err))
+}
+
+func (a attempt) source() net.Addr {
+	if a.LocalAddr == nil { // a nil pointer would make an interface that is not nil
+		return nil
+	}
+	return a.LocalAddr
+}
+
+func (a attempt) failure(err error) error {
+	failure := &net.OpError{Op: "dial", Net: a.network, Source: a.source(), Err: err}
+	if literal, err := netip.ParseAddrPort(a.address); err == nil {
+		failure.Addr = net.TCPAddrFromAddrPort(literal)
+	}
+	return failure
+}
