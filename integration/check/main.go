@@ -71,6 +71,7 @@ func (o options) steps() (steps []step) {
 	}
 	switch {
 	case o.bench:
+		steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
 		inGuests("benchmarks", o.benchmarkInGuest)
 	case o.only != "":
 		inGuests("tests", o.testInGuest)
@@ -78,6 +79,7 @@ func (o options) steps() (steps []step) {
 		steps = []step{
 			{"vet and lint", lint},
 			{"builds for other platforms", crossBuild},
+			{"arm64 assembly under qemu-user", testARM64},
 			{"use from another module", useFromAnotherModule},
 			{"tests on the host, with the race detector", o.testOnHost},
 			{"fuzzing", o.fuzz},
