@@ -3,9 +3,11 @@ module github.com/rdmaconn/rdmaconn
 go 1.26.0
 
 require (
+	github.com/docker/go-units v0.5.0
 	github.com/mdlayher/netlink v1.11.2
 	github.com/quic-go/quic-go v0.66.0
 	github.com/stretchr/testify v1.12.1
+	github.com/urfave/cli/v3 v3.14.0
 	golang.org/x/net v0.64.0
 	golang.org/x/sys v0.50.0
 )

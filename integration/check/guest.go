@@ -48,7 +48,7 @@ func (o options) boot(ctx context.Context, kernel testbed.Kernel, race bool, con
 	}
 	if err := errors.Join(
 		build.goTool(ctx, append(flags, "./integration")...),
-		static.goTool(ctx, "build", "-o", programs, "./examples/..."),
+		static.goTool(ctx, "build", "-o", programs, "./cmd/...", "./examples/..."),
 	); err != nil {
 		return err
 	}

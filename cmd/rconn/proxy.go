@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
+)
+
+// acceptPause follows a failed Accept, as when descriptors have run out.
+const acceptPause = time.Second
+
+type proxy struct {
+	from, to transportList
+	maxConns int
+	idle     time.Duration
+	buffer   size
+
+	dialer  rconn.Dialer
+	target  string
+	reports *printer
+}
+
+func proxyCommand() *cli.Command {
+	p := proxy{buffer: 64 * kib}
+	return &cli.Command{
+		Name:      "proxy",
+		Usage:     "forward connections from any transport to any other",
+		UsageText: "rconn proxy [options] [HOST]:PORT TARGET:PORT",
+		Description: `Dials the target for each client, and carries bytes, half-closes and resets both
+ways. A client cannot choose the target. Runs until Ctrl-C, which resets what
+is still open.
+
+Examples, which put a Redis client and server on RDMA:
+  rconn proxy -from rdma -to tcp 192.0.2.1:7000 127.0.0.1:6379    (beside the server)
+  rconn proxy -from tcp -to rdma 127.0.0.1:6379 192.0.2.1:7000    (beside the client)`,
+		Flags: []cli.Flag{
+			transportsFlag("from", "take clients on this `list` of transports", &p.from),
+			transportsFlag("to", "dial the target with this `list` of transports", &p.to),
+			&cli.IntFlag{
+				Name: "max-conns", Usage: "serve this `number` of clients at once; the others wait",
+				Value: 256, Destination: &p.maxConns, Validator: atLeast(1),
+			},
+			&cli.DurationFlag{
+				Name: "idle", Usage: "reset a connection that moves nothing for this `time`; 0 never does",
+				Value: time.Hour, Destination: &p.idle, Validator: atLeast[time.Duration](0),
+			},
+			&cli.GenericFlag{Name: "buffer", Usage: "hold this `size` for each direction of a connection", Value: &p.buffer},
+			timeoutFlag(&p.dialer.Timeout),
+		},
+		Action: p.run,
+	}
+}
+
+func (p *proxy) run(ctx context.Context, cmd *cli.Command) error {
+	args, err := arguments(cmd, "the address to listen on", "the target")
+	if err != nil {
+		return err
+	}
+	if err := checkListenAddress(args[0]); err != nil {
+		return err
+	}
+	if err := checkDialAddress(args[1]); err != nil {
+		return err
+	}
+	from, err := p.from.config()
+	if err != nil {
+		return err
+	}
+	if p.dialer.Config, err = p.to.config(); err != nil {
+		return err
+	}
+	p.target, p.reports = args[1], newPrinter(cmd, cmd.Root().Writer)
+
+	l, err := listen(ctx, from, args[0])
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	if err := p.reports.print(newListening(l)); err != nil {
+		return err
+	}
+	return p.reports.print(p.serve(ctx, l))
+}
+
+// serve returns when the context and every connection have ended. Reports that
+// cannot be written do not stop it.
+func (p *proxy) serve(ctx context.Context, l net.Listener) *proxyTotals {
+	totals := &proxyTotals{Event: "totals"}
+	var serving sync.WaitGroup
+	defer serving.Wait()
+
+	seats := make(chan struct{}, p.maxConns)
+	for id := 1; ; id++ {
+		seats <- struct{}{} // the end of the context frees them all
+		client := p.accept(ctx, l)
+		if client == nil {
+			return totals
+		}
+		serving.Go(func() {
+			outcome := p.forward(ctx, id, client)
+			totals.add(outcome)
+			_ = p.reports.print(outcome)
+			<-seats
+		})
+	}
+}
+
+// accept returns nil when the context has ended.
+func (p *proxy) accept(ctx context.Context, l net.Listener) connection {
+	for {
+		client, err := asConnection(l.Accept())
+		if err == nil || ctx.Err() != nil {
+			return client
+		}
+		_ = p.reports.print(acceptFailed{"accept-failed", explain(err)})
+		select {
+		case <-ctx.Done():
+		case <-time.After(acceptPause):
+		}
+	}
+}
+
+func (p *proxy) forward(ctx context.Context, id int, client connection) forwardEnded {
+	outcome, start := forwardEnded{Event: "ended", ID: id, Client: peerOf(client)}, time.Now()
+	target, err := asConnection(p.dialer.DialContext(ctx, "tcp", p.target))
+	if err != nil {
+		reset(client)
+	} else {
+		_ = p.reports.print(forwardBegan{"connected", id, outcome.Client, peerOf(target)})
+		outcome.Sent, outcome.Received, err = p.join(ctx, client, target)
+	}
+	if err != nil {
+		outcome.Error = explain(err)
+	}
+	outcome.Duration = time.Since(start)
+	return outcome
+}
+
+// join relays, and then closes both connections.
+func (p *proxy) join(ctx context.Context, client, target connection) (sent, received int64, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	relay := newRelay(client, target)
+	if p.idle > 0 {
+		go func() { cancel(relay.awaitIdle(ctx, p.idle)) }()
+	}
+
+	err = relay.run(ctx, p.buffer)
+	for _, conn := range []connection{client, target} {
+		if err == nil {
+			err = drain(ctx, conn)
+		}
+	}
+	for _, conn := range []connection{client, target} {
+		if err == nil {
+			_ = conn.Close() // it has nothing left to deliver
+		} else {
+			reset(conn)
+		}
+	}
+	return relay.forth.bytes.Load(), relay.back.bytes.Load(), err
+}
+
+// awaitIdle returns an error once no byte has moved for the limit, or up to a
+// quarter more. It looks now and then, so that copying need not touch a timer.
+func (r *relay) awaitIdle(ctx context.Context, limit time.Duration) error {
+	ticker := time.NewTicker(max(limit/8, time.Millisecond))
+	defer ticker.Stop()
+	seen, since := int64(0), time.Now()
+	for time.Since(since) < limit {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		if bytes := r.forth.bytes.Load() + r.back.bytes.Load(); bytes != seen {
+			seen, since = bytes, time.Now()
+		}
+	}
+	return fmt.Errorf("idle for %v", limit)
+}
