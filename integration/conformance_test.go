@@ -1,240 +1,166 @@
 package integration
 
 import (
-	"bytes"
-	"errors"
-	"io"
-	"net"
+	"fmt"
 	"os"
 	"sync"
-	"syscall"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"golang.org/x/net/nettest"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
 )
 
+// fullRun asks for the long runs.
+var fullRun = os.Getenv("RCONN_FULL") == "1"
+
 func TestConformance(t *testing.T) {
-	t.Run("package net", packageNet.conform)
-	t.Run("TCP fallback", tcpFallback.conform)
+	t.Run("package net", packageNet.alsoAt(loopbackIPv6()).conform)
+	t.Run("TCP fallback", tcpFallback.alsoAt(loopbackIPv6()).conform)
 }
 
 func TestKernelConformance(t *testing.T) {
 	needKernel(t)
-	t.Run("IPv4", softRoCE.conform)
-	t.Run("IPv6", softRoCEIPv6.conform)
+	t.Run("IPv4", softRoCE.alsoAt(testbed.IPv6).conform)
+	t.Run("IPv6", softRoCEIPv6.alsoAt(testbed.IPv4).conform)
 }
 
-// conform checks what programs assume of TCP.
+// A conformanceCase reaches the listening end only through the network,
+// net.Listener and net.Conn, so that end can be on another host.
+type conformanceCase struct {
+	name   string
+	test   func(network, *testing.T)
+	traits caseTraits
+}
+
+type caseTraits uint8
+
+const (
+	ordinary caseTraits = 0
+	// alone is for a case that needs a port to stay free, or cuts the link.
+	alone caseTraits = 1 << iota
+	// long cases run once, and only in a full run.
+	long
+	needsNames
+	needsChild
+	needsCut
+)
+
+// conformanceCases starts with the 34 things that programs assume of TCP, by number.
+var conformanceCases = []conformanceCase{
+	{"01 a past deadline wakes Read and loses nothing", network.timeoutLosesNothing, ordinary},
+	{"01 HTTP hijacking", network.httpHijack, ordinary},
+	{"02 a timeout is a temporary net.Error", network.timeoutIsTemporary, ordinary},
+	{"03 an expired deadline comes first", network.expiredDeadlineComesFirst, ordinary},
+	{"04 a timed-out Write counts exactly", network.timedOutWriteCountsExactly, ordinary},
+	{"05 buffers are the caller's again", network.buffersAreTheCallersAgain, ordinary},
+	{"06 Writes do not interleave", network.writesDoNotInterleave, ordinary},
+	{"06 a blocked Write lets Read go on", network.blockedWriteLetsReadGoOn, ordinary},
+	{"07 Read returns what has arrived", network.readReturnsWhatHasArrived, ordinary},
+	{"07 empty calls", network.emptyCalls, ordinary},
+	{"08 both ends write first", network.bothEndsWriteFirst, ordinary},
+	{"09 the end is a bare EOF that repeats", network.endIsABareEOF, ordinary},
+	{"10 errors name the operation and both ends", network.errorsAreOpErrors, ordinary},
+	{"11 Close wakes Read and Write", network.closeWakes, ordinary},
+	{"11 Close wakes Accept", network.closeWakesAccept, ordinary},
+	{"11 Close breaks a TLS handshake", network.tlsCloseBreaksAHandshake, ordinary},
+	{"12 Close does not wait for a reader", network.closeDoesNotWaitForAReader, ordinary},
+	{"12 Close does not wait for a stopped peer", network.closeAFewToAStoppedPeer, needsChild},
+	{"12 nor do 1000 of them", network.closeAThousandToAStoppedPeer, needsChild | long | alone},
+	{"13 Close delivers", network.closeDelivers, ordinary},
+	{"14 Drain waits for the peer", network.drainWaitsForThePeer, ordinary},
+	{"14 data outlives its sender", network.dataOutlivesItsSender, needsChild},
+	{"15 CloseWrite", network.halfClose, ordinary},
+	{"15 CloseRead", network.closeRead, ordinary},
+	{"15 an HTTP answer to an unread body", network.httpAnswerToUnreadBody, ordinary},
+	{"16 writing to a closed peer", network.writingToAClosedPeer, ordinary},
+	{"16 last words outlast a failed Write", network.lastWordsOutlastAFailedWrite, ordinary},
+	{"17 unread data resets", network.unreadDataResets, ordinary},
+	{"18 the peer's Close wakes", network.peersCloseWakes, ordinary},
+	{"18 the peer's death wakes", network.peersDeathWakes, needsChild},
+	{"18 an HTTP client that leaves cancels its request", network.httpClientLeaves, ordinary},
+	{"18 a closed connection leaves HTTP's pool", network.httpPoolNoticesClose, ordinary},
+	{"19 an idle connection lasts", network.idleConnectionLasts, long},
+	{"19 a vanished host is noticed", network.vanishedHostIsNoticed, needsCut | long | alone},
+	{"20 Accept outlasts clients that give up", network.acceptOutlastsQuitters, ordinary},
+	{"21 clients queue before Accept", network.clientsQueueBeforeAccept, ordinary},
+	{"21 the server speaks first", network.serverSpeaksFirst, ordinary},
+	{"22 closing the listener", network.closingTheListener, ordinary},
+	{"23 addresses are TCPAddrs", network.addressesAreTCPAddrs, ordinary},
+	{"24 addresses agree and outlast Close", network.addressesAgree, ordinary},
+	{"24 a reverse proxy", network.httpReverseProxy, ordinary},
+	{"25 RemoteAddr can be dialled", network.redialRemoteAddr, ordinary},
+	{"26 an empty host covers both families", network.emptyHost, ordinary},
+	{"26 each address of a name is tried", network.names, needsNames | alone},
+	{"27 contexts bound only the call", network.contextsBoundOnlyTheCall, ordinary},
+	{"27 dial errors", network.dialErrors, alone},
+	{"27 a port in use", network.portInUse, alone},
+	{"28 only a socket is a syscall.Conn", network.onlyASocketIsASyscallConn, ordinary},
+	{"29 gRPC keep-alive needs no TCPConn", network.grpcKeepAlive, ordinary},
+	{"29 gRPC notices a vanished host", network.grpcNoticesAVanishedHost, needsCut | long | alone},
+	{"30 HTTP carries files", network.httpFiles, ordinary},
+	{"31 net.Buffers", network.netBuffers, ordinary},
+	{"32 nothing passes for TLS", network.nothingPassesForTLS, ordinary},
+	{"33 tls.Client and tls.Server", network.tlsSession, ordinary},
+	{"34 listeners and connections are map keys", network.mapKeys, ordinary},
+
+	{"nettest", func(n network, t *testing.T) { nettest.TestConn(t, n.makePipe) }, ordinary},
+	{"Accept has a deadline", network.acceptDeadline, ordinary},
+	{"HTTP 1.1", dialect{major: 1}.session, ordinary},
+	{"HTTP 1.1 over TLS", dialect{major: 1, secure: true}.session, ordinary},
+	{"HTTP 2 without TLS", dialect{major: 2}.session, ordinary},
+	{"HTTP 2 over TLS", dialect{major: 2, secure: true}.session, ordinary},
+	{"gRPC", network.grpcInTheClear, ordinary},
+	{"gRPC over TLS", network.grpcOverTLS, ordinary},
+	{"gRPC stops gracefully and restarts", network.grpcRestart, alone},
+}
+
+// conform checks that the network behaves as TCP does, or as the documentation
+// says where it cannot.
 func (n network) conform(t *testing.T) {
-	t.Run("nettest", func(t *testing.T) { nettest.TestConn(t, n.makePipe) })
-
-	t.Run("a timeout loses nothing", n.timeoutLosesNothing)
-	t.Run("a timed-out Write counts exactly", n.timedOutWriteCountsExactly)
-	t.Run("Writes do not interleave", n.writesDoNotInterleave)
-	t.Run("empty calls", n.emptyCalls)
-	t.Run("both ends write first", n.bothEndsWriteFirst)
-	t.Run("half-close", n.halfClose)
-	t.Run("CloseRead", n.closeRead)
-	t.Run("Close delivers", n.closeDelivers)
-	t.Run("Close wakes", n.closeWakes)
-	t.Run("writing to a closed peer", n.writingToAClosedPeer)
-	t.Run("unread data resets", n.unreadDataResets)
-
-	t.Run("addresses", n.addresses)
-	t.Run("the server speaks first", n.serverSpeaksFirst)
-	t.Run("closing the listener", n.closingTheListener)
-	t.Run("Accept deadline", n.acceptDeadline)
-	t.Run("dial errors", n.dialErrors)
-	t.Run("port in use", n.portInUse)
-}
-
-// requireOpError checks the shape of an error, on which net/http depends.
-func requireOpError(t *testing.T, err error, op string, cause error) *net.OpError {
-	t.Helper()
-	require.ErrorIs(t, err, cause)
-	var opError *net.OpError
-	require.ErrorAs(t, err, &opError)
-	require.Same(t, err, opError, "it must not be wrapped")
-	require.Equal(t, op, opError.Op)
-	return opError
-}
-
-func write(t testing.TB, conn net.Conn, data []byte) {
-	t.Helper()
-	_, err := conn.Write(data)
-	require.NoError(t, err)
-}
-
-func requireRead(t testing.TB, conn net.Conn, want []byte) {
-	t.Helper()
-	got := make([]byte, len(want))
-	_, err := io.ReadFull(conn, got)
-	require.NoError(t, err)
-	require.True(t, bytes.Equal(want, got), "%d bytes arrived changed", len(want))
-}
-
-func requireEOF(t testing.TB, conn net.Conn) {
-	t.Helper()
-	for range 2 {
-		n, err := conn.Read(make([]byte, 1))
-		require.Same(t, io.EOF, err)
-		require.Zero(t, n)
+	if !fullRun {
+		n.runCases(t, ordinary)
+		return
 	}
-}
-
-func readError(conn net.Conn) error {
-	_, err := conn.Read(make([]byte, 1))
-	return err
-}
-
-// writeError writes until that fails.
-func writeError(conn net.Conn) (err error) {
-	for block := make([]byte, 64<<10); err == nil; {
-		_, err = conn.Write(block)
+	const rounds = 20
+	for round := 1; round <= rounds && !t.Failed(); round++ {
+		t.Run(fmt.Sprint("round ", round), func(t *testing.T) { n.runCases(t, ordinary) })
 	}
-	return err
+	n.runCases(t, long)
 }
 
-func (n network) timeoutLosesNothing(t *testing.T) {
-	client, server := n.pair(t)
-	blocked := inBackground(func() error { return readError(server) })
-	require.NoError(t, server.SetReadDeadline(time.Unix(1, 0)))
-	timeout := requireOpError(t, blocked(), "read", os.ErrDeadlineExceeded)
-	assert.True(t, timeout.Timeout())
-	assert.True(t, timeout.Temporary(), "TLS would take the timeout for fatal")
-
-	write(t, server, []byte("the other direction is unaffected"))
-	write(t, client, []byte("kept"))
-	require.ErrorIs(t, readError(server), os.ErrDeadlineExceeded)
-	require.NoError(t, server.SetReadDeadline(time.Now().Add(patience)))
-	requireRead(t, server, []byte("kept"))
+// runCases runs either the ordinary cases or the long ones.
+func (n network) runCases(t *testing.T, length caseTraits) {
+	var together, apart []conformanceCase
+	for _, c := range conformanceCases {
+		switch {
+		case c.traits&long != length, !n.canRun(c):
+		case c.traits&alone != 0:
+			apart = append(apart, c)
+		default:
+			together = append(together, c)
+		}
+	}
+	// Not t.Parallel, because the usual memlock limit must do with any number of cores.
+	n.runAtOnce(t, 4, together)
+	n.runAtOnce(t, 1, apart)
 }
 
-func (n network) timedOutWriteCountsExactly(t *testing.T) {
-	client, server := n.pair(t)
-	data := noise(32 << 20) // more than anything buffers
-	require.NoError(t, client.SetWriteDeadline(time.Now().Add(200*time.Millisecond)))
-	taken, err := client.Write(data)
-	_ = requireOpError(t, err, "write", os.ErrDeadlineExceeded)
-
-	sent := data[:taken+100_000]
-	require.NoError(t, client.SetWriteDeadline(time.Now().Add(patience)))
-	resumed := inBackground(func() error {
-		_, err := client.Write(sent[taken:])
-		return errors.Join(err, client.CloseWrite())
-	})
-	requireRead(t, server, sent)
-	requireEOF(t, server)
-	require.NoError(t, resumed())
+func (n network) canRun(c conformanceCase) bool {
+	return (c.traits&needsNames == 0 || n.resolving != nil) &&
+		(c.traits&needsChild == 0 || n.childDials != "" && canStopProcesses) &&
+		(c.traits&needsCut == 0 || n.cut != nil)
 }
 
-func (n network) writesDoNotInterleave(t *testing.T) {
-	const writers, size = 4, 300_000
-	client, server := n.pair(t)
-	var writing sync.WaitGroup
-	defer writing.Wait()
-	for tag := range byte(writers) {
-		writing.Go(func() {
-			_, err := client.Write(bytes.Repeat([]byte{tag}, size))
-			assert.NoError(t, err)
+func (n network) runAtOnce(t *testing.T, limit int, cases []conformanceCase) {
+	var running sync.WaitGroup
+	seats := make(chan struct{}, limit)
+	for _, c := range cases {
+		seats <- struct{}{}
+		running.Go(func() {
+			defer func() { <-seats }()
+			t.Run(c.name, func(t *testing.T) { c.test(n, t) })
 		})
 	}
-	block := make([]byte, size)
-	for range writers {
-		_, err := io.ReadFull(server, block)
-		require.NoError(t, err)
-		assert.Equal(t, size, bytes.Count(block, block[:1]))
-	}
-}
-
-func (n network) emptyCalls(t *testing.T) {
-	client, server := n.pair(t)
-	count, err := server.Read(nil)
-	require.NoError(t, err)
-	require.Zero(t, count)
-
-	write(t, client, nil)
-	write(t, client, []byte("not EOF"))
-	requireRead(t, server, []byte("not EOF"))
-}
-
-func (n network) bothEndsWriteFirst(t *testing.T) {
-	client, server := n.pair(t)
-	data := noise(64 << 10)
-	write(t, client, data)
-	write(t, server, data)
-	requireRead(t, client, data)
-	requireRead(t, server, data)
-}
-
-func (n network) halfClose(t *testing.T) {
-	client, server := n.pair(t)
-	write(t, client, noise(50_000))
-	require.NoError(t, client.CloseWrite())
-	_ = requireOpError(t, writeError(client), "write", syscall.EPIPE)
-
-	requireRead(t, server, noise(50_000))
-	requireEOF(t, server)
-	write(t, server, []byte("answer"))
-	require.NoError(t, server.Close())
-	requireRead(t, client, []byte("answer"))
-	requireEOF(t, client)
-}
-
-func (n network) closeRead(t *testing.T) {
-	client, server := n.pair(t)
-	blocked := inBackground(func() error { return readError(server) })
-	require.NoError(t, server.CloseRead())
-	require.Same(t, io.EOF, blocked())
-	write(t, server, []byte("still open"))
-	requireRead(t, client, []byte("still open"))
-}
-
-func (n network) closeDelivers(t *testing.T) {
-	client, server := n.pair(t)
-	write(t, client, noise(64<<10))
-	require.NoError(t, client.SetWriteDeadline(time.Unix(1, 0))) // as TLS does
-	require.NoError(t, client.Close())
-
-	requireRead(t, server, noise(64<<10))
-	requireEOF(t, server)
-	require.NoError(t, server.Close())
-}
-
-func (n network) closeWakes(t *testing.T) {
-	client, server := n.pair(t)
-	reading := inBackground(func() error { return readError(client) })
-	writing := inBackground(func() error { return writeError(client) })
-	require.NoError(t, readError(server))
-
-	require.NoError(t, client.Close())
-	_ = requireOpError(t, reading(), "read", net.ErrClosed)
-	_ = requireOpError(t, writing(), "write", net.ErrClosed)
-	_ = requireOpError(t, client.Close(), "close", net.ErrClosed)
-	_ = requireOpError(t, client.CloseWrite(), "close", net.ErrClosed)
-	_ = requireOpError(t, client.SetDeadline(time.Now()), "set", net.ErrClosed)
-}
-
-func (n network) writingToAClosedPeer(t *testing.T) {
-	client, server := n.pair(t)
-	require.NoError(t, server.Close())
-	requireEOF(t, client)
-
-	write(t, client, []byte("TLS sends its closing alert now"))
-	_ = requireOpError(t, writeError(client), "write", syscall.EPIPE)
-	require.NoError(t, client.Close())
-}
-
-func (n network) unreadDataResets(t *testing.T) {
-	client, server := n.pair(t)
-	write(t, client, []byte("ab"))
-	requireRead(t, server, []byte("a"))
-	require.NoError(t, server.Close())
-
-	reset := requireOpError(t, readError(client), "read", syscall.ECONNRESET)
-	assert.False(t, reset.Temporary())
-	assert.NotErrorIs(t, reset, net.ErrClosed)
+	running.Wait()
 }

@@ -9,11 +9,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/nettest"
 
 	"github.com/rdmaconn/rdmaconn/integration/testbed"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // A network is a way to listen and dial that should behave as TCP does.
 type network struct {
@@ -21,8 +24,20 @@ type network struct {
 	dialHost  string // where dials come from
 	transport rconn.Transport
 	listen    func(ctx context.Context, network, address string) (net.Listener, error)
-	dial      func(ctx context.Context, network, address string) (net.Conn, error)
+	dial      dialFunc
+
+	// otherFamily is the listening host's address in the other IP family, if it has one.
+	otherFamily string
+	// resolving gives dial with another resolver. It is nil where there are no names.
+	resolving func(*net.Resolver) dialFunc
+	// childDials is how another process dials as this network does: withPackageNet,
+	// or the name of a transport. It is empty where none can.
+	childDials string
+	// cut, if it is set, drops all packets between the two hosts.
+	cut func() (restore func())
 }
+
+const withPackageNet = "package net"
 
 // only leaves no room for a fallback, so a slow guest cannot change the transport.
 func only(transport rconn.Transport) rconn.Config {
@@ -30,12 +45,35 @@ func only(transport rconn.Transport) rconn.Config {
 }
 
 func libraryNetwork(host string, transport rconn.Transport, config rconn.Config) network {
-	return network{host, host, transport, (*listener.Config)(&config).Listen, (&rconn.Dialer{Config: config}).DialContext}
+	resolving := func(resolver *net.Resolver) dialFunc {
+		return (&rconn.Dialer{Config: config, Resolver: resolver}).DialContext
+	}
+	return network{
+		host: host, dialHost: host, transport: transport, childDials: string(transport),
+		listen: (*listener.Config)(&config).Listen, dial: resolving(nil), resolving: resolving,
+	}
+}
+
+func (n network) alsoAt(otherFamily string) network {
+	n.otherFamily = otherFamily
+	return n
+}
+
+// loopbackIPv6 is empty where there is none, as in many containers.
+func loopbackIPv6() string {
+	if nettest.SupportsIPv6() {
+		return "::1"
+	}
+	return ""
 }
 
 var (
 	// packageNet is the control, which shows that a test is right about TCP.
-	packageNet   = network{"127.0.0.1", "127.0.0.1", rconn.TCP, new(net.ListenConfig).Listen, new(net.Dialer).DialContext}
+	packageNet = network{
+		host: "127.0.0.1", dialHost: "127.0.0.1", transport: rconn.TCP, childDials: withPackageNet,
+		listen: new(net.ListenConfig).Listen, dial: new(net.Dialer).DialContext,
+		resolving: func(resolver *net.Resolver) dialFunc { return (&net.Dialer{Resolver: resolver}).DialContext },
+	}
 	tcpFallback  = libraryNetwork("127.0.0.1", rconn.TCP, rconn.Config{})
 	softRoCE     = libraryNetwork(testbed.IPv4, rconn.RDMA, only(rconn.RDMA))
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))
@@ -49,7 +87,11 @@ type halfCloser interface {
 }
 
 func (n network) listener(t testing.TB) net.Listener {
-	l, err := n.listen(bounded(t), "tcp", net.JoinHostPort(n.host, "0"))
+	return n.listenerAt(t, net.JoinHostPort(n.host, "0"))
+}
+
+func (n network) listenerAt(t testing.TB, address string) net.Listener {
+	l, err := n.listen(bounded(t), "tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
@@ -61,9 +103,13 @@ func (n network) connect(t testing.TB, address string) halfCloser {
 }
 
 func (n network) accept(t testing.TB, l net.Listener) halfCloser {
-	require.NoError(t, l.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Now().Add(patience)))
+	setAcceptDeadline(t, l, patience)
 	conn, err := l.Accept()
 	return n.adopt(t, conn, err)
+}
+
+func setAcceptDeadline(t testing.TB, l net.Listener, fromNow time.Duration) {
+	require.NoError(t, l.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Now().Add(fromNow)))
 }
 
 func (n network) adopt(t testing.TB, conn net.Conn, err error) halfCloser {
