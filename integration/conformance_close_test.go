@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -154,21 +155,27 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 	}
 	require.NoError(t, drainer.Drain(bounded(t)), "nothing was written")
 
-	// A slow machine can time a Write out while the peer still has room.
-	var sent []byte
-	var err error
-	for giveUp := bounded(t); err == nil; {
-		require.NoError(t, giveUp.Err(), "Drain never waits")
-		sent = append(sent, tooMuch()[:writeUntilTimeout(t, client)]...)
-		brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-		err = drainer.Drain(brief)
-		cancel()
+	sent := tooMuch()[:writeUntilTimeout(t, client)]
+	// On QUIC, Write takes no more than the peer has room for.
+	if n.transport != rconn.QUIC {
+		// A slow machine can time a Write out while the peer still has room.
+		err := drainBriefly(t, drainer)
+		for giveUp := bounded(t); err == nil; err = drainBriefly(t, drainer) {
+			require.NoError(t, giveUp.Err(), "Drain never waits")
+			sent = slices.Concat(sent, tooMuch()[:writeUntilTimeout(t, client)])
+		}
+		_ = requireOpError(t, err, "drain", context.DeadlineExceeded)
 	}
-	_ = requireOpError(t, err, "drain", context.DeadlineExceeded)
 
 	require.NoError(t, client.Close())
 	draining := inBackground(func() error { return drainer.Drain(t.Context()) })
 	requireRead(t, server, sent)
 	require.NoError(t, draining())
 	requireEOF(t, server)
+}
+
+func drainBriefly(t *testing.T, conn drainable) error {
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	return conn.Drain(brief)
 }

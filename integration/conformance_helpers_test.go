@@ -13,7 +13,7 @@ import (
 )
 
 // requireOpError checks the shape of an error, on which net/http depends.
-func requireOpError(t *testing.T, err error, op string, cause error) *net.OpError {
+func requireOpError(t testing.TB, err error, op string, cause error) *net.OpError {
 	t.Helper()
 	require.ErrorIs(t, err, cause)
 	var opError *net.OpError

@@ -19,6 +19,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A dialect is a version of HTTP, with or without TLS.
@@ -58,14 +60,17 @@ func (n network) newSite(t *testing.T, d dialect, handler http.HandlerFunc) *sit
 	l := n.listener(t)
 	s := &site{address: l.Addr().String(), url: "http://" + l.Addr().String()}
 	s.server = &http.Server{Handler: handler, Protocols: &protocols, ReadHeaderTimeout: patience}
-	transport := &http.Transport{Protocols: &protocols, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+	transport := rconn.HTTPTransport()
+	transport.Proxy, transport.Protocols = nil, &protocols
+	transport.TLSHandshakeTimeout = patience
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := n.dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
 		s.dials.Add(1)
 		return &countedConn{conn.(halfCloser), &s.closes}, nil
-	}}
+	}
 	s.client = &http.Client{Transport: transport, Timeout: patience}
 
 	serve := s.server.Serve

@@ -99,8 +99,11 @@ func (n network) emptyCalls(t *testing.T) {
 
 // takenUnread is how much can surely be written to a peer that is not reading.
 func (n network) takenUnread() int {
-	if n.transport == rconn.RDMA {
+	switch n.transport {
+	case rconn.RDMA:
 		return 320 << 10
+	case rconn.QUIC:
+		return 512 << 10
 	}
 	return 64 << 10
 }

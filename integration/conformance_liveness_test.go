@@ -64,7 +64,15 @@ func childSaysLastWords(args []string) error {
 	return err
 }
 
+func (n network) watchful() network {
+	if n.listenWatchfully != nil {
+		n.listen = n.listenWatchfully
+	}
+	return n
+}
+
 func (n network) dataOutlivesItsSender(t *testing.T) {
+	n = n.watchful()
 	l := n.listener(t)
 	n.startChild(t, "last words", l, 2).finish()
 	for range 2 {
@@ -88,7 +96,11 @@ func (n network) requireEndWithoutClose(t *testing.T, err error) {
 		require.Same(t, io.EOF, err)
 		return
 	}
-	assert.NotErrorIs(t, requireOpError(t, err, "read", syscall.ECONNRESET), net.ErrClosed)
+	cause := syscall.ECONNRESET
+	if n.transport == rconn.QUIC { // the listening end hears only silence
+		cause = syscall.ETIMEDOUT
+	}
+	assert.NotErrorIs(t, requireOpError(t, err, "read", cause), net.ErrClosed)
 }
 
 var farewell = []byte("farewell")
@@ -120,7 +132,7 @@ func (n network) connectChild(t *testing.T, count int) (*process, []net.Conn) {
 }
 
 func (n network) peersDeathWakes(t *testing.T) {
-	child, conns := n.connectChild(t, 1)
+	child, conns := n.watchful().connectChild(t, 1)
 	reading := onceBlocked(func() error { return readError(conns[0]) })
 	require.NoError(t, child.cmd.Process.Kill())
 	n.requireEndWithoutClose(t, reading())
@@ -143,6 +155,9 @@ func (n network) closeToAStoppedPeer(t *testing.T, count int) (took time.Duratio
 		require.NoError(t, inBackground(conn.Close)())
 	}
 	took = time.Since(start)
+	if n.transport == rconn.QUIC { // on RDMA the peer's device takes the bytes for it
+		_ = requireOpError(t, drainBriefly(t, conns[0].(drainable)), "drain", context.DeadlineExceeded)
+	}
 	resume()
 	child.finish()
 	return took

@@ -17,6 +17,7 @@ var fullRun = os.Getenv("RCONN_FULL") == "1"
 func TestConformance(t *testing.T) {
 	t.Run("package net", packageNet.alsoAt(loopbackIPv6()).conform)
 	t.Run("TCP fallback", tcpFallback.alsoAt(loopbackIPv6()).conform)
+	t.Run("QUIC", quicOn("127.0.0.1").alsoAt(loopbackIPv6()).conform)
 }
 
 func TestKernelConformance(t *testing.T) {

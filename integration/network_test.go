@@ -16,14 +16,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
-type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+type (
+	listenFunc = func(ctx context.Context, network, address string) (net.Listener, error)
+	dialFunc   = func(ctx context.Context, network, address string) (net.Conn, error)
+)
 
 // A network is a way to listen and dial that should behave as TCP does.
 type network struct {
 	host      string
 	dialHost  string // where dials come from
 	transport rconn.Transport
-	listen    func(ctx context.Context, network, address string) (net.Listener, error)
+	listen    listenFunc
 	dial      dialFunc
 
 	// otherFamily is the listening host's address in the other IP family, if it has one.
@@ -33,6 +36,9 @@ type network struct {
 	// childDials is how another process dials as this network does: withPackageNet,
 	// or the name of a transport. It is empty where none can.
 	childDials string
+	// listenWatchfully, if it is set, is listen with a short keep-alive. It saves
+	// time where only silence tells of a dialler's death.
+	listenWatchfully listenFunc
 	// cut, if it is set, drops all packets between the two hosts.
 	cut func() (restore func())
 }
@@ -78,6 +84,12 @@ var (
 	softRoCE     = libraryNetwork(testbed.IPv4, rconn.RDMA, only(rconn.RDMA))
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))
 )
+
+func quicOn(host string) network {
+	n := libraryNetwork(host, rconn.QUIC, only(rconn.QUIC))
+	n.listenWatchfully = (&listener.Config{Transports: []rconn.Transport{rconn.QUIC}, KeepAlive: time.Second}).Listen
+	return n
+}
 
 // halfCloser is what net/http looks for.
 type halfCloser interface {
