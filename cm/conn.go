@@ -73,7 +73,7 @@ func (c *Conn) Close() error { return c.id.destroy() }
 func (c *Conn) attrFor(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 	request := uverbs.CMInitQPAttrRequest{ID: c.id.number, QPState: uint32(state)}
 	err = c.step("get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
-	return attr, err
+	return attr, asPartitionError(err)
 }
 
 // activate takes the queue pair to where it can send, by the kernel's path.

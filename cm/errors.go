@@ -65,8 +65,10 @@ func (e *commandError) Unwrap() error { return e.err }
 func endingOf(event *uverbs.CMEvent) error {
 	errno := syscall.Errno(-event.Status)
 	switch event.Event {
-	case uverbs.CMAddrError, uverbs.CMRouteError:
+	case uverbs.CMAddrError:
 		return fmt.Errorf("%w: %w", ErrNoRoute, errno)
+	case uverbs.CMRouteError:
+		return noPathRecord(errno)
 	case uverbs.CMConnectError:
 		return &commandError{"connect", errno}
 	case uverbs.CMUnreachable:

@@ -45,7 +45,7 @@ func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (e
 	}
 	route := uverbs.CMResolveRouteRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
 	if err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
-		return err
+		return asSubnetError(err)
 	}
 	o.placement, err = o.id.placement()
 	return err
@@ -82,7 +82,7 @@ func (o *Outgoing) Request(privateData []byte) (err error) {
 	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
 		return err
 	}
-	return o.id.command("connect", uverbs.CMConnect, uverbs.Bytes(&request), nil)
+	return asPartitionError(o.id.command("connect", uverbs.CMConnect, uverbs.Bytes(&request), nil))
 }
 
 // Reply is the second half: it waits for the answer. The request outlives ctx,

@@ -1,10 +1,6 @@
 package verbs
 
-import (
-	"fmt"
-
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-)
+import "github.com/rdmaconn/rdmaconn/internal/driver"
 
 // An AH is an address handle: a Path that is ready for datagrams.
 type AH struct {
@@ -17,16 +13,9 @@ type AH struct {
 func (pd *PD) CreateAH(path Path) (*AH, error) {
 	ah := &AH{pd: pd}
 	err := parents{&pd.users}.adopt(func() error {
-		port, err := pd.device.QueryPort(path.Port)
+		port, err := pd.device.checkPath(path)
 		if err != nil {
 			return err
-		}
-		const maxVLAN = 1<<12 - 1
-		switch {
-		case port.Ethernet && !path.Global:
-			return fmt.Errorf("%w: a path on Ethernet must be Global", ErrInvalid)
-		case path.VLAN > maxVLAN:
-			return fmt.Errorf("%w: VLAN is %d; the range is 0 to %d", ErrInvalid, path.VLAN, maxVLAN)
 		}
 		ah.backend, err = pd.device.backend.CreateAH(pd.backend, driver.Path{
 			AHAttr: path.attr(), Ethernet: port.Ethernet, DestMAC: path.DestMAC, Tagged: path.Tagged, VLAN: path.VLAN,
@@ -51,8 +40,11 @@ func (ah *AH) Close() error {
 		return err
 	}
 	defer ah.pd.users.remove()
-	if !ah.backend.InKernel {
-		return nil
+	switch {
+	case ah.backend.InKernel:
+		return ah.pd.device.file.DestroyAH(ah.backend.Handle)
+	case ah.backend.Release != nil:
+		return ah.backend.Release()
 	}
-	return ah.pd.device.file.DestroyAH(ah.backend.Handle)
+	return nil
 }

@@ -18,6 +18,9 @@ type Device struct {
 	backend driver.Device
 	events  *eventRouter
 	users   users
+	// links has the state of each port at the start. Its link layer and GlobalOnly
+	// change only with the device's removal.
+	links []PortInfo
 }
 
 // Limits are the most that a device offers.
@@ -88,6 +91,10 @@ func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error
 		ReadsServed: int(limits.MaxQPRdAtom),
 		Atomics:     limits.AtomicCap != 0,
 	}
+	d.links = make([]PortInfo, d.limits.Ports)
+	for i := 0; i < len(d.links) && err == nil; i++ {
+		d.links[i], err = d.QueryPort(Port(i + 1))
+	}
 	return err
 }
 
@@ -96,6 +103,15 @@ func (d *Device) Info() DeviceInfo { return d.info }
 
 // Limits returns the device's limits.
 func (d *Device) Limits() Limits { return d.limits }
+
+// checkPath returns the link that a sound path starts on.
+func (d *Device) checkPath(path Path) (PortInfo, error) {
+	if err := d.checkRange("Path.Port", int(path.Port), 1, d.limits.Ports); err != nil {
+		return PortInfo{}, err
+	}
+	link := d.links[path.Port-1]
+	return link, path.checkOn(link)
+}
 
 func (d *Device) owns(cq *CQ) bool { return cq != nil && cq.device == d }
 

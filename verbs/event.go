@@ -31,6 +31,15 @@ const (
 // it has completed the last receive that it had taken.
 const QPDrained EventType = 16
 
+// Events of a queue pair that has an alternate path. Neither stops it.
+const (
+	// PathMigrated says that the alternate path has become the only one.
+	PathMigrated EventType = 6
+	// PathMigrationFailed says that the peer has moved to a path that does not
+	// match this end's alternate one.
+	PathMigrationFailed EventType = 7
+)
+
 // Events of a shared receive queue, which go to its SRQConfig.OnEvent.
 const (
 	SRQFatal        EventType = 14
@@ -39,27 +48,33 @@ const (
 
 // Events of a device or its ports, which go to those who Watch it.
 const (
-	DeviceFatal EventType = 8
-	PortUp      EventType = 9
-	PortDown    EventType = 10
-	GIDChanged  EventType = 18
+	DeviceFatal  EventType = 8
+	PortUp       EventType = 9
+	PortDown     EventType = 10
+	LIDChanged   EventType = 11
+	PKeysChanged EventType = 12
+	GIDChanged   EventType = 18
 )
 
 // cqOverrun shows as an error from the CQ's methods.
 const cqOverrun EventType = 0
 
 var eventTexts = map[EventType]string{
-	cqOverrun:        "the completion queue overran",
-	QPFatal:          "the queue pair failed",
-	QPInvalidRequest: "the peer sent an invalid request",
-	QPAccessError:    "the peer broke the access rights of a region",
-	QPDrained:        "the queue pair has let go of its last receive",
-	SRQFatal:         "the shared receive queue failed",
-	SRQLimitReached:  "the shared receive queue is below its limit",
-	DeviceFatal:      "the device failed or was removed",
-	PortUp:           "the port is up",
-	PortDown:         "the port is down",
-	GIDChanged:       "the port's addresses changed",
+	cqOverrun:           "the completion queue overran",
+	QPFatal:             "the queue pair failed",
+	QPInvalidRequest:    "the peer sent an invalid request",
+	QPAccessError:       "the peer broke the access rights of a region",
+	QPDrained:           "the queue pair has let go of its last receive",
+	PathMigrated:        "the queue pair has moved to its alternate path",
+	PathMigrationFailed: "the peer moved to a path other than the alternate one",
+	LIDChanged:          "the port's LID changed",
+	PKeysChanged:        "the port's partitions changed",
+	SRQFatal:            "the shared receive queue failed",
+	SRQLimitReached:     "the shared receive queue is below its limit",
+	DeviceFatal:         "the device failed or was removed",
+	PortUp:              "the port is up",
+	PortDown:            "the port is down",
+	GIDChanged:          "the port's addresses changed",
 }
 
 func (t EventType) String() string {
@@ -116,11 +131,11 @@ func (r *eventRouter) route(record uverbs.AsyncEvent) {
 
 	r.mu.Lock()
 	switch event.Type {
-	case cqOverrun, QPFatal, QPInvalidRequest, QPAccessError, QPDrained, SRQFatal, SRQLimitReached:
+	case cqOverrun, QPFatal, QPInvalidRequest, QPAccessError, QPDrained, PathMigrated, PathMigrationFailed, SRQFatal, SRQLimitReached:
 		concerned = append(concerned, r.handlers[objectName(record.Element)])
 	case DeviceFatal:
 		concerned = slices.Collect(maps.Values(r.handlers))
-	case PortUp, PortDown, GIDChanged:
+	case PortUp, PortDown, LIDChanged, PKeysChanged, GIDChanged:
 		event.Port = Port(record.Element)
 		for _, h := range r.handlers {
 			if h.watchesDevice {

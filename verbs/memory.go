@@ -96,13 +96,20 @@ func (mr *MR) register(size int, access Access) (err error) {
 		return err
 	}
 	start := uverbs.Address(mr.memory)
-	mr.registered, err = device.file.RegMR(uverbs.RegMRRequest{
+	mr.registered, err = device.regMR(uverbs.RegMRRequest{
 		Start: start, HcaVA: start, Length: uint64(size), PDHandle: mr.pd.backend.Handle, AccessFlags: uint32(access),
-	}, uverbs.Private{})
+	})
 	if err == nil {
 		return nil
 	}
 	return errors.Join(pinError(err), device.kernel.Free(mr.memory))
+}
+
+func (d *Device) regMR(request uverbs.RegMRRequest) (uverbs.RegMRResponse, error) {
+	if backend, ok := d.backend.(driver.Registrar); ok {
+		return backend.RegMR(request)
+	}
+	return d.file.RegMR(request, uverbs.Private{})
 }
 
 // Bytes returns the region's memory, or nil after Close. Close unmaps it, so a

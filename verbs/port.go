@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"fmt"
 	"net/netip"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -15,17 +16,21 @@ type PortInfo struct {
 	Active bool
 	MTU    MTU
 	// Ethernet is the link of RoCE and iWARP. The other is InfiniBand, where a
-	// port has a LID.
+	// port has a LID once the subnet manager has given it one.
 	Ethernet bool
 	LID      uint16
+	// GlobalOnly says that every Path must be Global: on Ethernet, and on some
+	// virtual functions.
+	GlobalOnly bool
 }
 
 // QueryPort returns the present state of a port.
 func (d *Device) QueryPort(port Port) (PortInfo, error) {
 	state, err := d.queryPort(port)
+	ethernet := state.LinkLayer == uverbs.LinkEthernet
 	return PortInfo{
 		Active: state.State == uverbs.PortActive, MTU: MTU(state.ActiveMTU),
-		Ethernet: state.LinkLayer == uverbs.LinkEthernet, LID: state.LID,
+		Ethernet: ethernet, LID: state.LID, GlobalOnly: ethernet || state.Flags&uverbs.PortNeedsGRH != 0,
 	}, err
 }
 
@@ -90,6 +95,7 @@ type Path struct {
 	HopLimit       uint8
 	TrafficClass   uint8
 
+	// DestLID is the peer's PortInfo.LID, which a path on InfiniBand must have.
 	DestLID        uint16
 	ServiceLevel   uint8
 	SourcePathBits uint8
@@ -100,6 +106,37 @@ type Path struct {
 	DestMAC [6]byte
 	Tagged  bool
 	VLAN    uint16
+}
+
+const maxServiceLevel, maxVLAN = 15, 1<<12 - 1
+
+// checkOn finds what the kernel would refuse with a bare errno, or let through
+// to packets that are never answered.
+func (p Path) checkOn(port PortInfo) error {
+	switch {
+	case port.Ethernet && !p.Global:
+		return fmt.Errorf("%w: a path on Ethernet must be Global", ErrInvalid)
+	case port.GlobalOnly && !p.Global:
+		return fmt.Errorf("%w: a path from port %d must be Global", ErrInvalid, p.Port)
+	case !port.Ethernet && p.DestLID == 0:
+		return fmt.Errorf("%w: a path on InfiniBand needs a DestLID", ErrInvalid)
+	case p.ServiceLevel > maxServiceLevel:
+		return fmt.Errorf("%w: ServiceLevel is %d; the range is 0 to %d", ErrInvalid, p.ServiceLevel, maxServiceLevel)
+	case p.VLAN > maxVLAN:
+		return fmt.Errorf("%w: VLAN is %d; the range is 0 to %d", ErrInvalid, p.VLAN, maxVLAN)
+	}
+	return nil
+}
+
+func pathOf(attr uverbs.AHAttr) Path {
+	path := Path{
+		Port: Port(attr.PortNum), DestLID: attr.DLID, ServiceLevel: attr.SL, SourcePathBits: attr.SrcPathBits, StaticRate: attr.StaticRate,
+	}
+	if attr.IsGlobal != 0 {
+		path.Global, path.DestGID, path.SourceGIDIndex = true, attr.DGID, attr.SGIDIndex
+		path.FlowLabel, path.HopLimit, path.TrafficClass = attr.FlowLabel, attr.HopLimit, attr.TrafficClass
+	}
+	return path
 }
 
 func (p Path) attr() uverbs.AHAttr {

@@ -56,7 +56,8 @@ type QP struct {
 	sendMu, recvMu sync.Mutex
 	backend        driver.QP // nil once closed
 	state          QPState
-	ops            opSet // what may be sent now
+	given          uint32 // the attributes that it has had since it was reset
+	ops            opSet  // what may be sent now
 }
 
 // CreateQP makes a queue pair, in the reset state.

@@ -39,7 +39,8 @@ const (
 
 // InitAttr places a queue pair on a port.
 type InitAttr struct {
-	Port      Port
+	Port Port
+	// PKeyIndex picks the partition, from the port's PKeys.
 	PKeyIndex uint16
 	// Access is what the peer of a connected queue pair may do through it.
 	Access Access
@@ -98,8 +99,9 @@ func (qp *QP) ReadyToReceive(attr RecvAttr) error {
 	device, mask := qp.device, qpTypes[qp.kind].rtr
 	var invalid error
 	if mask&peerAttrs != 0 {
+		_, badPath := device.checkPath(attr.Path)
 		invalid = errors.Join(
-			device.checkRange("Path.Port", int(attr.Path.Port), 1, device.limits.Ports),
+			badPath,
 			device.checkRange("MTU", int(attr.MTU), int(MTU256), int(MTU4096)),
 			device.checkRange("RNRTimer", int(attr.RNRTimer), 0, maxTimer),
 			device.checkRange("Reads", int(attr.Reads), 0, device.limits.ReadsServed),
@@ -171,6 +173,9 @@ func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 		return err
 	}
 	qp.state, qp.ops = next, 0
+	if qp.given |= request.AttrMask; next == StateReset {
+		qp.given = 0
+	}
 	if next >= StateReadyToSend {
 		qp.ops = qpTypes[qp.kind].ops
 	}
@@ -178,14 +183,4 @@ func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 		qp.ops &^= fetchOps // the device would hold them for ever
 	}
 	return nil
-}
-
-// State asks the device, which moves a queue pair to an error state by itself.
-func (qp *QP) State() (QPState, error) {
-	defer qp.lockBoth()()
-	if qp.backend == nil {
-		return 0, ErrClosed
-	}
-	state, err := qp.device.file.QueryQPState(qp.backend.Handle())
-	return QPState(state), offered(err)
 }

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (d *Device) selfTest(ctx context.Context) (err error) {
 	if d.info.IWARP {
 		return errIWARP
 	}
-	path, mtu, err := d.loopbackPath()
+	route, err := d.loopback()
 	if err != nil {
 		return err
 	}
@@ -57,10 +58,10 @@ func (d *Device) selfTest(ctx context.Context) (err error) {
 	if err := l.build(d); err != nil {
 		return err
 	}
-	if err := connectLoop(l.sender, l.receiver, path, mtu); err != nil {
+	if err := connectLoop(l.sender, l.receiver, route); err != nil {
 		return err
 	}
-	if err := connectLoop(l.receiver, l.sender, path, mtu); err != nil {
+	if err := connectLoop(l.receiver, l.sender, route); err != nil {
 		return err
 	}
 	if err := l.takeEvent(ctx); err != nil {
@@ -75,30 +76,53 @@ func (d *Device) selfTest(ctx context.Context) (err error) {
 	return nil
 }
 
-// loopbackPath leads from the first active port that has an address to itself.
-func (d *Device) loopbackPath() (Path, MTU, error) {
+// A loopback leads from a port to itself.
+type loopback struct {
+	path      Path
+	mtu       MTU
+	pkeyIndex uint16
+}
+
+// loopback picks the first port that can reach itself.
+func (d *Device) loopback() (loopback, error) {
+	why := ErrNoPort
 	for number := range d.limits.Ports {
-		port := Port(number + 1)
-		info, err := d.QueryPort(port)
-		if err != nil {
-			return Path{}, 0, err
+		route, err := d.loopbackOn(Port(number + 1))
+		if !errors.Is(err, ErrNoPort) {
+			return route, err
 		}
-		if !info.Active {
-			continue
-		}
-		if !info.Ethernet {
-			return Path{Port: port, DestLID: info.LID}, info.MTU, nil
-		}
-		entries, err := d.GIDs(port)
-		if err != nil {
-			return Path{}, 0, err
-		}
-		if len(entries) > 0 {
-			best := slices.MaxFunc(entries, func(a, b GIDEntry) int { return a.fitness() - b.fitness() })
-			return Path{Port: port, Global: true, DestGID: best.GID, SourceGIDIndex: best.Index, HopLimit: 1}, info.MTU, nil
+		if err != ErrNoPort { //nolint:errorlint // bare, it adds no detail
+			why = err
 		}
 	}
-	return Path{}, 0, ErrNoPort
+	return loopback{}, why
+}
+
+func (d *Device) loopbackOn(port Port) (loopback, error) {
+	info, err := d.QueryPort(port)
+	if err != nil {
+		return loopback{}, err
+	}
+	route := loopback{path: Path{Port: port}, mtu: info.MTU}
+	if !info.Active || !info.Ethernet && info.LID == 0 {
+		return route, ErrNoPort
+	}
+	if !info.Ethernet {
+		route.path.DestLID = info.LID
+		if route.pkeyIndex, err = d.fullMembership(port); err != nil {
+			return route, err
+		}
+	}
+	if !info.GlobalOnly {
+		return route, nil
+	}
+	entries, err := d.GIDs(port)
+	if err != nil || len(entries) == 0 {
+		return route, cmp.Or(err, ErrNoPort)
+	}
+	best := slices.MaxFunc(entries, func(a, b GIDEntry) int { return a.fitness() - b.fitness() })
+	route.path.Global, route.path.DestGID, route.path.SourceGIDIndex, route.path.HopLimit = true, best.GID, best.Index, 1
+	return route, nil
 }
 
 // fitness prefers the addresses that connections use. The link-local one comes

@@ -62,11 +62,11 @@ func (l *loop) build(d *Device) error {
 	return nil
 }
 
-func connectLoop(qp, peer *QP, path Path, mtu MTU) error {
-	if err := qp.Init(InitAttr{Port: path.Port, Access: RemoteWrite}); err != nil {
+func connectLoop(qp, peer *QP, route loopback) error {
+	if err := qp.Init(InitAttr{Port: route.path.Port, PKeyIndex: route.pkeyIndex, Access: RemoteWrite}); err != nil {
 		return err
 	}
-	if err := qp.ReadyToReceive(RecvAttr{Path: path, MTU: mtu, PeerQP: peer.Number(), RNRTimer: 12}); err != nil {
+	if err := qp.ReadyToReceive(RecvAttr{Path: route.path, MTU: route.mtu, PeerQP: peer.Number(), RNRTimer: 12}); err != nil {
 		return err
 	}
 	return qp.ReadyToSend(SendAttr{AckTimeout: 16, Retries: 6, RNRRetries: 6}) // 2 s in all

@@ -78,6 +78,11 @@ type Device interface {
 	Close() error
 }
 
+// A Registrar is a Device whose driver wants private data with REG_MR.
+type Registrar interface {
+	RegMR(uverbs.RegMRRequest) (uverbs.RegMRResponse, error)
+}
+
 // A PD is a protection domain. Package verbs frees it.
 type PD struct {
 	Handle uverbs.Handle
@@ -190,4 +195,6 @@ type AH struct {
 	// InKernel says that Handle names a kernel object, which verbs destroys.
 	InKernel bool
 	Handle   uverbs.Handle
+	// Release, if set, frees what the back end keeps for the handle.
+	Release func() error
 }

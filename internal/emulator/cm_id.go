@@ -60,6 +60,7 @@ type cmID struct {
 	peer      *cmID
 	peerParam uverbs.CMConnParam
 	psn       uint32
+	pkey      uint16 // that of the interface, when the id was given one
 
 	repeats int
 	alarm   alarm
@@ -184,11 +185,12 @@ func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
 			return err
 		}
 	}
-	if id.link = id.host.linkTo(remote.Addr().As16()); id.link == nil {
+	if id.link = id.host.linkTo(remote.Addr().As16()); id.link == nil || !id.host.onSameNetwork(id.link.otherEnd(id.host)) {
 		id.report(uverbs.CMAddrError, -int32(syscall.EHOSTUNREACH), nil)
 		return nil
 	}
 	id.state, id.local, id.remote = cmAddrResolved, netip.AddrPortFrom(own, id.local.Port()), remote
+	id.pkey = id.host.port.interfaceKey
 	id.report(uverbs.CMAddrResolved, 0, nil)
 	return nil
 }
@@ -196,6 +198,10 @@ func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
 func (id *cmID) resolveRoute() error {
 	if id.state != cmAddrResolved {
 		return syscall.EINVAL
+	}
+	if !id.host.port.admits(id.pkey, id.link.otherEnd(id.host)) {
+		id.report(uverbs.CMRouteError, -int32(syscall.EINVAL), nil) // the subnet manager has no such record
+		return nil
 	}
 	id.state = cmRouteResolved
 	id.report(uverbs.CMRouteResolved, 0, nil)
@@ -207,6 +213,9 @@ func (id *cmID) connect(param uverbs.CMConnParam) error {
 	if err != nil || param.Valid == 0 || id.state != cmRouteResolved {
 		return syscall.EINVAL
 	}
+	if _, err := id.host.port.indexOf(id.pkey); err != nil {
+		return err
+	}
 	id.ask(cmRequestSent, func() { id.link.otherEnd(id.host).takeRequest(id, request) })
 	return nil
 }
@@ -215,8 +224,11 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	if from.state != cmRequestSent {
 		return // it has given up, and so has stopped repeating the request
 	}
+	if !from.host.port.admits(from.pkey, h) {
+		return // the port drops the packet
+	}
 	listener := h.ports.entries[uint32(from.remote.Port())]
-	if listener == nil || !listener.listensOn(h.address) {
+	if listener == nil || !listener.listensOn(h.address) || !samePartition(from.pkey, h.port.interfaceKey) {
 		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, nil)
 		return
 	}
@@ -229,6 +241,7 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	}
 	id.state, id.local, id.remote = cmRequestReceived, from.remote, from.local
 	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
+	id.pkey = from.pkey
 	listener.backlog--
 	listener.file.add(cmEvent{listener, uverbs.CMEvent{UID: listener.uid, ID: id.number, Event: uverbs.CMConnectRequest, Conn: *request}})
 }
@@ -311,8 +324,8 @@ func (id *cmID) destroy() {
 }
 
 // qpAttr answers INIT_QP_ATTR.
-func (id *cmID) qpAttr(state uverbs.QPState) (uverbs.QPAttr, error) {
-	attr := uverbs.QPAttr{QPAttrMask: uverbs.QPAttrState | required[RC][state], PortNum: onlyPort}
+func (id *cmID) qpAttr(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
+	attr = uverbs.QPAttr{QPAttrMask: uverbs.QPAttrState | required[RC][state], PortNum: onlyPort}
 	met := id.state >= cmRequestReceived && id.state <= cmEstablished
 	if !met && (state != uverbs.QPInit || id.state < cmAddrResolved || id.state > cmRequestSent) {
 		return attr, syscall.EINVAL
@@ -322,14 +335,15 @@ func (id *cmID) qpAttr(state uverbs.QPState) (uverbs.QPAttr, error) {
 		if met {
 			attr.QPAccessFlags = uint32(remoteWrite)
 		}
+		attr.PkeyIndex, err = id.host.port.indexOf(id.pkey)
 	case uverbs.QPRTR:
-		attr.AHAttr = uverbs.AHAttr{DGID: id.remote.Addr().As16(), HopLimit: hopLimit, IsGlobal: 1, PortNum: onlyPort}
-		attr.PathMTU, attr.DestQPNum, attr.RQPSN = portMTUCode, id.peerParam.QPNum, id.peer.psn
+		attr.AHAttr, attr.PathMTU = id.host.port.pathTo(&id.peer.host.port)
+		attr.DestQPNum, attr.RQPSN = id.peerParam.QPNum, id.peer.psn
 	case uverbs.QPRTS:
 		attr.SQPSN, attr.Timeout = id.psn, cmAckTimeout
 		attr.RetryCnt, attr.RNRRetry = id.peerParam.RetryCount, id.peerParam.RNRRetryCount
 	default:
 		return attr, syscall.EINVAL
 	}
-	return attr, nil
+	return attr, err
 }

@@ -86,7 +86,7 @@ func (c *command) run(cmd uverbs.Command, request, response []byte) error {
 	case uverbs.CmdQueryDevice:
 		return serve(request, response, c.queryDevice)
 	case uverbs.CmdQueryPort:
-		return serve(request, response, queryPort)
+		return serve(request, response, c.queryPort)
 	case uverbs.CmdAllocPD:
 		return serve(request, response, c.allocPD)
 	case uverbs.CmdRegMR:
@@ -136,11 +136,4 @@ func (c *command) queryDevice(*struct{}) (uverbs.QueryDeviceResponse, error) {
 		MaxSRQSGE:       h.model.Segments,
 		PhysPortCnt:     onlyPort,
 	}, nil
-}
-
-func queryPort(r *uverbs.QueryPortRequest) (uverbs.QueryPortResponse, error) {
-	if r.PortNum != onlyPort {
-		return uverbs.QueryPortResponse{}, syscall.EINVAL
-	}
-	return uverbs.QueryPortResponse{State: uverbs.PortActive, ActiveMTU: portMTUCode, GIDTblLen: 1, LinkLayer: uverbs.LinkEthernet}, nil
 }

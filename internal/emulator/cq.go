@@ -32,7 +32,9 @@ func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQR
 	if q.number, err = c.host.cqs.vacancy(); err != nil {
 		return response, err
 	}
-	q.ring, err = c.context.CreateCQ(CQSpec{Number: q.number, Entries: r.CQE, Memory: &q.pinner, Notify: notify}, c.private)
+	q.ring, err = c.context.CreateCQ(CQSpec{
+		Number: q.number, Entries: r.CQE, Memory: &q.pinner, Regions: &q.pinner, Notify: notify,
+	}, c.private)
 	if err != nil {
 		q.release()
 		return response, err

@@ -131,17 +131,6 @@ func (f *deviceFile) Prepare(cmd uverbs.Command, request []byte, responseSize in
 	return func() error { return f.Command(cmd, request, make([]byte, responseSize), uverbs.Private{}) }
 }
 
-func (f *deviceFile) QueryGID(port uint8, index int) (uverbs.GIDEntry, error) {
-	defer f.lock()()
-	if err := f.usable(); err != nil {
-		return uverbs.GIDEntry{}, err
-	}
-	if port != onlyPort || index != 0 {
-		return uverbs.GIDEntry{}, syscall.EINVAL
-	}
-	return uverbs.GIDEntry{GID: f.host.address.As16(), RoCEv2: true}, nil
-}
-
 func (f *deviceFile) Map(offset uint64, size int) ([]byte, error) {
 	defer f.lock()()
 	if err := f.usable(); err != nil {

@@ -15,7 +15,10 @@ const (
 	eventQPFatal          eventType = 1
 	eventQPInvalidRequest eventType = 2
 	eventQPAccessError    eventType = 3
+	eventPathMigrated     eventType = 6
+	eventMigrationFailed  eventType = 7
 	eventDeviceFatal      eventType = 8
+	eventPKeysChanged     eventType = 12
 	eventSRQLimit         eventType = 15
 	eventQPLastReceive    eventType = 16
 )

@@ -18,25 +18,39 @@ import (
 // ErrClosed says that a Fabric has been closed.
 var ErrClosed = errors.New("the fabric is closed")
 
-// A Fabric joins each of its hosts to every other.
+// A Fabric joins each of its hosts to every other on the same kind of link.
 type Fabric struct {
 	mu     sync.Mutex
 	hosts  map[gid]*Host
+	lids   table[*Host] // by LID without its path bits
 	links  map[[2]*Host]*link
 	closed bool
 }
 
-// A gid is a port's address: its host's IP, mapped to IPv6 if need be.
+// A gid is a port's address. On Ethernet it is the host's IP, mapped to IPv6 if need be.
 type gid = [16]byte
 
 // NewFabric returns a fabric with no hosts.
 func NewFabric() *Fabric {
-	return &Fabric{hosts: map[gid]*Host{}, links: map[[2]*Host]*link{}}
+	return &Fabric{hosts: map[gid]*Host{}, lids: newTable[*Host](firstLID>>pathBits, multicastLIDs>>pathBits), links: map[[2]*Host]*link{}}
 }
 
-// AddHost adds a host with one adapter, whose one RoCE port has the address.
-// The address of a host that was killed can be given to a new one.
+// AddHost adds a host with one adapter, whose one port has the address. That is a
+// RoCE port if the adapter can have one. The address of a host that was killed can
+// be given to a new one.
 func (f *Fabric) AddHost(family Family, address netip.Addr) (*Host, error) {
+	return f.addHost(family, address, family.Model().Links == InfiniBandOnly)
+}
+
+// AddInfiniBandHost is AddHost for a port on InfiniBand, where the address is IPoIB's.
+func (f *Fabric) AddInfiniBandHost(family Family, address netip.Addr) (*Host, error) {
+	if model := family.Model(); model.Links == EthernetOnly {
+		return nil, fmt.Errorf("%s is an Ethernet adapter, and cannot be on InfiniBand", model.Name)
+	}
+	return f.addHost(family, address, true)
+}
+
+func (f *Fabric) addHost(family Family, address netip.Addr, infiniBand bool) (*Host, error) {
 	address = address.Unmap()
 	if !address.IsGlobalUnicast() || address.Zone() != "" {
 		return nil, fmt.Errorf("a host cannot have the address %v: it takes a unicast one "+
@@ -51,6 +65,11 @@ func (f *Fabric) AddHost(family Family, address netip.Addr) (*Host, error) {
 		return nil, fmt.Errorf("another host has the address %v", address)
 	}
 	host := newHost(f, family, address)
+	if infiniBand {
+		if err := host.joinSubnet(); err != nil {
+			return nil, err
+		}
+	}
 	f.hosts[address.As16()] = host
 	return host, nil
 }

@@ -27,9 +27,24 @@ type Model struct {
 	CQEntries  uint32
 	Inline     uint32
 
+	// Links are those that the port can be on. MTU is the kernel's code for the
+	// largest packet; zero stands for that of 4096 bytes.
+	Links Links
+	MTU   uint8
+
 	// PinFailure, unless nil, is what REG_MR says whenever it cannot pin.
 	PinFailure error
 }
+
+// Links says what networks an adapter is made for.
+type Links uint8
+
+// An adapter for either is on Ethernet unless it is asked for otherwise.
+const (
+	EitherLink Links = iota
+	EthernetOnly
+	InfiniBandOnly
+)
 
 // A Context is the family's side of one open device file.
 type Context interface {
@@ -61,11 +76,23 @@ type Pinner interface {
 	Unpin([]byte)
 }
 
+// Regions give an adapter memory that the process has registered, for a family
+// that finds its rings by key. The region must be of the PD with the given number.
+type Regions interface {
+	// Hold returns a ring that was registered at address 0. The region cannot be
+	// deregistered until Release, or the end of the object that Regions came with.
+	Hold(pd, key uint32, size int, writable bool) ([]byte, error)
+	Release(key uint32)
+	// Read returns memory for the moment.
+	Read(pd, key uint32, address uint64, size int) ([]byte, bool)
+}
+
 // A CQSpec is the generic part of CREATE_CQ.
 type CQSpec struct {
 	Number  uint32 // unique on the adapter, and below 65536
 	Entries uint32
 	Memory  Pinner
+	Regions Regions
 	// Notify sends one completion event. When is for the family to say, since
 	// it is the one that sees the queue armed.
 	Notify func()
@@ -102,7 +129,10 @@ type QPSpec struct {
 	Caps           uverbs.QPCaps
 	SendCQ, RecvCQ CQ
 	SRQ            SRQ // nil if the queue pair has its own receive queue
+	SignalAll      bool
+	PD             uint32 // its number
 	Memory         Pinner
+	Regions        Regions
 	// Doorbell says that a queue has new work. The fabric calls NextSend until
 	// it has it all, and may carry it out and write completions before it returns.
 	Doorbell func()
@@ -136,7 +166,9 @@ type Grant struct {
 type SRQSpec struct {
 	Number          uint32 // unique on the adapter, and below 65536
 	Depth, Segments uint32
+	PD              uint32 // its number
 	Memory          Pinner
+	Regions         Regions
 }
 
 // An SRQ reads the descriptors of a shared receive queue.

@@ -12,9 +12,6 @@ import (
 const (
 	deviceIndex = 1
 	onlyPort    = 1
-
-	portMTU     = 4096
-	portMTUCode = 5
 )
 
 // defaultMemlockLimit is what Linux gives a process that has no privileges.
@@ -26,6 +23,7 @@ type Host struct {
 	family  Family
 	model   Model
 	address netip.Addr
+	port    port
 
 	dead       bool
 	refusals   map[uverbs.Command]error
@@ -54,6 +52,7 @@ func newHost(fabric *Fabric, family Family, address netip.Addr) *Host {
 		family:     family,
 		model:      family.Model(),
 		address:    address,
+		port:       ethernetPort(address, family.Model()),
 		refusals:   map[uverbs.Command]error{},
 		cmRefusals: map[uverbs.CMCommand]error{},
 		memory:     memory{limit: defaultMemlockLimit},
@@ -134,6 +133,7 @@ func (h *Host) kill() {
 		return
 	}
 	h.dead = true
+	delete(h.fabric.lids.entries, uint32(h.port.lid>>pathBits))
 	for _, id := range h.ids.entries {
 		id.end(uverbs.CMDeviceRemoval, 0, nil)
 	}

@@ -101,9 +101,9 @@ func (l *link) deliver() {
 	}
 }
 
-// linkTo returns nil if no host has the address.
+// linkTo returns nil if no host on the same kind of link has the IP address.
 func (h *Host) linkTo(address gid) *link {
-	if other := h.fabric.hosts[address]; other != nil {
+	if other := h.fabric.hosts[address]; other != nil && other.port.infiniBand() == h.port.infiniBand() {
 		return h.fabric.link(h, other)
 	}
 	return nil

@@ -142,11 +142,12 @@ func (m *memory) unpin(p pin) {
 	p.block.pins--
 }
 
-// A pinner is the Pinner of one object.
+// A pinner is the Pinner and the Regions of one object.
 type pinner struct {
 	file    *deviceFile
 	rings   []pin
 	records []*recordPage
+	held    []*region
 }
 
 // A recordPage holds the doorbell records of several objects of one context.
@@ -191,6 +192,32 @@ func (p *pinner) Unpin(bytes []byte) {
 	}
 }
 
+func (p *pinner) Hold(pd, key uint32, size int, writable bool) ([]byte, error) {
+	ring, ok := p.Read(pd, key, 0, size)
+	m := p.file.host.regions.entries[key]
+	if !ok || m == nil || writable && m.access&localWrite == 0 {
+		return nil, syscall.EINVAL
+	}
+	m.users++
+	p.held = append(p.held, m)
+	return ring, nil
+}
+
+func (p *pinner) Release(key uint32) {
+	if at := slices.IndexFunc(p.held, func(m *region) bool { return m.key == key }); at >= 0 {
+		p.held[at].users--
+		p.held = slices.Delete(p.held, at, at+1)
+	}
+}
+
+func (p *pinner) Read(pd, key uint32, address uint64, size int) ([]byte, bool) {
+	owner := p.file.host.pds.entries[pd]
+	if owner == nil {
+		return nil, false
+	}
+	return owner.reach(key, address, uint32(size), 0)
+}
+
 func (p *pinner) release() {
 	for _, ring := range p.rings {
 		p.file.host.memory.unpin(ring)
@@ -201,5 +228,8 @@ func (p *pinner) release() {
 			delete(p.file.recordPages, uverbs.Address(page.bytes))
 		}
 	}
-	p.rings, p.records = nil, nil
+	for _, m := range p.held {
+		m.users--
+	}
+	p.rings, p.records, p.held = nil, nil, nil
 }

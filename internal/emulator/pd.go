@@ -131,7 +131,7 @@ type addressHandle struct {
 
 func (c *command) createAH(r *uverbs.CreateAHRequest) (uverbs.Handle, error) {
 	owner, err := find[*pd](c.deviceFile, r.PDHandle)
-	if err != nil || !validPath(r.Attr.PortNum, r.Attr.IsGlobal, r.Attr.SGIDIndex) {
+	if err != nil || !c.host.port.allows(r.Attr.Dest()) {
 		return 0, syscall.EINVAL
 	}
 	owner.users++
@@ -139,8 +139,3 @@ func (c *command) createAH(r *uverbs.CreateAHRequest) (uverbs.Handle, error) {
 }
 
 func (a *addressHandle) destroy() { a.pd.users-- }
-
-// validPath holds RoCE's rule that every packet has a global header.
-func validPath(port, isGlobal, gidIndex uint8) bool {
-	return port == onlyPort && isGlobal != 0 && gidIndex == 0
-}

@@ -52,8 +52,8 @@ func (c *command) createQP(r *uverbs.CreateQPRequest) (response uverbs.CreateQPR
 		return response, err
 	}
 	spec := QPSpec{
-		Number: q.number, Service: q.service, Caps: r.QPCaps,
-		SendCQ: q.sendCQ.ring, RecvCQ: q.recvCQ.ring, Memory: &q.pinner, Doorbell: q.doorbell,
+		Number: q.number, Service: q.service, Caps: r.QPCaps, SignalAll: r.SQSigAll != 0, PD: q.pd.number,
+		SendCQ: q.sendCQ.ring, RecvCQ: q.recvCQ.ring, Memory: &q.pinner, Regions: &q.pinner, Doorbell: q.doorbell,
 	}
 	if q.srq != nil {
 		spec.SRQ = q.srq.ring

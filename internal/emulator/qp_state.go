@@ -12,18 +12,24 @@ type attributes struct {
 	access access
 	qkey   uint32
 
-	link       *link // nil until a peer is named
+	route
+	alternate route
+	migration uverbs.MigState
+	mtu       uint8
+
+	link       *link // nil unless the route leads to a host
 	peerNumber uint32
 	// Only the first sequence numbers are compared: no packet is lost alone.
 	sendPSN, receivePSN uint32
 
-	responderDepth                            uint8
-	rnrTimer, ackTimeout, retries, rnrRetries uint8
+	requesterDepth, responderDepth uint8
+	rnrTimer, retries, rnrRetries  uint8
 }
 
 const (
 	onPort   = uverbs.QPAttrPkeyIndex | uverbs.QPAttrPort
 	withPeer = uverbs.QPAttrDest | uverbs.QPAttrPathMTU | uverbs.QPAttrDestQPNum | uverbs.QPAttrRQPSN
+	migrates = uverbs.QPAttrAltPath | uverbs.QPAttrPathMigState
 )
 
 // required and optional are the attributes of each step from the reset state to
@@ -37,8 +43,14 @@ var required, optional = map[Service]map[uverbs.QPState]uint32{
 	UC: {uverbs.QPInit: onPort | uverbs.QPAttrAccessFlags, uverbs.QPRTR: withPeer, uverbs.QPRTS: uverbs.QPAttrSQPSN},
 	UD: {uverbs.QPInit: onPort | uverbs.QPAttrQKey, uverbs.QPRTS: uverbs.QPAttrSQPSN},
 }, map[Service]map[uverbs.QPState]uint32{
-	RC: {uverbs.QPRTR: uverbs.QPAttrAccessFlags | uverbs.QPAttrPkeyIndex, uverbs.QPRTS: uverbs.QPAttrAccessFlags | uverbs.QPAttrMinRNRTimer},
-	UC: {uverbs.QPRTR: uverbs.QPAttrAccessFlags | uverbs.QPAttrPkeyIndex, uverbs.QPRTS: uverbs.QPAttrAccessFlags},
+	RC: {
+		uverbs.QPRTR: uverbs.QPAttrAccessFlags | uverbs.QPAttrPkeyIndex | uverbs.QPAttrAltPath,
+		uverbs.QPRTS: uverbs.QPAttrAccessFlags | uverbs.QPAttrMinRNRTimer | migrates,
+	},
+	UC: {
+		uverbs.QPRTR: uverbs.QPAttrAccessFlags | uverbs.QPAttrPkeyIndex | uverbs.QPAttrAltPath,
+		uverbs.QPRTS: uverbs.QPAttrAccessFlags | migrates,
+	},
 	UD: {uverbs.QPRTR: uverbs.QPAttrQKey | uverbs.QPAttrPkeyIndex, uverbs.QPRTS: uverbs.QPAttrQKey},
 }
 
@@ -50,17 +62,21 @@ func (c *command) modifyQP(r *uverbs.ModifyQPRequest) (none struct{}, _ error) {
 	if r.AttrMask&uverbs.QPAttrState == 0 {
 		r.QPState = q.state
 	}
-	if !q.mayMove(r.QPState, r.AttrMask&^uverbs.QPAttrState) || !validAttributes(r) {
+	if !q.mayMove(r.QPState, r.AttrMask&^uverbs.QPAttrState) || !q.validAttributes(r) {
 		return none, syscall.EINVAL
 	}
 	if r.AttrMask&uverbs.QPAttrDest != 0 {
-		to := c.host.linkTo(r.Dest.DGID)
-		if to == nil {
+		// On InfiniBand the kernel asks nobody, so a wrong LID shows only in lost packets.
+		to := c.host.linkAlong(r.Dest)
+		if to == nil && !c.host.port.infiniBand() {
 			return none, syscall.ETIMEDOUT // nobody answers for the address
 		}
 		q.link = to
 	}
 	q.take(r)
+	if r.AttrMask&uverbs.QPAttrPathMigState != 0 {
+		q.setMigration(r.PathMigState)
+	}
 	q.rings.Modify(*r)
 
 	switch r.QPState {
@@ -94,13 +110,17 @@ func (q *qp) mayMove(to uverbs.QPState, given uint32) bool {
 	return false
 }
 
-func validAttributes(r *uverbs.ModifyQPRequest) bool {
+func (q *qp) validAttributes(r *uverbs.ModifyQPRequest) bool {
 	const maxTimer, maxRetries = 31, 7
+	port := &q.host.port
 	for attribute, valid := range map[uint32]bool{
-		uverbs.QPAttrPort:            r.PortNum == onlyPort,
-		uverbs.QPAttrPkeyIndex:       r.PkeyIndex == 0,
-		uverbs.QPAttrDest:            validPath(r.Dest.PortNum, r.Dest.IsGlobal, r.Dest.SGIDIndex),
-		uverbs.QPAttrPathMTU:         r.PathMTU >= 1 && r.PathMTU <= portMTUCode,
+		uverbs.QPAttrPort:      r.PortNum == onlyPort,
+		uverbs.QPAttrPkeyIndex: int(r.PkeyIndex) < len(port.pkeys),
+		uverbs.QPAttrDest:      port.allows(r.Dest),
+		uverbs.QPAttrAltPath: port.infiniBand() && port.allows(r.AltDest) && r.AltPortNum == onlyPort &&
+			int(r.AltPkeyIndex) < len(port.pkeys) && r.AltTimeout <= maxTimer,
+		uverbs.QPAttrPathMigState:    r.PathMigState == uverbs.MigRearm || r.PathMigState == uverbs.MigMigrated && q.migration != uverbs.MigRearm,
+		uverbs.QPAttrPathMTU:         r.PathMTU >= 1 && r.PathMTU <= port.mtu,
 		uverbs.QPAttrMaxRdAtomic:     r.MaxRdAtomic <= maxReads,
 		uverbs.QPAttrMaxDestRdAtomic: r.MaxDestRdAtomic <= maxReads,
 		uverbs.QPAttrMinRNRTimer:     r.MinRNRTimer <= maxTimer,
@@ -118,6 +138,11 @@ func validAttributes(r *uverbs.ModifyQPRequest) bool {
 func (a *attributes) take(r *uverbs.ModifyQPRequest) {
 	const psnRange = 1 << 24
 	setIf(r.AttrMask&uverbs.QPAttrAccessFlags, &a.access, access(r.QPAccessFlags))
+	setIf(r.AttrMask&uverbs.QPAttrPkeyIndex, &a.pkeyIndex, r.PkeyIndex)
+	setIf(r.AttrMask&uverbs.QPAttrDest, &a.dest, r.Dest)
+	setIf(r.AttrMask&uverbs.QPAttrAltPath, &a.alternate, route{r.AltDest, r.AltPkeyIndex, r.AltTimeout})
+	setIf(r.AttrMask&uverbs.QPAttrPathMTU, &a.mtu, r.PathMTU)
+	setIf(r.AttrMask&uverbs.QPAttrMaxRdAtomic, &a.requesterDepth, r.MaxRdAtomic)
 	setIf(r.AttrMask&uverbs.QPAttrQKey, &a.qkey, r.Qkey)
 	setIf(r.AttrMask&uverbs.QPAttrDestQPNum, &a.peerNumber, r.DestQPNum)
 	setIf(r.AttrMask&uverbs.QPAttrSQPSN, &a.sendPSN, r.SQPSN%psnRange)
@@ -140,5 +165,12 @@ func (c *command) queryQP(r *uverbs.QueryQPRequest) (response uverbs.QueryQPResp
 	if err != nil {
 		return response, err
 	}
-	return uverbs.QueryQPResponse{QPState: q.state}, nil
+	return uverbs.QueryQPResponse{
+		QPState: q.state, PortNum: onlyPort, QPAccessFlags: uint32(q.access), Qkey: q.qkey,
+		Dest: q.dest, PkeyIndex: q.pkeyIndex, Timeout: q.ackTimeout,
+		AltDest: q.alternate.dest, AltPkeyIndex: q.alternate.pkeyIndex, AltTimeout: q.alternate.ackTimeout, PathMigState: q.migration,
+		PathMTU: q.mtu, DestQPNum: q.peerNumber, RQPSN: q.receivePSN, SQPSN: q.sendPSN,
+		MaxRdAtomic: q.requesterDepth, MaxDestRdAtomic: q.responderDepth,
+		MinRNRTimer: q.rnrTimer, RetryCnt: q.retries, RNRRetry: q.rnrRetries,
+	}, nil
 }

@@ -54,7 +54,7 @@ func (q *qp) fetch() {
 		}
 		to := q.link
 		if q.service == UD {
-			to = q.host.linkTo(send.To.GID)
+			to = q.host.linkAlong(send.To.dest())
 		}
 		q.requests = append(q.requests, request{Send: send, link: to, due: to.arrival()})
 		q.unretired++
@@ -136,7 +136,7 @@ func (q *qp) judge(a answer) (status driver.Status, settled bool) {
 	switch a.kind {
 	case unanswered:
 		// The oldest request is the one whose time runs out.
-		return driver.RetriesExceeded, q.carried == 0 && q.outOfRetries()
+		return driver.RetriesExceeded, q.carried == 0 && q.outOfRetries() && !q.failOver()
 	case unready:
 		q.silentSince = time.Time{}
 		return driver.RNRRetriesExceeded, q.outOfRNRRetries(a.rnrTimer)
@@ -210,7 +210,7 @@ func (q *qp) prepare(r *request) (local pieces, _ driver.Status) {
 		}
 	}
 	length := local.length()
-	if length > maxMessage || q.service == UD && length > portMTU || r.Op.isAtomic() && length != atomicSize {
+	if length > maxMessage || q.service == UD && length > q.host.port.mtuBytes() || r.Op.isAtomic() && length != atomicSize {
 		return nil, driver.LocalLengthError
 	}
 	r.length = uint32(length)
@@ -222,13 +222,13 @@ func (q *qp) transmit(r *request, local pieces) answer {
 		return answer{}
 	}
 	if q.service == UD {
-		if to := q.host.fabric.hosts[r.To.GID].qps.entries[r.To.QP]; to != nil {
+		if to := r.link.otherEnd(q.host).qps.entries[r.To.QP]; to != nil && to.sharesPartition(q) {
 			to.takeDatagram(q, r, local)
 		}
 		return answer{}
 	}
 	peer := q.peer()
-	if peer == nil || !peer.receives() || q.service == RC && peer.receivePSN != q.sendPSN {
+	if peer == nil || !peer.receives() || !peer.hears(q) || q.service == RC && peer.receivePSN != q.sendPSN {
 		return answer{}
 	}
 	return peer.respond(q, r, local)

@@ -135,9 +135,15 @@ func (q *qp) takeDatagram(from *qp, r *request, payload pieces) {
 	if q.service != UD || !q.receives() || qkey != q.qkey {
 		return
 	}
-	q.takeMessage(append(pieces{networkHeader(from.host, q.host, r.length)}, payload...), Completion{
+	arrived := Completion{
 		Op: r.Op, Length: grhSize + r.length, Immediate: r.Immediate, Solicited: r.Solicited, SourceQP: from.number, GRH: true,
-	})
+	}
+	header := networkHeader(from.host, q.host, r.length)
+	if q.host.port.infiniBand() {
+		arrived.GRH, arrived.SourceLID, arrived.ServiceLevel = r.To.Global, from.host.port.lid, r.To.ServiceLevel
+		header = routeHeader(from.host, r.To, r.length)
+	}
+	q.takeMessage(append(pieces{header}, payload...), arrived)
 }
 
 // networkHeader is a datagram's IP header, which RoCE v2 puts at the end of the

@@ -25,7 +25,9 @@ func (c *command) createSRQ(r *uverbs.CreateSRQRequest) (response uverbs.CreateS
 	if s.number, err = c.host.srqs.vacancy(); err != nil {
 		return response, err
 	}
-	s.ring, err = c.context.CreateSRQ(SRQSpec{Number: s.number, Depth: r.MaxWR, Segments: r.MaxSGE, Memory: &s.pinner}, c.private)
+	s.ring, err = c.context.CreateSRQ(SRQSpec{
+		Number: s.number, Depth: r.MaxWR, Segments: r.MaxSGE, PD: owner.number, Memory: &s.pinner, Regions: &s.pinner,
+	}, c.private)
 	if err != nil {
 		s.release()
 		return response, err

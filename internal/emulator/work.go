@@ -50,6 +50,10 @@ type Send struct {
 type Destination struct {
 	GID      [16]byte
 	QP, QKey uint32
+	// On InfiniBand the LID leads there, and the GID counts only if Global is set.
+	LID          uint16
+	Global       bool
+	ServiceLevel uint8
 }
 
 // A Recv is a receive descriptor, parsed. Its fields are as in a Send.
@@ -81,4 +85,7 @@ type Completion struct {
 	Solicited bool
 	SourceQP  uint32
 	GRH       bool
+	// These are zero on Ethernet.
+	SourceLID    uint16
+	ServiceLevel uint8
 }

@@ -99,6 +99,8 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"UVERBS_ATTR_F_MANDATORY":    attrMandatory,
 			"RDMA_DRIVER_RXE":            uint64(DriverRXE),
 			"RDMA_DRIVER_MLX4":           uint64(DriverMLX4),
+			"RDMA_DRIVER_MTHCA":          uint64(DriverMTHCA),
+			"IB_UVERBS_QPF_GRH_REQUIRED": PortNeedsGRH,
 			"RDMA_DRIVER_QEDR":           uint64(DriverQEDR),
 			"IB_UVERBS_QPT_RC":           uint64(QPTypeRC),
 			"IB_UVERBS_QPT_UC":           uint64(QPTypeUC),

@@ -127,16 +127,24 @@ type QueryPortResponse struct {
 	PortCapFlags uint32
 	_            [3]uint32
 	GIDTblLen    uint32
-	_            uint16
+	PkeyTblLen   uint16
 	LID          uint16
 	_            uint16
 	State        uint8
 	_            uint8
 	ActiveMTU    uint8
-	_            [8]uint8
+	_            [5]uint8
+	ActiveWidth  uint8
+	ActiveSpeed  uint8
+	_            uint8
 	LinkLayer    uint8
-	_            [2]uint8
+	Flags        uint8
+	_            uint8
 }
+
+// PortNeedsGRH in Flags says that even on InfiniBand every path must be global,
+// as on a virtual function, which shares its LID.
+const PortNeedsGRH = 1 << 0
 
 // The values of LinkLayer. Old drivers leave it zero, which means InfiniBand.
 const (
@@ -305,6 +313,14 @@ type QPDest struct {
 	PortNum      uint8
 }
 
+// Attr is the same path in the layout of an address handle.
+func (d QPDest) Attr() AHAttr {
+	return AHAttr{
+		DGID: d.DGID, FlowLabel: d.FlowLabel, SGIDIndex: d.SGIDIndex, HopLimit: d.HopLimit, TrafficClass: d.TrafficClass,
+		DLID: d.DLID, SL: d.SL, SrcPathBits: d.SrcPathBits, StaticRate: d.StaticRate, IsGlobal: d.IsGlobal, PortNum: d.PortNum,
+	}
+}
+
 // Bits of a ModifyQPRequest's AttrMask, which say what it changes.
 const (
 	QPAttrState           = 1 << 0
@@ -319,9 +335,11 @@ const (
 	QPAttrRNRRetry        = 1 << 11
 	QPAttrRQPSN           = 1 << 12
 	QPAttrMaxRdAtomic     = 1 << 13
+	QPAttrAltPath         = 1 << 14
 	QPAttrMinRNRTimer     = 1 << 15
 	QPAttrSQPSN           = 1 << 16
 	QPAttrMaxDestRdAtomic = 1 << 17
+	QPAttrPathMigState    = 1 << 18
 	QPAttrDestQPNum       = 1 << 20
 )
 
@@ -339,11 +357,21 @@ const (
 	QPError     QPState = 6
 )
 
+// MigState says whether a queue pair can move to its alternate path.
+type MigState uint8
+
+// A queue pair goes from Rearm to Armed when it learns that its peer is ready too.
+const (
+	MigMigrated MigState = 0
+	MigRearm    MigState = 1
+	MigArmed    MigState = 2
+)
+
 // ModifyQPRequest asks for MODIFY_QP.
 type ModifyQPRequest struct {
 	_               structs.HostLayout
 	Dest            QPDest
-	_               QPDest
+	AltDest         QPDest
 	QPHandle        Handle
 	AttrMask        uint32
 	Qkey            uint32
@@ -352,11 +380,12 @@ type ModifyQPRequest struct {
 	DestQPNum       uint32
 	QPAccessFlags   uint32
 	PkeyIndex       uint16
-	_               uint16
+	AltPkeyIndex    uint16
 	QPState         QPState
 	_               uint8
 	PathMTU         uint8
-	_               [2]uint8
+	PathMigState    MigState
+	_               uint8
 	MaxRdAtomic     uint8
 	MaxDestRdAtomic uint8
 	MinRNRTimer     uint8
@@ -364,7 +393,9 @@ type ModifyQPRequest struct {
 	Timeout         uint8
 	RetryCnt        uint8
 	RNRRetry        uint8
-	_               [4]uint8
+	AltPortNum      uint8
+	AltTimeout      uint8
+	_               [2]uint8
 }
 
 // QueryQPRequest asks for QUERY_QP.
@@ -377,11 +408,32 @@ type QueryQPRequest struct {
 
 // QueryQPResponse answers QUERY_QP.
 type QueryQPResponse struct {
-	_       structs.HostLayout
-	_       [2]QPDest
-	_       [11]uint32
-	QPState QPState
-	_       [19]uint8
+	_               structs.HostLayout
+	Dest            QPDest
+	AltDest         QPDest
+	_               QPCaps
+	Qkey            uint32
+	RQPSN           uint32 `c:"rq_psn"`
+	SQPSN           uint32 `c:"sq_psn"`
+	DestQPNum       uint32
+	QPAccessFlags   uint32
+	PkeyIndex       uint16
+	AltPkeyIndex    uint16
+	QPState         QPState
+	_               uint8
+	PathMTU         uint8
+	PathMigState    MigState
+	_               uint8
+	MaxRdAtomic     uint8
+	MaxDestRdAtomic uint8
+	MinRNRTimer     uint8
+	PortNum         uint8
+	Timeout         uint8
+	RetryCnt        uint8
+	RNRRetry        uint8
+	_               uint8
+	AltTimeout      uint8
+	_               [6]uint8
 }
 
 // CreateAHRequest asks for CREATE_AH. The response is a Handle.

@@ -117,11 +117,11 @@ func (d Device) ModifyQP(request ModifyQPRequest) error {
 	return d.run("modify QP", CmdModifyQP, Bytes(&request), nil, Private{})
 }
 
-// QueryQPState returns the state that the device has a queue pair in.
-func (d Device) QueryQPState(qp Handle) (QPState, error) {
-	var response QueryQPResponse
-	err := d.run("query QP", CmdQueryQP, Bytes(&QueryQPRequest{QPHandle: qp, AttrMask: QPAttrState}), Bytes(&response), Private{})
-	return response.QPState, err
+// QueryQP returns the attributes in the mask as the device has them. The other
+// fields may hold anything.
+func (d Device) QueryQP(qp Handle, mask uint32) (response QueryQPResponse, err error) {
+	err = d.run("query QP", CmdQueryQP, Bytes(&QueryQPRequest{QPHandle: qp, AttrMask: mask}), Bytes(&response), Private{})
+	return response, err
 }
 
 // DestroyQP destroys a queue pair.

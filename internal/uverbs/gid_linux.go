@@ -7,18 +7,29 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// QueryGID reads sysfs, since no write command gives a GID.
-func (d *deviceFile) QueryGID(port uint8, index int) (GIDEntry, error) {
-	read := func(table string) (string, error) {
-		text, err := os.ReadFile(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/%s/%d", d.name, port, table, index))
-		return strings.TrimSpace(string(text)), err
+// portEntry reads sysfs, since no write command gives a port's tables.
+func (d *deviceFile) portEntry(port uint8, table string, index int) (string, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/%s/%d", d.name, port, table, index))
+	return strings.TrimSpace(string(text)), err
+}
+
+func (d *deviceFile) QueryPKey(port uint8, index int) (uint16, error) {
+	text, err := d.portEntry(port, "pkeys", index)
+	if err != nil {
+		return 0, err
 	}
-	text, err := read("gids")
+	key, err := strconv.ParseUint(text, 0, 16)
+	return uint16(key), err
+}
+
+func (d *deviceFile) QueryGID(port uint8, index int) (GIDEntry, error) {
+	text, err := d.portEntry(port, "gids", index)
 	if err != nil {
 		return GIDEntry{}, err
 	}
@@ -26,7 +37,7 @@ func (d *deviceFile) QueryGID(port uint8, index int) (GIDEntry, error) {
 	if err != nil || gid.IsUnspecified() {
 		return GIDEntry{}, err
 	}
-	kind, err := read("gid_attrs/types")
+	kind, err := d.portEntry(port, "gid_attrs/types", index)
 	if errors.Is(err, unix.EINVAL) { // the address has just been removed
 		return GIDEntry{}, nil
 	}

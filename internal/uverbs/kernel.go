@@ -42,9 +42,10 @@ type DriverID uint32
 
 // The drivers that have back ends.
 const (
-	DriverMLX4 DriverID = 2
-	DriverQEDR DriverID = 11
-	DriverRXE  DriverID = 14
+	DriverMLX4  DriverID = 2
+	DriverMTHCA DriverID = 5
+	DriverQEDR  DriverID = 11
+	DriverRXE   DriverID = 14
 )
 
 var driverNames = [...]string{
@@ -103,6 +104,8 @@ type DeviceFile interface {
 	Unmap([]byte) error
 	// QueryGID returns an entry of a port's table of addresses.
 	QueryGID(port uint8, index int) (GIDEntry, error)
+	// QueryPKey returns an entry of a port's table of partitions.
+	QueryPKey(port uint8, index int) (uint16, error)
 	// Events takes over an event descriptor that a command has returned.
 	Events(fd int32) (EventFile, error)
 	Close() error

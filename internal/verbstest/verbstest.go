@@ -29,7 +29,7 @@ type Rig struct {
 	t      testing.TB
 	Device *verbs.Device
 	PD     *verbs.PD
-	// Path leads from port 1 to itself, by RoCE v2 over IPv4.
+	// Path leads from port 1 to itself: by LID, or by RoCE v2 over IPv4.
 	Path verbs.Path
 }
 
@@ -60,6 +60,9 @@ func Open(t testing.TB, host verbs.Host, options ...verbs.Option) *Rig {
 	check(t, err)
 	r := &Rig{t: t, Device: Keep(host.Open(devices[0].Name, options...))(t)}
 	r.PD = Keep(r.Device.AllocPD())(t)
+	port, err := r.Device.QueryPort(1)
+	check(t, err)
+	r.Path = verbs.Path{Port: 1, DestLID: port.LID}
 	entries, err := r.Device.GIDs(1)
 	check(t, err)
 	for _, entry := range entries {

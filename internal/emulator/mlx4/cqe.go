@@ -58,6 +58,7 @@ func WriteCQE(ring []byte, entrySize int, index uint32, c emulator.Completion) {
 			card.PutUint32(entry[4:], c.Immediate)
 		}
 		card.PutUint32(entry[8:], source)
+		card.PutUint32(entry[12:], uint32(c.ServiceLevel)<<28|uint32(c.SourceLID))
 		card.PutUint32(entry[20:], c.Length)
 		entry[31] = receiveOpcodes[c.Op]
 	default:

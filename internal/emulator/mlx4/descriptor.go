@@ -58,6 +58,7 @@ func parseSend(slot []byte, service emulator.Service) (send emulator.Send, ok bo
 	payload := unitSize
 	if service == emulator.UD {
 		send.To = emulator.Destination{GID: [16]byte(slot[32:]), QP: card.Uint32(slot[48:]), QKey: card.Uint32(slot[52:])}
+		send.To.LID, send.To.Global, send.To.ServiceLevel = card.Uint16(slot[22:]), slot[21]&0x80 != 0, slot[28]>>4
 		payload += 3 * unitSize
 	}
 	if remote {

@@ -58,7 +58,7 @@ func (c Config) New() emulator.Family {
 
 func (*adapter) Model() emulator.Model {
 	return emulator.Model{
-		Name: "qedr0", Driver: uverbs.DriverQEDR, ABI: 8, PinFailure: syscall.EFAULT,
+		Name: "qedr0", Driver: uverbs.DriverQEDR, ABI: 8, Links: emulator.EthernetOnly, PinFailure: syscall.EFAULT,
 		QueueDepth: maxDepth, Segments: maxSegments, CQEntries: maxCQEntries, Inline: maxInline,
 	}
 }
