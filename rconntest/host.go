@@ -81,15 +81,22 @@ func (h *Host) SetInlineLimit(bytes uint32) { h.kernel.SetInlineLimit(bytes) }
 // Kill takes the host off the fabric for good, as a power failure would. Its own
 // connections and listeners fail at once. Peers are not told: for them it is as
 // if the link had been cut.
-func (h *Host) Kill() { h.kernel.Kill() }
+func (h *Host) Kill() {
+	h.kernel.Kill()
+	h.closeListeners() // or they would wait for the device to come back
+}
 
 // shutDown follows Kill, which has every connection and dial end by itself.
 func (h *Host) shutDown() {
+	h.closeListeners()
+	h.library.Shutdown()
+}
+
+func (h *Host) closeListeners() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, l := range h.listeners {
 		_ = l.Close() // most have been closed already
 	}
 	h.listeners = nil
-	h.library.Shutdown()
 }

@@ -145,7 +145,7 @@ func TestCloseFreesWhatWasLeftOpen(t *testing.T) {
 
 	require.NoError(t, fabric.Close())
 	for range 3 {
-		assert.IsType(t, &net.OpError{}, <-blocked)
+		require.ErrorAs(t, <-blocked, new(*net.OpError))
 	}
 	for _, host := range []*rconntest.Host{client, server} {
 		assert.Zero(t, host.Verbs().Kernel.(*emulator.Host).Usage())
