@@ -1,6 +1,9 @@
 package quicstream
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 type chunk [16 << 10]byte
 
@@ -31,8 +34,7 @@ func (b *buffer) read(p []byte) (total int) {
 		total, b.start, b.length = total+n, b.start+n, b.length-n
 		if b.start == len(chunk{}) || b.length == 0 {
 			chunks.Put(b.chunks[0])
-			b.chunks[0] = nil
-			b.chunks, b.start = b.chunks[1:], 0
+			b.chunks, b.start = slices.Delete(b.chunks, 0, 1), 0
 		}
 	}
 	return total

@@ -20,7 +20,8 @@ type life struct {
 	peerGone            bool // it has said goodbye
 	wroteInVain         bool
 	overdue             bool // Close has given up waiting; see overduePeers
-	over                bool // hung up
+	over                bool // nothing more is sent or taken
+	released            bool // the QUIC connection and the socket are given up too
 
 	// err is what Write gives, and Read after the last byte.
 	err error
@@ -77,30 +78,30 @@ func (s *Stream) Close() error {
 	}
 	unread := s.incoming.length > 0
 	s.markClosed()
-	if s.peerGone || s.over {
-		return nil
+	if !s.peerGone && !s.over {
+		if unread {
+			s.due.reset = true
+		} else {
+			s.sentEOF, s.due.close = true, true
+		}
+		s.lingerFor(lingerLimit)
 	}
-	if unread {
-		s.due.reset = true
-	} else {
-		s.sentEOF, s.due.close = true, true
-	}
-	s.lingerFor(lingerLimit)
-	if overduePeers.has(s.peer) {
+	if since, overdue := overduePeers.since(s.peer); overdue && !s.lastHeard.After(since) {
 		return nil
 	}
 
-	// Even with nothing written, for no kernel would tell the peer after an exit.
+	// Even with nothing written: after an exit, no kernel would send the goodbye,
+	// or the answer to the peer's.
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
-	if s.await(ctx, func() bool { return s.over || s.peerGone }) != nil {
+	if s.await(ctx, func() bool { return s.released }) != nil && !s.over {
 		s.overdue = true
-		overduePeers.add(s.peer, 1)
+		overduePeers.add(s.peer)
 	}
 	return nil
 }
 
-// Reset closes a stream that nobody has used, and gives up its socket at once.
+// Reset drops what is in flight, and gives up the socket at once.
 func (s *Stream) Reset() {
 	s.mu.Lock()
 	s.markClosed()
@@ -197,13 +198,18 @@ func (s *Stream) hangUp(failure *brokenError) {
 			s.linger.Stop()
 		}
 		if s.overdue {
-			overduePeers.add(s.peer, -1)
+			overduePeers.remove(s.peer)
 		}
 		s.wakeAll()
 		s.mu.Unlock()
 
 		_ = s.conn.CloseWithError(code, "") // it never fails
 		s.release()
+
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.released = true
+		s.wakeAll()
 	})
 }
 

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -32,7 +31,7 @@ type Dialer struct {
 	Resolver *net.Resolver
 	Local    *net.UDPAddr
 	// AnswerLimit, if set, is how soon a first packet must come. A peer that
-	// misses it is passed over for a while.
+	// misses it, or then stalls, is passed over for a while.
 	AnswerLimit time.Duration
 }
 
@@ -71,8 +70,8 @@ func (d Dialer) Dial(ctx context.Context, network, address string) (*Stream, err
 
 func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *tls.Config, answerLimit time.Duration) (*Stream, error) {
 	peer := peerID{host: remote.Addr(), service: remote.Port(), isServer: true}
-	if d.AnswerLimit != 0 && silentPeers.has(peer) {
-		return nil, errSilent
+	if _, silent := silentPeers.since(peer); silent && d.AnswerLimit != 0 {
+		return nil, errPassedOver
 	}
 	network := "udp6"
 	if remote.Addr().Is4() {
@@ -106,7 +105,7 @@ func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *
 	if err != nil {
 		l.release()
 		err = d.dialError(cmp.Or(context.Cause(ctx), err), socket.answered.Load())
-		if errors.Is(err, errSilent) && d.AnswerLimit != 0 {
+		if (errors.Is(err, errSilent) || errors.Is(err, errStalled)) && d.AnswerLimit != 0 {
 			silentPeers.addFor(peer, silenceMemory)
 		}
 		return nil, err
@@ -120,14 +119,13 @@ func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *
 type call struct {
 	abandon context.CancelCauseFunc
 	stream  atomic.Pointer[Stream]
-	bounced sync.Once
 }
 
 func (c *call) undeliverable(errno syscall.Errno) {
 	s := c.stream.Load()
 	switch {
 	case errno == syscall.ECONNREFUSED && s != nil:
-		c.bounced.Do(func() { time.AfterFunc(bounceWait, func() { s.hangUp(errBounced) }) })
+		s.bounced()
 	case errno == syscall.ECONNREFUSED:
 		c.abandon(errRefused)
 	case errno == syscall.EMSGSIZE:
@@ -176,7 +174,10 @@ func (l *link) greet(ctx context.Context) (peerWindow uint64, err error) {
 }
 
 func (d Dialer) dialError(err error, answered bool) error {
-	const noApplicationProtocol = 0x100 + 120 // TLS's alert, as a QUIC error
+	const ( // TLS's alerts, as QUIC errors
+		certificateRequired   = 0x100 + 116
+		noApplicationProtocol = 0x100 + 120
+	)
 	var (
 		transport *quic.TransportError
 		closed    *quic.ApplicationError
@@ -186,9 +187,11 @@ func (d Dialer) dialError(err error, answered bool) error {
 	switch {
 	case errors.As(err, &transport) && transport.ErrorCode == noApplicationProtocol:
 		return &brokenError{errno: syscall.ECONNREFUSED, cause: "the QUIC server on that port does not speak " + alpn}
-	case transport != nil && transport.ErrorCode.IsCryptoError() && d.TLS != nil:
-		if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-			return fmt.Errorf("%w: %w", ErrUntrusted, unverified)
+	case transport != nil && (transport.ErrorCode == certificateRequired || transport.ErrorCode.IsCryptoError() && d.TLS != nil):
+		for _, cause := range transport.Unwrap() {
+			if cause != nil && !errors.Is(cause, net.ErrClosed) {
+				return fmt.Errorf("%w: %w", ErrUntrusted, cause)
+			}
 		}
 		return fmt.Errorf("%w: %s", ErrUntrusted, err.Error())
 	case errors.As(err, &closed) && closed.ErrorCode == codeRefused:

@@ -14,6 +14,8 @@ const (
 	backlog = 512
 	// maxHandshakes is how many more can be on their way there.
 	maxHandshakes = 512
+	// maxHandshakesOfHost keeps one host that stalls from taking them all, or the backlog.
+	maxHandshakesOfHost = 256
 	// trustedHandshakes is how many run before a dialler must prove its address.
 	trustedHandshakes = 128
 	// handshakeLimit bounds silence during TLS's handshake, and then the whole of ours.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"io"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -29,9 +30,13 @@ type Listener struct {
 	admitting sync.WaitGroup
 }
 
-// Listen listens on an address. It calls refused for each peer that gets through
-// TLS and no further.
+// Listen listens on an address. It calls refused for each handshake that fails.
 func (o Options) Listen(network string, local netip.AddrPort, refused func(peer netip.AddrPort, err error)) (*Listener, error) {
+	name := portName{address: local, onlyIPv6: network == "tcp6" && local.Addr().IsUnspecified()}
+	return o.listenOn(name, func() (net.PacketConn, error) { return listenUDP(network, local) }, refused)
+}
+
+func (o Options) listenOn(name portName, open func() (net.PacketConn, error), refused func(netip.AddrPort, error)) (*Listener, error) {
 	configFor, err := serverTLS(o.TLS)
 	if err != nil {
 		return nil, err
@@ -41,7 +46,7 @@ func (o Options) Listen(network string, local netip.AddrPort, refused func(peer 
 		places: make(chan struct{}, backlog), streams: make(chan *Stream),
 	}
 	l.ctx, l.stop = context.WithCancel(context.Background())
-	if err := l.bind(network, local); err != nil {
+	if err := l.bind(name, open); err != nil {
 		l.stop()
 		return nil, err
 	}

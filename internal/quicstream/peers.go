@@ -14,35 +14,51 @@ type peerID struct {
 	isServer bool
 }
 
-// A peerSet holds each peer for as long as its count is above zero.
+// A peerSet holds a peer until it has been removed as often as it was added.
 type peerSet struct {
-	mu     sync.Mutex
-	counts map[peerID]int
+	mu      sync.Mutex
+	entries map[peerID]peerEntry
+}
+
+type peerEntry struct {
+	count  int
+	latest time.Time
 }
 
 var (
 	// overduePeers have left a goodbye unanswered. Servers close connections one
-	// by one under a lock, so further Closes do not wait for them.
-	overduePeers = peerSet{counts: map[peerID]int{}}
+	// by one under a lock, so further Closes do not wait for them, unless their own
+	// stream has heard from the peer since.
+	overduePeers = peerSet{entries: map[peerID]peerEntry{}}
 	// silentPeers have lately left a dial unanswered.
-	silentPeers = peerSet{counts: map[peerID]int{}}
+	silentPeers = peerSet{entries: map[peerID]peerEntry{}}
 )
 
-func (p *peerSet) add(peer peerID, count int) {
+func (p *peerSet) add(peer peerID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.counts[peer] += count; p.counts[peer] == 0 {
-		delete(p.counts, peer)
+	p.entries[peer] = peerEntry{p.entries[peer].count + 1, time.Now()}
+}
+
+func (p *peerSet) remove(peer peerID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if entry := p.entries[peer]; entry.count > 1 {
+		p.entries[peer] = peerEntry{entry.count - 1, entry.latest}
+	} else {
+		delete(p.entries, peer)
 	}
 }
 
 func (p *peerSet) addFor(peer peerID, period time.Duration) {
-	p.add(peer, 1)
-	time.AfterFunc(period, func() { p.add(peer, -1) })
+	p.add(peer)
+	time.AfterFunc(period, func() { p.remove(peer) })
 }
 
-func (p *peerSet) has(peer peerID) bool {
+// since returns when the peer was last added.
+func (p *peerSet) since(peer peerID) (_ time.Time, present bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.counts[peer] > 0
+	entry, present := p.entries[peer]
+	return entry.latest, present
 }

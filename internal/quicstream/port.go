@@ -20,12 +20,12 @@ import (
 // listener of this process that asks for the same address.
 type port struct {
 	name      portName
-	socket    *socket
+	socket    net.PacketConn
 	transport *quic.Transport
 	server    *quic.Listener
 
 	listener   atomic.Pointer[Listener] // the latest
-	handshakes atomic.Int32
+	handshakes handshakes
 	users      int // listeners and streams; guarded by ports
 }
 
@@ -39,9 +39,8 @@ var ports = struct {
 	open map[portName]*port
 }{open: map[portName]*port{}}
 
-// bind sets l.port.
-func (l *Listener) bind(network string, local netip.AddrPort) error {
-	name := portName{local, network == "tcp6" && local.Addr().IsUnspecified()}
+// bind sets l.port. It calls open unless there is a port to take over.
+func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) error {
 	ports.Lock()
 	defer ports.Unlock()
 	if p := ports.open[name]; p != nil && p.listener.Load().ctx.Err() != nil {
@@ -51,25 +50,20 @@ func (l *Listener) bind(network string, local netip.AddrPort) error {
 		return nil
 	}
 
-	address := net.UDPAddrFromAddrPort(local)
-	if local.Addr().IsUnspecified() {
-		address.IP = nil // which also suits a host without IPv6
-	}
-	udp, err := net.ListenUDP(udpNetwork(network), address)
+	socket, err := open()
 	if err != nil {
-		return withoutOp(err)
+		return err
 	}
-	name.address = netip.AddrPortFrom(local.Addr(), addrPortOf(udp.LocalAddr()).Port())
-	p := &port{name: name, socket: newSocket(udp, nil), users: 1}
+	name.address = netip.AddrPortFrom(name.address.Addr(), addrPortOf(socket.LocalAddr()).Port())
+	p := &port{name: name, socket: socket, users: 1}
 	l.port = p
 	p.listener.Store(l)
 	p.transport = &quic.Transport{
-		Conn: p.socket,
-		// Too long to guess, and so long that the smallest packet can draw a reset.
-		ConnectionIDLength:  16,
+		Conn:                socket,
+		ConnectionIDLength:  8, // too long to guess, which the public reset key calls for
 		StatelessResetKey:   resetKey(name.address.Port()),
 		ConnContext:         p.beginHandshake,
-		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.Load() >= trustedHandshakes },
+		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.crowded() },
 	}
 	p.server, err = p.transport.Listen(&tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
@@ -77,7 +71,7 @@ func (l *Listener) bind(network string, local netip.AddrPort) error {
 		},
 	}, quicConfig(1))
 	if err != nil {
-		return errors.Join(err, udp.Close())
+		return errors.Join(err, socket.Close())
 	}
 	ports.open[name] = p
 	go p.serve()
@@ -90,27 +84,6 @@ func resetKey(port uint16) *quic.StatelessResetKey {
 	host, _ := os.Hostname()
 	key := quic.StatelessResetKey(sha256.Sum256(fmt.Appendf(nil, "%s reset %s %d", alpn, host, port)))
 	return &key
-}
-
-// A handshake is a connection on its way to the backlog.
-type handshake struct {
-	// listener is whose TLS configuration applies, and so who alone may accept it.
-	listener *Listener
-	end      func()
-}
-
-type handshakeKey struct{}
-
-func handshakeOf(ctx context.Context) handshake { return ctx.Value(handshakeKey{}).(handshake) }
-
-func (p *port) beginHandshake(ctx context.Context, _ *quic.ClientInfo) (context.Context, error) {
-	end := sync.OnceFunc(func() { p.handshakes.Add(-1) })
-	if p.handshakes.Add(1) > maxHandshakes {
-		end()
-		return nil, errors.New("too many handshakes")
-	}
-	context.AfterFunc(ctx, end)
-	return context.WithValue(ctx, handshakeKey{}, handshake{p.listener.Load(), end}), nil
 }
 
 // serve keeps quic-go's short queue empty.

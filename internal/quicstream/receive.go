@@ -57,7 +57,7 @@ func (s *Stream) receiveData(frames *bufio.Reader, length int) error {
 func (s *Stream) takeData(p []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heard = true
+	s.hear()
 	switch {
 	case s.peerEOF || s.peerGone:
 		return violation("data after its end")
@@ -86,7 +86,8 @@ func (s *Stream) takeControl(kind frameType, theirs status) error {
 		theirs.freed < s.theirs.freed || theirs.freed > min(theirs.taken, sent) {
 		return violation(fmt.Sprintf("it has taken %d and freed %d of %d bytes", theirs.taken, theirs.freed, sent))
 	}
-	s.heard, s.theirs = true, theirs
+	s.hear()
+	s.theirs = theirs
 
 	switch kind {
 	case frameQuery:

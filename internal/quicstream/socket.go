@@ -132,5 +132,15 @@ func addrPortOf(address net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(udp.Addr().Unmap(), udp.Port())
 }
 
-// udpNetwork turns "tcp6" into "udp6".
-func udpNetwork(network string) string { return "udp" + network[len("tcp"):] }
+// listenUDP takes the name of a TCP network.
+func listenUDP(network string, local netip.AddrPort) (net.PacketConn, error) {
+	address := net.UDPAddrFromAddrPort(local)
+	if local.Addr().IsUnspecified() {
+		address.IP = nil // which also suits a host without IPv6
+	}
+	udp, err := net.ListenUDP("udp"+network[len("tcp"):], address)
+	if err != nil {
+		return nil, withoutOp(err)
+	}
+	return newSocket(udp, nil), nil
+}

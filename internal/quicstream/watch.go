@@ -23,7 +23,11 @@ type watch struct {
 	probeIdle   bool
 	heard       bool // since the last tick
 	silentTicks int
+	lastHeard   time.Time
+	bouncing    bool // an ICMP error is waiting out bounceWait
 }
+
+func (w *watch) hear() { w.heard, w.lastHeard = true, time.Now() }
 
 func (s *Stream) startWatch(keepAlive time.Duration) {
 	if keepAlive == 0 {
@@ -31,7 +35,7 @@ func (s *Stream) startWatch(keepAlive time.Duration) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tick, s.probeIdle = slowTick, keepAlive > 0
+	s.tick, s.probeIdle, s.lastHeard = slowTick, keepAlive > 0, time.Now()
 	if s.probeIdle {
 		s.tick = max(keepAlive/ticksPerKeepAlive, 10*time.Millisecond)
 	}
@@ -61,4 +65,25 @@ func (s *Stream) checkPeer() (alive bool) {
 	s.sender.Wake()
 	s.ticker.Reset(s.tick)
 	return true
+}
+
+// bounced takes ICMP's word that the peer's port is closed, unless the peer
+// speaks meanwhile. If it is really gone, QUIC's next try bounces too.
+func (s *Stream) bounced() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.bouncing {
+		return
+	}
+	s.bouncing = true
+	before := s.lastHeard
+	time.AfterFunc(bounceWait, func() {
+		s.mu.Lock()
+		silent := s.lastHeard.Equal(before)
+		s.bouncing = false
+		s.mu.Unlock()
+		if silent {
+			s.hangUp(errBounced)
+		}
+	})
 }
