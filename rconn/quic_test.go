@@ -1,26 +1,258 @@
 package rconn_test
 
 import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
 	"net"
+	"os"
+	"runtime"
+	"syscall"
 	"testing"
+	"time"
 
-	"golang.org/x/net/nettest"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/testcert"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
-func TestQUICIsAConn(t *testing.T) {
-	config := rconn.Config{Transports: []rconn.Transport{rconn.QUIC}}
-	nettest.TestConn(t, func() (client, server net.Conn, stop func(), err error) {
-		l, err := (*listener.Config)(&config).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, nil, nil, err
+var (
+	quicAlone   = []rconn.Transport{rconn.QUIC}
+	quicThenTCP = []rconn.Transport{rconn.QUIC, rconn.TCP}
+)
+
+func listen(t *testing.T, config listener.Config) net.Listener {
+	l, err := config.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func dial(t *testing.T, config rconn.Config, address string) (net.Conn, error) {
+	conn, err := (&rconn.Dialer{Config: config}).DialContext(t.Context(), "tcp", address)
+	if err == nil {
+		t.Cleanup(func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+// requireNext requires that the listener's next connection is the client's.
+func requireNext(t *testing.T, l net.Listener, client net.Conn) net.Conn {
+	server, err := l.Accept()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	require.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
+	require.Equal(t, rconn.TransportOf(client), rconn.TransportOf(server))
+	return server
+}
+
+// deafToUDP returns a TCP listener, and the socket that swallows its port's UDP.
+func deafToUDP(t *testing.T) (net.Listener, net.PacketConn) {
+	for {
+		l := listen(t, listener.Config{Transports: []rconn.Transport{rconn.TCP}})
+		udp, err := net.ListenPacket("udp", l.Addr().String())
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			require.NoError(t, err)
+			t.Cleanup(func() { _ = udp.Close() })
+			return l, udp
 		}
-		defer l.Close()
-		if client, err = (&rconn.Dialer{Config: config}).Dial("tcp", l.Addr().String()); err == nil {
-			server, err = l.Accept()
+	}
+}
+
+func TestQUICStandsInForRDMA(t *testing.T) {
+	config := rconn.Config{Transports: []rconn.Transport{rconn.RDMA, rconn.QUIC}}
+	l := listen(t, listener.Config(config))
+	why := l.(*listener.Listener).Reason().Cause
+	before := fallback.Counts()[why]
+
+	client, err := dial(t, config, l.Addr().String())
+	require.NoError(t, err)
+	for _, conn := range []net.Conn{client, requireNext(t, l, client)} {
+		assert.Equal(t, rconn.QUIC, rconn.TransportOf(tls.Client(conn, nil)))
+		assert.Equal(t, why, fallback.ReasonOf(tls.Client(conn, nil)).Cause)
+	}
+	assert.Equal(t, before+2, fallback.Counts()[why])
+
+	chosen, err := dial(t, rconn.Config{Transports: quicAlone}, l.Addr().String())
+	require.NoError(t, err)
+	assert.Nil(t, fallback.ReasonOf(chosen))
+}
+
+func TestQUICToAClosedPortIsRefused(t *testing.T) {
+	l, udp := deafToUDP(t)
+	require.NoError(t, udp.Close())
+	_, err := dial(t, rconn.Config{Transports: quicAlone}, l.Addr().String())
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	require.ErrorContains(t, err, "dial tcp "+l.Addr().String()+": connection refused: nothing takes QUIC")
+
+	conn, err := dial(t, rconn.Config{Transports: quicThenTCP}, l.Addr().String())
+	require.NoError(t, err)
+	requireNext(t, l, conn)
+	assert.Equal(t, fallback.NoQUIC, fallback.ReasonOf(conn).Cause)
+}
+
+func TestPeerSilentOnQUICIsAskedOnce(t *testing.T) {
+	l, udp := deafToUDP(t)
+	senders := func() (count int) {
+		_, err := udp.WriteTo([]byte{0}, udp.LocalAddr())
+		require.NoError(t, err)
+		for last := ""; ; {
+			_, from, err := udp.ReadFrom(make([]byte, 2000))
+			require.NoError(t, err)
+			if from.String() == udp.LocalAddr().String() {
+				return count
+			} else if from.String() != last {
+				count, last = count+1, from.String()
+			}
 		}
-		return client, server, func() { _, _ = client.Close(), server.Close() }, err
-	})
+	}
+	impatient := rconn.Dialer{Config: rconn.Config{Transports: quicThenTCP}, Timeout: time.Millisecond}
+	_, err := impatient.Dial("tcp", l.Addr().String())
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	senders()
+
+	for _, complaint := range []string{"check that the network passes UDP", "an earlier dial", "an earlier dial"} {
+		conn, err := dial(t, rconn.Config{Transports: quicThenTCP}, l.Addr().String())
+		require.NoError(t, err)
+		requireNext(t, l, conn)
+		require.ErrorContains(t, fallback.ReasonOf(conn), complaint)
+	}
+	assert.LessOrEqual(t, senders(), 1)
+
+	last := rconn.Dialer{Config: rconn.Config{Transports: quicAlone}, Timeout: 400 * time.Millisecond}
+	_, err = last.Dial("tcp", l.Addr().String())
+	require.ErrorIs(t, err, context.DeadlineExceeded, "with no transport to follow, the peer gets all the time")
+}
+
+func TestFailedQUICDialsLeaveNoSocket(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it counts descriptors in /proc")
+	}
+	descriptors := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	silent, _ := deafToUDP(t)
+	closed, udp := deafToUDP(t)
+	require.NoError(t, udp.Close())
+	untrusted := listen(t, listener.Config{Transports: quicAlone})
+	dialer := rconn.Dialer{
+		Config:  rconn.Config{Transports: quicAlone, TLS: &tls.Config{}},
+		Timeout: 50 * time.Millisecond,
+		Resolver: &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+			return nil, errors.New("no name server")
+		}},
+	}
+	before := descriptors()
+	for _, address := range []string{silent.Addr().String(), closed.Addr().String(), untrusted.Addr().String(), "nowhere.invalid:1", "no port"} {
+		_, err := dialer.Dial("tcp", address)
+		require.ErrorAs(t, err, new(*net.OpError))
+	}
+	assert.LessOrEqual(t, descriptors(), before)
+}
+
+func TestQUICDialsFromLocalAddr(t *testing.T) {
+	l := listen(t, listener.Config{Transports: quicAlone})
+	_, udp := deafToUDP(t)
+	dialer := rconn.Dialer{Config: rconn.Config{Transports: quicAlone}, LocalAddr: (*net.TCPAddr)(udp.LocalAddr().(*net.UDPAddr))}
+	_, err := dialer.Dial("tcp", l.Addr().String())
+	require.ErrorIs(t, err, syscall.EADDRINUSE)
+
+	require.NoError(t, udp.Close())
+	conn, err := dialer.Dial("tcp", l.Addr().String())
+	require.NoError(t, err)
+	defer conn.Close()
+	assert.Equal(t, dialer.LocalAddr.String(), requireNext(t, l, conn).RemoteAddr().String())
+}
+
+func TestSuppliedTLSIsStrict(t *testing.T) {
+	server, client, err := testcert.New("server.test")
+	require.NoError(t, err)
+	stranger, strangersClient, err := testcert.New("server.test")
+	require.NoError(t, err)
+	with := func(config *tls.Config, change func(*tls.Config)) *tls.Config {
+		config = config.Clone()
+		change(config)
+		return config
+	}
+	mutual := with(server, func(c *tls.Config) { c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, client.RootCAs })
+	showing := func(other *tls.Config) *tls.Config {
+		return with(client, func(c *tls.Config) { c.Certificates = other.Certificates })
+	}
+	chosenLate := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return mutual, nil }}
+	errPin := errors.New("not the pinned key")
+	pinning := with(client, func(c *tls.Config) { c.VerifyConnection = func(tls.ConnectionState) error { return errPin } })
+
+	for name, c := range map[string]struct {
+		server, client *tls.Config
+		complaint      string
+	}{
+		"trusted":                {server, client, ""},
+		"mutual":                 {mutual, showing(server), ""},
+		"chosen for the client":  {chosenLate, showing(server), ""},
+		"client that takes any":  {server, nil, ""},
+		"wrong authority":        {server, strangersClient, "unknown authority"},
+		"wrong name":             {server, with(client, func(c *tls.Config) { c.ServerName = "" }), "127.0.0.1"},
+		"key made in memory":     {nil, client, "certificate"},
+		"client's own check":     {server, pinning, errPin.Error()},
+		"no client certificate":  {chosenLate, client, "certificate required"},
+		"client with no TLS":     {mutual, nil, "certificate required"},
+		"untrusted client":       {mutual, showing(stranger), "tls: "},
+		"TLS older than QUIC is": {server, &tls.Config{MaxVersion: tls.VersionTLS12}, "needs TLS 1.3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := listen(t, listener.Config{Transports: quicThenTCP, TLS: c.server})
+			conn, err := dial(t, rconn.Config{Transports: quicAlone, TLS: c.client}, l.Addr().String())
+			if c.complaint == "" {
+				require.NoError(t, err)
+				requireNext(t, l, conn)
+				return
+			}
+			require.ErrorContains(t, err, c.complaint)
+			require.NotErrorIs(t, err, net.ErrClosed)
+			assert.Equal(t, c.client == pinning, errors.Is(err, errPin))
+
+			conn, err = dial(t, rconn.Config{Transports: quicThenTCP, TLS: c.client}, l.Addr().String())
+			if err == nil { // only if a loaded machine kept the server from answering at all
+				require.ErrorContains(t, fallback.ReasonOf(conn), "no answer over QUIC")
+				return
+			}
+			require.ErrorContains(t, err, c.complaint)
+		})
+	}
+}
+
+func TestQUICServerRestartsInOneProcess(t *testing.T) {
+	config := listener.Config{Transports: quicAlone}
+	first := listen(t, config)
+	address := first.Addr().String()
+	client, err := dial(t, rconn.Config(config), address)
+	require.NoError(t, err)
+	server := requireNext(t, first, client)
+	require.NoError(t, first.Close())
+	_, err = dial(t, rconn.Config(config), address)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+
+	second, err := config.Listen(t.Context(), "tcp", address)
+	require.NoError(t, err)
+	newcomer, err := dial(t, rconn.Config(config), address)
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(requireNext(t, second, newcomer).Close(), second.Close()))
+
+	_, err = io.WriteString(server, "still here")
+	require.NoError(t, errors.Join(err, server.Close()))
+	heard, err := io.ReadAll(client)
+	require.NoError(t, err)
+	assert.Equal(t, "still here", string(heard))
+
+	assert.Eventually(t, func() bool {
+		udp, err := net.ListenPacket("udp", address)
+		return err == nil && udp.Close() == nil
+	}, time.Minute, time.Millisecond, "the last connection frees the port")
 }

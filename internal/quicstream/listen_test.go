@@ -27,6 +27,13 @@ func requireClosedWith(t *testing.T, conn *quic.Conn, code quic.ApplicationError
 	require.ErrorIs(t, err, &quic.ApplicationError{Remote: true, ErrorCode: code})
 }
 
+func requireNoHandshakes(t *testing.T, l *Listener) {
+	t.Helper()
+	l.port.handshakes.mu.Lock()
+	defer l.port.handshakes.mu.Unlock()
+	require.Empty(t, l.port.handshakes.byHost)
+}
+
 func TestServerSpeaksFirst(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
@@ -66,7 +73,7 @@ func TestUnfinishedHandshakeIsNeverAccepted(t *testing.T) {
 				requireEcho(t, client, server)
 				assert.Len(t, n.refused(), 1)
 				assert.Empty(t, l.places)
-				assert.Empty(t, l.port.handshakes.byHost)
+				requireNoHandshakes(t, l)
 			})
 		})
 	}
@@ -185,14 +192,17 @@ func TestOtherApplicationProtocolIsRefused(t *testing.T) {
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
 		require.NotErrorIs(t, err, ErrUntrusted)
 		require.ErrorContains(t, errors.Join(n.refused()...), "application protocol")
-		assert.Empty(t, l.port.handshakes.byHost)
+		requireNoHandshakes(t, l)
 	})
 }
 
 func TestBacklog(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
-		const atOnce = 200 // quic-go queues 32, and diallers must prove their address from 128 on
+		for range trustedHandshakes - 10 { // so that most diallers must prove their address
+			require.True(t, l.port.handshakes.enter(otherHost))
+		}
+		atOnce := orFull(50, 200) // quic-go queues 32
 		var dials []<-chan error
 		for range atOnce {
 			dials = append(dials, inBackground(func() error {
