@@ -24,10 +24,14 @@ func (c *Conn) stream() *stream.Stream { return (*stream.Stream)(c) }
 // its side in good order; a broken connection gives another error.
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.stream().Read(p)
-	if errors.Is(err, io.EOF) {
-		return n, err
+	return n, c.readError(err)
+}
+
+func (c *Conn) readError(err error) error {
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
 	}
-	return n, c.opError("read", err)
+	return c.opError("read", err)
 }
 
 // Write returns when all of p has been sent or buffered. On an error, the count

@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
@@ -64,15 +65,34 @@ func (a Access) check() error {
 // An MR is a region of pinned memory that is registered with a device.
 type MR struct {
 	pd         *PD
+	allocator  uverbs.Allocator
 	memory     []byte
 	registered uverbs.RegMRResponse
 	users      users
 	closed     atomic.Bool
 }
 
+// onHeap keeps the collector from reusing memory that a device can still
+// write: that of a region which was never closed, or which the kernel did not give up.
+var onHeap sync.Map
+
 // Alloc returns zeroed, registered memory from outside the Go heap. Its whole
 // pages count against RLIMIT_MEMLOCK.
 func (pd *PD) Alloc(size int, access Access) (*MR, error) {
+	return pd.alloc(pd.device.kernel, size, access)
+}
+
+// AllocOnHeap is Alloc for memory that is handed to code which may keep it. Close
+// unpins the memory, and the garbage collector frees it.
+func (pd *PD) AllocOnHeap(size int, access Access) (*MR, error) {
+	mr, err := pd.alloc(pd.device.kernel.Heap(), size, access)
+	if err == nil {
+		onHeap.Store(mr, nil)
+	}
+	return mr, err
+}
+
+func (pd *PD) alloc(allocator uverbs.Allocator, size int, access Access) (*MR, error) {
 	const maxSize = 1<<31 - 1 // so that any part of it is a valid Segment
 	if size <= 0 || size > maxSize {
 		return nil, fmt.Errorf("%w: a region of %d bytes; the range is 1 to %d", ErrInvalid, size, maxSize)
@@ -83,7 +103,7 @@ func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 	if access&(RemoteWrite|RemoteAtomic) != 0 {
 		access |= LocalWrite
 	}
-	mr := &MR{pd: pd}
+	mr := &MR{pd: pd, allocator: allocator}
 	if err := (parents{&pd.users}).adopt(func() error { return mr.register(size, access) }); err != nil {
 		return nil, err
 	}
@@ -92,7 +112,7 @@ func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 
 func (mr *MR) register(size int, access Access) (err error) {
 	device := mr.pd.device
-	if mr.memory, err = device.kernel.Alloc(size); err != nil {
+	if mr.memory, err = mr.allocator.Alloc(size); err != nil {
 		return err
 	}
 	start := uverbs.Address(mr.memory)
@@ -102,7 +122,7 @@ func (mr *MR) register(size int, access Access) (err error) {
 	if err == nil {
 		return nil
 	}
-	return errors.Join(pinError(err), device.kernel.Free(mr.memory))
+	return errors.Join(pinError(err), mr.allocator.Free(mr.memory))
 }
 
 func (d *Device) regMR(request uverbs.RegMRRequest) (uverbs.RegMRResponse, error) {
@@ -112,8 +132,8 @@ func (d *Device) regMR(request uverbs.RegMRRequest) (uverbs.RegMRResponse, error
 	return d.file.RegMR(request, uverbs.Private{})
 }
 
-// Bytes returns the region's memory, or nil after Close. Close unmaps it, so a
-// slice must not be kept beyond that.
+// Bytes returns the region's memory, or nil after Close. Close unmaps what Alloc
+// gave, so a slice of that must not be kept.
 func (mr *MR) Bytes() []byte {
 	if mr.closed.Load() {
 		return nil
@@ -143,6 +163,9 @@ func (mr *MR) Close() error {
 	}
 	defer mr.pd.users.remove()
 	mr.closed.Store(true)
-	device := mr.pd.device
-	return errors.Join(device.file.DeregMR(mr.registered.MRHandle), device.kernel.Free(mr.memory))
+	err := mr.pd.device.file.DeregMR(mr.registered.MRHandle)
+	if err == nil {
+		onHeap.Delete(mr)
+	}
+	return errors.Join(err, mr.allocator.Free(mr.memory))
 }

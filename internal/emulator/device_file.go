@@ -153,7 +153,7 @@ func (f *deviceFile) MapRegisters(offset uint64, size int) (uverbs.Registers, er
 	if err != nil {
 		return uverbs.Registers{}, err
 	}
-	memory := newPages(size)
+	memory := uverbs.NewPages(size)
 	mapped := f.noteMapped(memory)
 	return uverbs.Registers{Memory: memory, OnStore: func(offset int, stored []byte) {
 		f.host.fabric.mu.Lock()

@@ -34,20 +34,12 @@ type pin struct {
 
 func wholePages(size uint64) uint64 { return (size + pageSize - 1) &^ (pageSize - 1) }
 
-// newPages returns zeroed memory whose capacity is the whole pages that it is on.
-func newPages(size int) []byte {
-	whole := wholePages(uint64(size))
-	padded := make([]byte, whole+pageSize)
-	skip := -uverbs.Address(padded) % pageSize
-	return padded[skip : skip+uint64(size) : skip+whole]
-}
-
 // Alloc implements uverbs.Kernel.
 func (h *Host) Alloc(size int) ([]byte, error) {
 	if size <= 0 {
 		return nil, syscall.EINVAL
 	}
-	bytes := newPages(size)
+	bytes := uverbs.NewPages(size)
 	b := &block{start: uverbs.Address(bytes), bytes: bytes[:cap(bytes)]}
 
 	h.fabric.mu.Lock()
@@ -58,14 +50,23 @@ func (h *Host) Alloc(size int) ([]byte, error) {
 }
 
 // Free implements uverbs.Kernel. As on Linux, pinned pages outlive it.
-func (h *Host) Free(bytes []byte) error {
+func (h *Host) Free(bytes []byte) error { return h.free(bytes, true) }
+
+// Heap implements uverbs.Kernel.
+func (h *Host) Heap() uverbs.Allocator { return heap{h} }
+
+type heap struct{ *Host }
+
+func (h heap) Free(bytes []byte) error { return h.free(bytes, false) }
+
+func (h *Host) free(bytes []byte, unmap bool) error {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	at, found := h.memory.search(uverbs.Address(bytes))
 	if !found {
 		return syscall.EINVAL
 	}
-	if b := h.memory.blocks[at]; b.pins == 0 {
+	if b := h.memory.blocks[at]; unmap && b.pins == 0 {
 		// An access that is not ordered before this would be a fault on Linux.
 		// Here it is a data race.
 		clear(b.bytes)

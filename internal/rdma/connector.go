@@ -3,6 +3,7 @@ package rdma
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
@@ -32,10 +33,29 @@ func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Str
 	if c.device, pool, err = stack.placeOf(c.Conn); err != nil {
 		return nil, err
 	}
+	s, err := c.tryOpenStream(ctx, pool)
+	for giveUp, coming := time.Now().Add(reclaimWait), true; coming && errors.Is(err, verbs.ErrMemlock); {
+		if coming = stack.reclaim() && time.Now().Before(giveUp) && ctx.Err() == nil; coming {
+			time.Sleep(reclaimWait / 10)
+		}
+		s, err = c.tryOpenStream(ctx, pool)
+	}
+	return s, err
+}
+
+// reclaimWait is how long a new connection waits for others to give memory back.
+// It is well within the time that a dialler waits for our answer.
+const reclaimWait = 150 * time.Millisecond
+
+func (c *connector) tryOpenStream(ctx context.Context, pool *stream.Pool) (*stream.Stream, error) {
 	if err := c.host.requireSelfTest(ctx, c.device); err != nil {
 		return nil, err
 	}
 	return pool.Open(c)
+}
+
+func (c *connector) Route() stream.Route {
+	return stream.Route{Transport: "rdma", Device: c.device.Info().Name}
 }
 
 func (c *connector) Context() context.Context { return c.lost }

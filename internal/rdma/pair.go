@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -21,7 +22,10 @@ type pair struct {
 func (p *pair) MaxInline() int { return p.Capacity().Inline }
 
 func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
-	region, err := p.pd.Alloc(size, access)
+	return p.keep(p.pd.Alloc(size, access))
+}
+
+func (p *pair) keep(region *verbs.MR, err error) (stream.Memory, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -30,15 +34,25 @@ func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
 }
 
 // Spare leaves half of the limit to new connections.
-func (p *pair) Spare(size int, access verbs.Access) stream.Memory {
+func (p *pair) Spare(size int, access verbs.Access, lendable bool) stream.Memory {
 	// The bytes are reserved until Alloc has counted them, so that streams which
 	// grow together cannot overshoot.
 	defer p.host.pinned.Add(-int64(size))
 	if uint64(p.host.pinned.Add(int64(size))) > min(p.host.Verbs.MemlockLimit()/2, maxForGrowth) {
 		return nil
 	}
-	memory, _ := p.Alloc(size, access)
+	alloc := p.pd.Alloc
+	if lendable {
+		alloc = p.pd.AllocOnHeap
+	}
+	memory, _ := p.keep(alloc(size, access))
 	return memory
+}
+
+func (p *pair) Free(memory stream.Memory) {
+	region := memory.(*verbs.MR) // Spare made it
+	p.regions = slices.DeleteFunc(p.regions, func(r *verbs.MR) bool { return r == region })
+	_ = region.Close() // only a failed device refuses, and the stream will hear of that
 }
 
 // Close destroys the queue pair first, so that nothing can reach the memory.

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"os"
 	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -14,12 +15,29 @@ type countingKernel struct {
 }
 
 func (k countingKernel) Alloc(size int) ([]byte, error) {
-	memory, err := k.Kernel.Alloc(size)
-	k.pinned.Add(int64(len(memory)))
+	return counting{k.Kernel, k.pinned}.Alloc(size)
+}
+
+func (k countingKernel) Free(memory []byte) error { return counting{k.Kernel, k.pinned}.Free(memory) }
+func (k countingKernel) Heap() uverbs.Allocator   { return counting{k.Kernel.Heap(), k.pinned} }
+
+type counting struct {
+	uverbs.Allocator
+	pinned *atomic.Int64
+}
+
+func (c counting) Alloc(size int) ([]byte, error) {
+	memory, err := c.Allocator.Alloc(size)
+	c.pinned.Add(wholePages(memory))
 	return memory, err
 }
 
-func (k countingKernel) Free(memory []byte) error {
-	k.pinned.Add(-int64(len(memory)))
-	return k.Kernel.Free(memory)
+func (c counting) Free(memory []byte) error {
+	c.pinned.Add(-wholePages(memory))
+	return c.Allocator.Free(memory)
+}
+
+func wholePages(memory []byte) int64 {
+	page := os.Getpagesize()
+	return int64((len(memory) + page - 1) / page * page)
 }

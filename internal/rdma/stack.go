@@ -51,6 +51,16 @@ func (s *stack) placeOf(conn *cm.Conn) (*verbs.Device, *stream.Pool, error) {
 	return device, s.pools[device], nil
 }
 
+// reclaim reports whether any stream, on any device, is giving memory back.
+func (s *stack) reclaim() (some bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, pool := range s.pools {
+		some = pool.Reclaim() || some
+	}
+	return some
+}
+
 // letGoOfRemovedDevices takes another round for a device that is still in use.
 func (s *stack) letGoOfRemovedDevices() {
 	s.mu.Lock()

@@ -69,6 +69,11 @@ func (m *model) deliverData() bool {
 	message, window := m.data[0], m.windows[m.data[0].place.Key]
 	m.data = m.data[1:]
 	length := int(message.place.Length)
+	if length == 0 {
+		require.NoError(m.t, m.receiver.Returned(m.check))
+		return true
+	}
+	require.True(m.t, m.receiver.Uses(window.Key), "a window could be freed while the peer writes it")
 	for i := range length {
 		window.Bytes[int(message.place.Address-window.Address)+i] = byteAt(message.start + i)
 	}
@@ -84,22 +89,33 @@ func (m *model) consume() bool {
 		return false
 	}
 	oldest = oldest[:1+m.random.IntN(len(oldest))]
-	for _, got := range oldest {
+	m.check(oldest)
+	m.receiver.Consume(len(oldest))
+	return true
+}
+
+func (m *model) check(bytes []byte) {
+	for _, got := range bytes {
 		if got != byteAt(m.read) {
 			m.t.Fatalf("byte %d was overwritten or misplaced", m.read)
 		}
 		m.read++
 	}
-	m.receiver.Consume(len(oldest))
-	return true
 }
 
 func (m *model) update() bool {
-	update, due := m.receiver.Update(m.scratch)
+	due := m.receiver.UpdateDue()
 	if due {
-		m.updates = append(m.updates, update)
+		m.updates = append(m.updates, m.receiver.Update(m.scratch))
 	}
 	return due
+}
+
+// reply sends data the other way, of which only the credits are modelled.
+func (m *model) reply() {
+	if message := m.receiver.Announce(1); message.Op() == OpDataGrant {
+		m.updates = append(m.updates, Update{Message: message})
+	}
 }
 
 // deliverUpdate reads the scratch memory only now, as a slow device would.
@@ -109,11 +125,31 @@ func (m *model) deliverUpdate() bool {
 	}
 	update := m.updates[0]
 	m.updates = m.updates[1:]
-	length := copy(m.table[update.Entry.Address:], m.scratch[update.Offset:][:update.Entry.Length])
-	if err := m.sender.Grant(update.Message, length, m.table); err != nil {
+	var err error
+	switch update.Message.Op() {
+	case OpGrant:
+		length := copy(m.table[update.Entry.Address:], m.scratch[update.Offset:][:update.Entry.Length])
+		err = m.sender.Grant(update.Message, length, m.table)
+	case OpDataGrant:
+		_, credits := update.Message.Split()
+		err = m.sender.AddCredits(credits)
+	default:
+		err = m.sender.Recall()
+		m.data = append(m.data, dataInFlight{}) // the Returned
+	}
+	if err != nil {
 		m.t.Fatal(err)
 	}
 	return true
+}
+
+func (m *model) controlInFlight() (count int) {
+	for _, update := range m.updates {
+		if update.Message.Op() != OpDataGrant {
+			count++
+		}
+	}
+	return count
 }
 
 // In any order of events: no byte is lost or overwritten, neither end finds fault
@@ -133,11 +169,16 @@ func TestAnyScheduleDeliversEveryByte(t *testing.T) {
 						t.Fatalf("stalled after %d messages", m.messages)
 					}
 				}
-				if len(m.updates) > controlMargin-2 { // less the shutdown and the disconnect
-					t.Fatalf("%d updates are on their way", len(m.updates))
+				if count := m.controlInFlight(); count > ControlMargin-3 { // less a return, the shutdown and the disconnect
+					t.Fatalf("%d updates are on their way", count)
 				}
-				if m.random.IntN(1000) == 0 {
+				switch chance := m.random.IntN(1000); {
+				case chance == 0:
 					m.receiver.MoveTo(m.newWindow())
+				case chance < 4 && seed%2 == 1:
+					m.receiver.Recall()
+				case chance < 50 && seed%4 == 1:
+					m.reply()
 				}
 			}
 			for m.deliverData() || m.consume() {
@@ -178,14 +219,27 @@ func FuzzPeer(f *testing.F) {
 			case OpGrant:
 				copy(table[sender.nextEntry*DescriptorSize:], script[5:])
 				err = sender.Grant(message, length, table)
+			case OpDataGrant:
+				_, credits := message.Split()
+				err = sender.AddCredits(credits)
+			case OpControl:
+				if message == Recall {
+					err = sender.Recall()
+				} else {
+					err = receiver.Returned(func([]byte) {})
+				}
+			case 2: // the other operations stand for what we do ourselves
+				receiver.Recall()
 			default:
 				receiver.Consume(min(length, len(receiver.Oldest())))
 			}
 			require.LessOrEqual(t, receiver.Unread(), windowSize)
 			require.LessOrEqual(t, uint16(sender.limit-sender.sent), hello.Credits)
 
-			if update, _ := receiver.Update(scratch); update.Entry.Length > 0 {
-				require.Less(t, update.Entry.Address-hello.Table.Address, uint64(hello.Table.Length)*DescriptorSize)
+			for receiver.UpdateDue() {
+				if entry := receiver.Update(scratch).Entry; entry.Length > 0 {
+					require.Less(t, entry.Address-hello.Table.Address, uint64(hello.Table.Length)*DescriptorSize)
+				}
 			}
 			if room := sender.Room(); room > 0 {
 				place := sender.Take(room)

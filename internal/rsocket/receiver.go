@@ -26,8 +26,10 @@ type Receiver struct {
 
 	// current and next are what is not yet consumed of the published buffers.
 	// Their first unread bytes have arrived.
-	current, next []byte
-	unread        int
+	current, next       []byte
+	currentKey, nextKey uint32
+	unread              int
+	recall              recallState
 
 	received, limit sequence
 	credits         sequence
@@ -36,10 +38,21 @@ type Receiver struct {
 	peerOrder binary.ByteOrder
 }
 
+type recallState uint8
+
+const (
+	noRecall recallState = iota
+	recallDue
+	recallSent
+)
+
 // NewReceiver returns a receiver whose Hello publishes the first half of window.
 func NewReceiver(window Window, credits uint16) Receiver {
 	first, _ := window.half(0)
-	return Receiver{window: window, published: 1, current: first, credits: sequence(credits), limit: sequence(credits)}
+	return Receiver{
+		window: window, published: 1, current: first, currentKey: window.Key,
+		credits: sequence(credits), limit: sequence(credits),
+	}
 }
 
 // Hello introduces the receiver, and our table of TableSize bytes.
@@ -60,6 +73,41 @@ func (r *Receiver) Meet(peer Hello) {
 // MoveTo makes later publications come from another window. What has been
 // published cannot be taken back, so the old one stays in use for a while.
 func (r *Receiver) MoveTo(window Window) { r.window = window }
+
+// Uses reports whether any of a window is published, or holds unread bytes.
+func (r *Receiver) Uses(key uint32) bool { return r.OldestIn(key) || r.next != nil && r.nextKey == key }
+
+// OldestIn reports whether the older buffer belongs to a window.
+func (r *Receiver) OldestIn(key uint32) bool { return r.current != nil && r.currentKey == key }
+
+// Recall makes a Recall due, which only a peer with the extension may be sent.
+// Nothing is published until it has answered.
+func (r *Receiver) Recall() { r.recall = max(r.recall, recallDue) }
+
+// Returned takes in the answer. Unread bytes go to keep, because their buffers
+// are no longer accounted for.
+func (r *Receiver) Returned(keep func([]byte)) error {
+	if r.recall != recallSent {
+		return Violation("it returned buffers that were not recalled")
+	}
+	for r.unread > 0 {
+		keep(r.Oldest())
+		r.Consume(len(r.Oldest()))
+	}
+	r.current, r.next, r.recall = nil, nil, noRecall
+	return nil
+}
+
+// Announce returns the message for data of our own to a peer with the extension.
+// It carries the credits that are due, which spares most grants.
+func (r *Receiver) Announce(length int) Message {
+	credits := min(r.received+r.credits-r.limit, maxCarried)
+	if credits == 0 || length > maxShortLength {
+		return Data(length)
+	}
+	r.limit += credits
+	return Message(OpDataGrant)<<valueBits | Message(credits)<<shortLengthBits | Message(length)
+}
 
 // Arrive takes in an OpData that came with length bytes, and returns their place.
 func (r *Receiver) Arrive(message Message, length int) ([]byte, error) {
@@ -94,7 +142,7 @@ func (r *Receiver) Oldest() []byte { return r.current[:min(r.unread, len(r.curre
 func (r *Receiver) Consume(length int) {
 	r.unread -= length
 	if r.current = r.current[length:]; len(r.current) == 0 {
-		r.current, r.next = r.next, nil
+		r.current, r.currentKey, r.next = r.next, r.nextKey, nil
 	}
 }
 
@@ -104,7 +152,7 @@ func (r *Receiver) Full() bool { return r.next != nil && r.unread == len(r.curre
 // Goodbye returns the extension's Disconnect, which says how much has arrived.
 func (r *Receiver) Goodbye() Message { return Disconnect.after(r.received) }
 
-// An Update gives the peer more credits, and perhaps a buffer.
+// An Update gives the peer more credits, and perhaps a buffer, or it is a Recall.
 type Update struct {
 	Message Message
 	// If Entry has a Length, the range from Offset of the caller's scratch memory
@@ -113,31 +161,40 @@ type Update struct {
 	Offset int
 }
 
-// Update returns what the peer should now be told, if anything. A descriptor is
-// encoded in scratch, which has TableSize bytes. Its place there is not used
-// again until the peer has filled that buffer, and so has had the descriptor.
+// Update returns what the peer should be told if UpdateDue. A descriptor is encoded
+// in scratch, which has TableSize bytes. Its place there is not used again until
+// the peer has filled or returned that buffer, and so has had the descriptor.
 //
 // Credits return when a message arrives, not when it is read: its bytes are in
 // the window by then, and its receive is posted again.
-func (r *Receiver) Update(scratch []byte) (update Update, due bool) {
-	if r.next == nil {
+func (r *Receiver) Update(scratch []byte) (update Update) {
+	if r.recall == recallDue {
+		r.recall = recallSent
+		return Update{Message: Recall}
+	}
+	if r.canPublish() {
 		update = r.publish(scratch)
-	} else if r.limit-r.received > r.credits/2 {
-		return Update{}, false
 	}
 	r.limit = r.received + r.credits
 	update.Message = grant(r.limit)
-	return update, true
+	return update
 }
+
+// UpdateDue reports whether there is anything to tell the peer.
+func (r *Receiver) UpdateDue() bool {
+	return r.canPublish() || r.recall == recallDue || r.limit-r.received <= r.credits/2
+}
+
+func (r *Receiver) canPublish() bool { return r.next == nil && r.recall == noRecall }
 
 func (r *Receiver) publish(scratch []byte) Update {
 	ordinal := r.published
 	r.published++
 	bytes, descriptor := r.window.half(ordinal)
 	if r.current == nil {
-		r.current = bytes
+		r.current, r.currentKey = bytes, r.window.Key
 	} else {
-		r.next = bytes
+		r.next, r.nextKey = bytes, r.window.Key
 	}
 	offset := int(ordinal%TableEntries) * DescriptorSize
 	descriptor.encode(scratch[offset:], r.peerOrder)

@@ -28,8 +28,10 @@ func TestWireBytes(t *testing.T) {
 	hello.Extension = Extension{Version: 1, SlotSize: 256}
 	assert.Equal(t, strings.ReplaceAll(base+"72636f6e 01 00 0100 0000000000000000", " ", ""), hex.EncodeToString(hello.Marshal()))
 
-	assert.Equal(t, []Message{0x00000005, 0x80000030, 0xe0000000, 0xe0123400, 0xe0000002, 0xe0000003},
-		[]Message{Data(5), grant(48), Disconnect, Disconnect.after(0x1234), Shutdown, Reset})
+	assert.Equal(t, []Message{0x00000005, 0x80000030, 0xe0000000, 0xe0123400, 0xe0000002, 0xe0000003, 0xe0000004, 0xe0000005},
+		[]Message{Data(5), grant(48), Disconnect, Disconnect.after(0x1234), Shutdown, Reset, Recall, Returned})
+	owing := Receiver{credits: 20, limit: 20, received: 3}
+	assert.Equal(t, []Message{0x20600005, 0x00000005}, []Message{owing.Announce(5), owing.Announce(5)})
 	assert.Equal(t, "rcon\x02", string(RefusedMemlock.Marshal()))
 }
 
@@ -121,8 +123,8 @@ func TestDescriptorsFollowThePeersTableAndByteOrder(t *testing.T) {
 		{0x520, "00000000000010000000000700000004"},
 		{0x500, "00000000000010040000000700000004"},
 	} {
-		update, due := receiver.Update(scratch)
-		require.True(t, due)
+		require.True(t, receiver.UpdateDue())
+		update := receiver.Update(scratch)
 		assert.Equal(t, Buffer{Address: want.entry, Key: 9, Length: DescriptorSize}, update.Entry)
 		assert.Equal(t, want.descriptor, hex.EncodeToString(scratch[update.Offset:][:DescriptorSize]))
 

@@ -14,11 +14,14 @@ const (
 	// TableSize is the memory that our table takes.
 	TableSize = TableEntries * DescriptorSize
 
-	// controlMargin is how many messages other than data can be on their way:
-	// two grants, two publications, a shutdown and a disconnect, and two to spare.
-	controlMargin = 8
+	// ControlMargin is how many messages other than data can be on their way: two
+	// grants, two publications, a recall, a return, a shutdown and a disconnect.
+	ControlMargin = 8
 	// controlAllowance is how many of those a peer may send that no data of ours has called for.
 	controlAllowance = 32
+	// controlPerData is what a data message can call for: a grant and a
+	// publication, and then a recall and the two publications after it.
+	controlPerData = 5
 )
 
 // A Sender knows what the peer can take: credits for messages, and buffers for
@@ -44,7 +47,7 @@ func NewSender(peer Hello) Sender {
 	if !peer.Extended() {
 		// C posts only as many receives as it has credits, so our control messages
 		// need some of those. But it grants more only once half are used.
-		s.margin = min(controlMargin, (credits-1)/2)
+		s.margin = min(ControlMargin, (credits-1)/2)
 	}
 	return s
 }
@@ -63,7 +66,7 @@ func (s *Sender) Take(length int) Buffer {
 	place.Length = uint32(length)
 
 	s.sent++
-	s.controlOwed = min(s.controlOwed+2, 2*int(s.span)+controlAllowance) // a grant and a publication
+	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
 	s.current.Address += uint64(length)
 	s.current.Length -= uint32(length)
 	if s.current.Length == 0 {
@@ -84,6 +87,25 @@ func (s *Sender) CountControl() error {
 	return nil
 }
 
+// AddCredits takes in the credits of an OpDataGrant.
+func (s *Sender) AddCredits(count int) error {
+	if credits := int(s.limit-s.sent) + count; credits > int(s.span) {
+		return s.excess(credits)
+	}
+	s.limit += sequence(count)
+	return nil
+}
+
+func (s *Sender) excess(credits int) error {
+	return Violation(fmt.Sprintf("it granted %d credits, in excess of the %d that it has", credits, s.span))
+}
+
+// Recall takes in a Recall. The caller owes the peer a Returned.
+func (s *Sender) Recall() error {
+	s.current, s.next = Buffer{}, Buffer{}
+	return s.CountControl()
+}
+
 // Grant takes in an OpGrant, with which the peer wrote length bytes to table.
 func (s *Sender) Grant(message Message, length int, table []byte) error {
 	if err := s.CountControl(); err != nil {
@@ -93,7 +115,7 @@ func (s *Sender) Grant(message Message, length int, table []byte) error {
 	limit := sequence(message.Value())
 	switch credits := limit - s.sent; {
 	case credits > s.span:
-		return Violation(fmt.Sprintf("it granted %d credits, in excess of the %d that it has", credits, s.span))
+		return s.excess(int(credits))
 	case credits < s.limit-s.sent:
 		return Violation(fmt.Sprintf("it lowered its credit limit from %d to %d", s.limit, limit))
 	}

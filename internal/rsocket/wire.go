@@ -32,10 +32,12 @@ type Op uint8
 const (
 	// OpData says how many bytes of the stream came with the message.
 	OpData Op = 0
+	// OpDataGrant is OpData that also returns credits. It belongs to the extension.
+	OpDataGrant Op = 1
 	// OpGrant carries a new limit on data messages. If bytes came with it, they
 	// are the descriptor of the next buffer.
 	OpGrant Op = 4
-	// OpControl is one of the three messages below.
+	// OpControl is one of the messages below.
 	OpControl Op = 7
 )
 
@@ -53,10 +55,24 @@ const (
 	// Reset ends both directions and says that data was lost. It belongs to the
 	// extension: C ignores it.
 	Reset = control | 3
+	// Recall asks for all published buffers back, and Returned says that nothing
+	// more will be written to them. Both belong to the extension.
+	Recall   = control | 4
+	Returned = control | 5
+
+	// An OpDataGrant has a count of credits above its length.
+	shortLengthBits = 21
+	maxShortLength  = 1<<shortLengthBits - 1
+	maxCarried      = MaxData >> shortLengthBits
 )
 
 // Data announces bytes of the stream.
 func Data(length int) Message { return Message(length) }
+
+// Split takes an OpDataGrant apart.
+func (m Message) Split() (data Message, credits int) {
+	return m & maxShortLength, m.Value() >> shortLengthBits
+}
 
 func grant(limit sequence) Message { return Message(OpGrant)<<valueBits | Message(limit) }
 

@@ -39,17 +39,32 @@ func (b *backlog) grow() {
 	b.tail = fresh
 }
 
-func (b *backlog) read(p []byte) (total int) {
-	for b.head != nil && total < len(p) {
-		n := copy(p[total:], b.head.bytes[b.head.start:b.head.end])
-		b.head.start += n
-		total += n
-		if b.head.start == b.head.end {
+func (b *backlog) read(p []byte) int {
+	if b.length == 0 {
+		return 0
+	}
+	return b.drop(b.peek(p))
+}
+
+func (b *backlog) peek(p []byte) (total int) {
+	for next := b.head; next != nil && total < len(p); next = next.next {
+		total += copy(p[total:], next.bytes[next.start:next.end])
+	}
+	return total
+}
+
+// drop returns how many of count bytes there were.
+func (b *backlog) drop(count int) int {
+	count = min(count, b.length)
+	b.length -= count
+	for left := count; left > 0; {
+		n := min(left, b.head.end-b.head.start)
+		left -= n
+		if b.head.start += n; b.head.start == b.head.end {
 			b.dropHead()
 		}
 	}
-	b.length -= total
-	return total
+	return count
 }
 
 func (b *backlog) dropHead() {
@@ -58,11 +73,4 @@ func (b *backlog) dropHead() {
 		b.tail = nil
 	}
 	blocks.Put(spent)
-}
-
-func (b *backlog) discard() {
-	for b.head != nil {
-		b.dropHead()
-	}
-	b.length = 0
 }

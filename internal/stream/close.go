@@ -143,6 +143,7 @@ func (s *Stream) stop(failure *brokenError) {
 func (s *Stream) finish() {
 	s.stopWatching()
 	s.release()
+	s.strikeOff()
 	_ = s.connector.Close() // the outcome is settled, and nobody is left to tell
 }
 
@@ -160,14 +161,16 @@ func (s *Stream) release() {
 	}
 	s.memory, s.receiver, s.released = memory{}, rsocket.Receiver{}, true
 	s.noteStagedGone()
+	s.timeStall()
 	if s.err == nil && s.failure != nil && !s.peerGone {
 		s.err = s.failure
 	}
-	for _, timer := range []*time.Timer{s.linger, s.keepAlive.timer} {
+	for _, timer := range []*time.Timer{s.linger, s.keepAlive.timer, s.tick} {
 		if timer != nil {
 			timer.Stop()
 		}
 	}
+	s.growth = growth{}
 	s.wakeAll()
 	s.mu.Unlock()
 

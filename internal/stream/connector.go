@@ -15,6 +15,7 @@ type Connector interface {
 	// CreatePair makes a pair that can take receives and completes on cq. Its
 	// capacity is at least the given one, but for the inline size.
 	CreatePair(cq CompletionQueue, capacity verbs.Capacity) (Pair, error)
+	Route() Route
 	LocalAddr() netip.AddrPort
 	RemoteAddr() netip.AddrPort
 	// Context ends, with the cause, when the connection is lost.
@@ -23,13 +24,20 @@ type Connector interface {
 	Close() error
 }
 
-// A Pair is a reliable queue pair with a protection domain of its own.
+// A Route says what carries a stream.
+type Route struct{ Transport, Device string }
+
+// A Pair is a reliable queue pair with a protection domain of its own. No two
+// calls for its memory overlap, with each other or with Close.
 type Pair interface {
 	// Alloc returns memory that lasts as long as the pair.
 	Alloc(size int, access verbs.Access) (Memory, error)
 	// Spare is Alloc for memory that a stream can do without. It returns nil
-	// when pinned memory is better kept for new connections.
-	Spare(size int, access verbs.Access) Memory
+	// when pinned memory is better kept for new connections. Lendable memory is
+	// on the Go heap, and keeps its bytes when it is freed.
+	Spare(size int, access verbs.Access, lendable bool) Memory
+	// Free revokes and frees spare memory.
+	Free(Memory)
 	// MaxInline is the largest payload that the pair takes straight from
 	// unregistered memory.
 	MaxInline() int
@@ -40,7 +48,7 @@ type Pair interface {
 	Close() error
 }
 
-// Memory is registered memory, like a verbs.MR.
+// Memory is registered memory, like a verbs.MR. Each region of a pair has its own key.
 type Memory interface {
 	Bytes() []byte
 	Segment(offset, length int) verbs.Segment

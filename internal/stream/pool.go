@@ -42,6 +42,22 @@ func (p *Pool) Close() error {
 	return p.closeQueues()
 }
 
+// Reclaim has every stream give up its spare memory. It reports whether more is
+// on its way back.
+func (p *Pool) Reclaim() (some bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, q := range p.queues {
+		q.mu.Lock()
+		for _, s := range q.streams {
+			some = s != nil && s.reclaim() || some
+		}
+		q.mu.Unlock()
+		q.drain() // even if it is standing by
+	}
+	return some
+}
+
 // Retire stops every stream, and admits no more. It reports whether they have
 // all left, in which case the pool is closed.
 func (p *Pool) Retire(cause error) (closed bool) {

@@ -17,9 +17,17 @@ func (s *Stream) pump() {
 	}
 	s.flush()
 	s.noteStagedGone()
+	s.timeStall()
+	if len(s.retired) > 0 {
+		s.freeRetired()
+	}
 }
 
 func (s *Stream) flush() {
+	if s.sends.batched == 0 {
+		return
+	}
+	s.counters.Doorbells++
 	if err := s.sends.post(s.pair); err != nil {
 		s.stop(localFailure(err))
 	}
@@ -27,7 +35,13 @@ func (s *Stream) flush() {
 
 // queueNext adds the most pressing request to the batch, if any is due.
 func (s *Stream) queueNext() bool {
-	if update, due := s.receiver.Update(s.scratch); due {
+	if s.returnDue {
+		s.returnDue = false
+		s.queue(verbs.SendRequest{Op: verbs.OpWriteImmediate, Immediate: uint32(rsocket.Returned)}, verbs.Segment{})
+		return true
+	}
+	if s.receiver.UpdateDue() {
+		update := s.receiver.Update(s.scratch)
 		s.queue(verbs.SendRequest{
 			Op: verbs.OpWriteImmediate, Immediate: uint32(update.Message), Remote: remoteOf(update.Entry),
 		}, s.private.Segment(scratchAt+update.Offset, int(update.Entry.Length)))
@@ -85,8 +99,14 @@ func (s *Stream) nextChunk() []byte {
 func (s *Stream) queueData(bytes []byte) {
 	place := s.sender.Take(len(bytes))
 	request := verbs.SendRequest{Op: verbs.OpSendImmediate, Immediate: uint32(rsocket.Data(len(bytes)))}
+	if s.extended {
+		request.Immediate = uint32(s.receiver.Announce(len(bytes)))
+	}
 	if len(bytes) > s.maxSend {
 		request.Op, request.Remote = verbs.OpWriteImmediate, remoteOf(place)
+		s.counters.RDMAWrites++
+	} else {
+		s.counters.InlineSends++
 	}
 	var segment verbs.Segment
 	if len(bytes) <= s.maxInline {
@@ -99,6 +119,9 @@ func (s *Stream) queueData(bytes []byte) {
 		request.Flags, s.held = verbs.Signaled, false
 	}
 	s.posted += position(len(bytes))
+	if s.posted-s.sends.signalledUpTo() >= position(len(s.ring.bytes)/4) {
+		request.Flags = verbs.Signaled // so that a full ring always has a completion to wait for
+	}
 	s.queue(request, segment)
 }
 
@@ -123,8 +146,10 @@ func (s *Stream) sendsCompleted(id verbs.RequestID) {
 		return
 	}
 	s.keepAlive.unanswered = 0
-	s.writer.Wake()
 	s.announceProgress()
+	if s.out.leaving && !s.stopping {
+		s.shrinkRing()
+	}
 	switch {
 	case s.goodbye != noGoodbye && s.silent && s.sends.idle():
 		s.stop(nil) // all has been said, and heard

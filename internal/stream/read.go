@@ -18,38 +18,25 @@ type inbound struct {
 	receives             [batchSize]verbs.RecvRequest
 	receiveSegments      [batchSize]verbs.Segment
 
+	borrower   Borrower
+	windowLent bool // the borrower has the window itself, which must not be published over
+
 	readerWaiting bool
 	peerDone      bool // the peer has sent all that it will
 	readShut      bool // Read gives EOF, and bytes that still come are dropped
 }
 
+func (s *Stream) unread() int { return s.backlog.length + s.receiver.Unread() }
+
 // Read returns what has arrived, and waits only if nothing has.
 func (s *Stream) Read(p []byte) (int, error) {
 	s.readMu.Lock()
 	defer s.readMu.Unlock()
-	for {
-		s.mu.Lock()
-		n, err := s.tryRead(p)
-		waiting := n == 0 && err == nil && len(p) > 0
-		s.readerWaiting = waiting
-		s.keepWindowOpen()
-		s.pump()
-		s.mu.Unlock()
-		if !waiting {
-			return n, err
-		}
-		s.reader.await(s.seat.queue)
+	if len(p) == 0 {
+		return 0, s.checkOpen()
 	}
-}
-
-func (s *Stream) tryRead(p []byte) (int, error) {
-	switch {
-	case s.closed:
-		return 0, errClosed
-	case len(p) == 0:
-		return 0, nil
-	case s.reader.Expired():
-		return 0, errTimeout
+	if err := s.awaitUnread(); err != nil {
+		return 0, err
 	}
 	n := s.backlog.read(p)
 	for n < len(p) && s.receiver.Unread() > 0 {
@@ -57,22 +44,63 @@ func (s *Stream) tryRead(p []byte) (int, error) {
 		s.receiver.Consume(copied)
 		n += copied
 	}
+	s.growWindow(n)
+	s.keepWindowOpen()
+	s.pump()
+	s.mu.Unlock()
+	return n, nil
+}
+
+func (s *Stream) checkOpen() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	return nil
+}
+
+// awaitUnread returns with mu held if there are bytes to read, and else with an error.
+func (s *Stream) awaitUnread() error {
+	for {
+		s.mu.Lock()
+		ready, err := s.readable()
+		if s.readerWaiting = !ready && err == nil; ready {
+			return nil
+		}
+		if err != nil {
+			s.keepWindowOpen() // it may have been left to this reader
+			s.pump()
+			s.mu.Unlock()
+			return err
+		}
+		s.mu.Unlock()
+		s.reader.await(s.seat.queue)
+	}
+}
+
+func (s *Stream) readable() (bool, error) {
 	switch {
-	case n > 0:
-		s.growWindow(n)
-		return n, nil
+	case s.closed:
+		return false, errClosed
+	case s.reader.Expired():
+		return false, errTimeout
+	case s.borrower == Application:
+		return false, errBorrowed
+	case s.unread() > 0:
+		return s.borrower == nobody, nil
 	case s.peerDone || s.readShut:
 		// C can send data after its shutdown, but an end once reported stays.
 		s.readShut = true
-		return 0, io.EOF
+		return false, io.EOF
 	}
-	return 0, s.err
+	return false, s.err
 }
 
 // keepWindowOpen frees a buffer for a peer that would otherwise wait for the
 // application. A reader who is waiting will do that with one copy less.
 func (s *Stream) keepWindowOpen() {
-	if !s.readerWaiting && s.receiver.Full() && s.backlog.length+len(s.receiver.Oldest()) <= backlogLimit {
+	if s.receiver.Full() && !s.readerWaiting && !s.windowLent && s.backlog.length+len(s.receiver.Oldest()) <= backlogLimit {
 		s.spillOldest()
 	}
 }
@@ -83,13 +111,23 @@ func (s *Stream) spillOldest() {
 	s.receiver.Consume(len(bytes))
 }
 
+// discard drops up to count unread bytes.
+func (s *Stream) discard(count int) {
+	count -= s.backlog.drop(count)
+	for count > 0 && s.receiver.Unread() > 0 {
+		length := min(count, len(s.receiver.Oldest()))
+		s.receiver.Consume(length)
+		count -= length
+	}
+}
+
 // discardUnread reports whether there was anything to discard.
 func (s *Stream) discardUnread() bool {
-	unread := s.backlog.length + s.receiver.Unread()
-	s.backlog.discard()
-	for s.receiver.Unread() > 0 {
-		s.receiver.Consume(len(s.receiver.Oldest()))
+	unread := s.unread()
+	if s.windowLent && !s.released {
+		s.moveWindow(spare{})
 	}
+	s.discard(unread)
 	return unread > 0
 }
 

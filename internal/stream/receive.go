@@ -28,6 +28,9 @@ func (s *Stream) complete(completions []verbs.Completion) {
 	}
 	s.keepWindowOpen()
 	s.pump()
+	if s.writerWaiting {
+		s.writer.Wake()
+	}
 }
 
 func (s *Stream) received(c *verbs.Completion) {
@@ -49,6 +52,13 @@ func (s *Stream) received(c *verbs.Completion) {
 
 func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 	message, length := rsocket.Message(c.Immediate), int(c.Length)
+	if s.extended && message.Op() == rsocket.OpDataGrant {
+		var granted int
+		message, granted = message.Split()
+		if err := s.sender.AddCredits(granted); err != nil {
+			return err
+		}
+	}
 	var payload []byte // what came in the slot, rather than by RDMA write
 	switch {
 	case !c.HasImmediate:
@@ -76,6 +86,11 @@ func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 	case message == rsocket.Reset && s.extended:
 		s.err = errReset
 		s.peerLeft()
+	case message == rsocket.Recall && s.extended:
+		s.returnDue = true
+		return s.sender.Recall()
+	case message == rsocket.Returned:
+		return s.receiver.Returned(s.backlog.write)
 	case message.Op() == rsocket.OpControl:
 		return rsocket.Violation(fmt.Sprintf("it sent the unknown control message %d", message.Value()))
 	default:
@@ -91,6 +106,7 @@ func (s *Stream) dataArrived(message rsocket.Message, length int, payload []byte
 	}
 	// A SEND takes up its place in the window, so that its slot is free at once.
 	copy(place, payload)
+	s.counters.BytesReceived += uint64(length)
 	switch {
 	case s.closed:
 		s.discardUnread()

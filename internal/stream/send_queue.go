@@ -39,12 +39,11 @@ func (q *sendQueue) signalledUpTo() position { return q.mark(q.signalled).positi
 // add puts a request in a batch that is not full. A segment is its payload
 // unless the length is zero.
 //
-// Enough requests are signalled that a full queue or ring always has a
-// completion to wait for.
+// Enough requests are signalled that a full queue always has a completion to wait for.
 func (q *sendQueue) add(request verbs.SendRequest, segment verbs.Segment, reached mark) {
 	q.queued++
 	*q.mark(q.queued) = reached
-	if q.queued-q.signalled >= signalEvery || reached.position-q.signalledUpTo() >= signalEveryBytes {
+	if q.queued-q.signalled >= signalEvery {
 		request.Flags |= verbs.Signaled
 	}
 	if request.Flags&verbs.Signaled != 0 {
@@ -60,9 +59,6 @@ func (q *sendQueue) add(request verbs.SendRequest, segment verbs.Segment, reache
 }
 
 func (q *sendQueue) post(pair Pair) error {
-	if q.batched == 0 {
-		return nil
-	}
 	batch := q.batch[:q.batched]
 	_, err := pair.PostSend(batch)
 	clear(batch) // lets go of the caller's buffer

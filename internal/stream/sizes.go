@@ -1,37 +1,61 @@
 package stream
 
-import "time"
+import (
+	"time"
 
-// The sizes of one stream.
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+)
+
+// The sizes of a stream that has not grown. Its two regions take two pages each.
 const (
 	// queueDepth is the depth of both queues. Soft-RoCE wastes nothing on 2ⁿ-1.
-	queueDepth = 63
-	// credits leaves the rest of the receive queue for control messages, of
-	// which six can be on their way.
-	credits = 48
-	// slotSize is the largest SEND that we take, and the inline size that we ask for.
-	slotSize = 256
+	queueDepth = 31
+	// credits leaves the rest of the receive queue to control messages.
+	credits = queueDepth - rsocket.ControlMargin
+	// slotSize is the largest SEND that we take.
+	slotSize = 128
+	// inlineSize is what we ask for: about as much as descriptors of 256 bytes hold.
+	inlineSize = 192
 
 	// The window is where the peer's bytes land.
-	firstWindow, grownWindow = 64 << 10, 1 << 20
+	baseWindow = 8<<10 - rsocket.TableSize
 	// The ring is how far Write can run ahead of the peer's acknowledgements.
-	firstRing, grownRing = 64 << 10, 512 << 10
-	// Each grows after growAfter bytes have passed in steps of streamingSize or more.
-	growAfter, streamingSize = 512 << 10, 4 << 10
+	baseRing = 4 << 10
+
+	// Footprint bounds what a new stream pins, with the rings of any adapter.
+	Footprint = 48 << 10
 
 	// backlogLimit is how much more is held, unpinned, for a reader who is away.
 	backlogLimit = 256 << 10
 )
 
-// When requests are signalled, and small writes merged.
+// A step is a size to grow to, once enough bytes have passed in pieces large
+// enough to strain the size before.
+type step struct{ size, after, piece int }
+
+var (
+	windowSteps = []step{{64 << 10, 16 << 10, 512}, {1 << 20, 512 << 10, 4 << 10}}
+	ringSteps   = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}}
+)
+
+// A direction shrinks again after an idleTick in which it moved less than busyBytes.
 const (
-	// A request is signalled once this many, or this many bytes, have gone without.
-	signalEvery      = 16
-	signalEveryBytes = firstRing / 4
+	idleTick  = time.Second
+	busyBytes = 64 << 10
+)
+
+// When requests are signalled, and writes merged or split.
+const (
+	// A request is signalled once this many, or a quarter of the ring, have gone without.
+	signalEvery = 16
 
 	// Writes of up to smallWrite bytes may wait for more, up to mergeLimit in all.
 	smallWrite = 1 << 10
 	mergeLimit = 16 << 10
+
+	// directPiece is the most that goes in one request straight from the caller's
+	// buffer, so that the peer reads one piece while we copy the next.
+	directPiece = 64 << 10
 )
 
 // How long the end of a stream takes.

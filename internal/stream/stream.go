@@ -16,6 +16,7 @@ import (
 	"errors"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
@@ -29,25 +30,31 @@ type Stream struct {
 	connector     Connector
 	pair          Pair
 	local, remote netip.AddrPort
+	route         Route
 	seat          seat
 
 	// One Read and one Write run at a time, and sleep on their waiter.
 	readMu, writeMu sync.Mutex
 	reader, writer  waiter
+	standIns        [2]atomic.Pointer[StandIn]
 
 	mu sync.Mutex
 	memory
+	growth
 	extended bool // the peer is this library too
 	inbound
 	outbound
 	life
 	keepAlive keepAlive
+	counters  Counters
+	stalledAt time.Time
 }
 
 // Open makes a stream that is ready for its handshake.
 func (p *Pool) Open(connector Connector) (*Stream, error) {
 	s := &Stream{
 		connector: connector,
+		route:     connector.Route(),
 		local:     connector.LocalAddr(),
 		remote:    connector.RemoteAddr(),
 		reader:    waiter{Waiter: deadline.NewWaiter()},
@@ -58,7 +65,7 @@ func (p *Pool) Open(connector Connector) (*Stream, error) {
 		return nil, err
 	}
 	s.pair, err = connector.CreatePair(s.seat.queue.cq, verbs.Capacity{
-		SendDepth: queueDepth, RecvDepth: queueDepth, SendSegments: 1, RecvSegments: 1, Inline: slotSize,
+		SendDepth: queueDepth, RecvDepth: queueDepth, SendSegments: 1, RecvSegments: 1, Inline: inlineSize,
 	})
 	if err != nil {
 		s.seat.leave()
@@ -77,7 +84,7 @@ func (s *Stream) furnish() (err error) {
 	if s.memory, err = allocMemory(s.pair); err != nil {
 		return err
 	}
-	s.receiver = rsocket.NewReceiver(windowOf(s.shared, firstWindow), credits)
+	s.receiver = rsocket.NewReceiver(windowOf(s.shared, baseWindow), credits)
 	s.sends.serial = s.seat.serial
 	s.spentSlots = queueDepth
 	return s.repostReceives()
@@ -109,6 +116,7 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 // Start says that the pair can send. The stream owns the connector from now on.
 // keepAlive is the time between probes: the default if zero, and none if negative.
 func (s *Stream) Start(keepAlive time.Duration) {
+	s.enrol()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.started = true
@@ -128,6 +136,9 @@ func (s *Stream) Abandon() {
 	s.mu.Unlock()
 	s.release()
 }
+
+// Route says what carries the stream.
+func (s *Stream) Route() Route { return s.route }
 
 // LocalAddr returns the address of this end.
 func (s *Stream) LocalAddr() netip.AddrPort { return s.local }

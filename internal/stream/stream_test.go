@@ -64,7 +64,7 @@ func elapsed(work func()) time.Duration {
 }
 
 func TestRandomTrafficInBothDirections(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(40) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, n *network) {
 				sizes := []int{0, 64, 128, 1 << 20}
@@ -78,6 +78,9 @@ func TestRandomTrafficInBothDirections(t *testing.T) {
 				}
 				running.Wait()
 				assert.Equal(t, n.scarce, len(a.regions) == 2, "a stream should grow if it can")
+				if time.Sleep(3 * idleTick); !n.likeC {
+					assert.LessOrEqual(t, max(a.pinned(), b.pinned()), idleMemory)
+				}
 			})
 		})
 	}
@@ -91,7 +94,11 @@ func (e *end) writeRandomly(random *rand.Rand, data []byte) {
 			e.setStalled(true)
 			time.AfterFunc(time.Duration(random.IntN(int(standByTick))), func() { e.setStalled(false) })
 		}
-		n, err := e.Write(data[:min(len(data), randomSize(random))])
+		if random.IntN(30) == 0 {
+			e.reclaim()
+			e.peer.reclaim()
+		}
+		n, err := e.writeSomehow(random, data[:min(len(data), randomSize(random))])
 		if err != nil {
 			e.t.Error(err)
 			return
@@ -101,14 +108,42 @@ func (e *end) writeRandomly(random *rand.Rand, data []byte) {
 	assert.NoError(e.t, e.CloseWrite())
 }
 
+func (e *end) writeSomehow(random *rand.Rand, data []byte) (int, error) {
+	switch random.IntN(4) {
+	case 0:
+		split := random.IntN(len(data) + 1)
+		n, err := e.WriteBuffers([][]byte{data[:split], nil, data[split:]})
+		return int(n), err
+	case 1:
+		var loan Loan
+		if err := e.Reserve(&loan, make([]byte, len(data)), random.IntN(2) == 0); err != nil {
+			return 0, err
+		}
+		dawdle(random)
+		return e.Commit(&loan, copy(loan.Bytes, data))
+	}
+	return e.Write(data)
+}
+
+// dawdle now and then takes long enough for a stream to shrink.
+func dawdle(random *rand.Rand) {
+	if random.IntN(8) == 0 {
+		time.Sleep(time.Duration(random.Int64N(int64(standByTick) << random.IntN(10))))
+	}
+}
+
 func (e *end) readRandomly(random *rand.Rand, want []byte) {
 	var got bytes.Buffer
 	var err error
 	for err == nil {
-		if random.IntN(8) == 0 {
-			time.Sleep(time.Duration(random.IntN(int(3 * standByTick))))
+		var loan Loan
+		if dawdle(random); random.IntN(2) == 0 {
+			_, err = io.CopyN(&got, e, int64(randomSize(random)))
+		} else if err = e.Peek(&loan, make([]byte, 1000), Copier); err == nil {
+			dawdle(random)
+			n, _ := got.Write(loan.Bytes[:random.IntN(len(loan.Bytes)+1)])
+			err = e.Discard(&loan, n)
 		}
-		_, err = io.CopyN(&got, e, int64(randomSize(random)))
 	}
 	assert.Same(e.t, io.EOF, err)
 	assert.True(e.t, bytes.Equal(want, got.Bytes()))
@@ -122,7 +157,8 @@ func TestHowAWriteTravels(t *testing.T) {
 		inline bool
 	}{
 		{false, slotSize, verbs.OpSendImmediate, true},
-		{false, slotSize + 1, verbs.OpWriteImmediate, false},
+		{false, slotSize + 1, verbs.OpWriteImmediate, true},
+		{false, inlineSize + 1, verbs.OpWriteImmediate, false},
 		{true, 1, verbs.OpWriteImmediate, true},
 	} {
 		inBubble(t, func(t *testing.T, n *network) {
@@ -162,6 +198,7 @@ func TestSmallWritesMergeBehindASignalledRequest(t *testing.T) {
 func TestReaderWhoIsAwayTakesABoundedAmount(t *testing.T) {
 	for _, writeSize := range []int{7, 1 << 20} {
 		inBubble(t, func(t *testing.T, n *network) {
+			n.scarce = true
 			a, b := n.connect()
 			require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Hour)))
 			data, taken := noise(2<<20), 0
@@ -170,16 +207,19 @@ func TestReaderWhoIsAwayTakesABoundedAmount(t *testing.T) {
 				count, err = a.Write(data[taken:][:writeSize])
 				taken += count
 			}
-			assert.InDelta(t, firstRing+firstWindow+backlogLimit, taken, signalEveryBytes)
+			assert.InDelta(t, baseRing+takenUnread, taken, baseRing/4)
 			require.NoError(t, a.CloseWrite())
 			b.requireRest(data[:taken], nil)
 		})
 	}
 }
 
+// takenUnread is what a stream takes if it is never read.
+const takenUnread = baseWindow + backlogLimit/(baseWindow/2)*(baseWindow/2)
+
 // clog writes more than a peer takes without reading.
 func (e *end) clog() []byte {
-	data := noise(firstWindow + backlogLimit + 1000)
+	data := noise(takenUnread + 1000)
 	e.write(data)
 	settle()
 	return data
@@ -205,7 +245,7 @@ func TestCloseWaitsOnceForAPeerThatIsNotReading(t *testing.T) {
 		require.NoError(t, writers[1].Drain(t.Context()))
 
 		require.ErrorIs(t, writers[2].Drain(t.Context()), syscall.ETIMEDOUT)
-		readers[2].requireRest(data[:firstWindow+backlogLimit], syscall.ECONNRESET)
+		readers[2].requireRest(data[:takenUnread], syscall.ECONNRESET)
 	})
 }
 
@@ -254,7 +294,7 @@ func TestDataForAClosedStreamResetsIt(t *testing.T) {
 		require.NoError(t, a.Close())
 		b.write([]byte("too late"))
 		settle()
-		b.requireRest(data[:firstWindow+backlogLimit], syscall.ECONNRESET)
+		b.requireRest(data[:takenUnread], syscall.ECONNRESET)
 	})
 }
 
@@ -305,14 +345,14 @@ func TestFailureComesAfterTheDataAndNamesItsCause(t *testing.T) {
 
 func TestStreamsShareAFewQueues(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
-		for range 41 {
+		for range 83 {
 			n.connect()
 		}
 		var seats []int
 		for _, q := range n.pools[0].queues {
 			seats = append(seats, len(q.streams))
 		}
-		assert.Equal(t, []int{8, 32, 1}, seats)
+		assert.Equal(t, []int{16, 66, 1}, seats)
 	})
 }
 

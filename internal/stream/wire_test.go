@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -76,6 +77,8 @@ func (cq *memoryCQ) Close() error {
 type region struct {
 	bytes []byte
 	key   uint32
+	// lendable memory keeps its bytes when it is freed.
+	lendable bool
 }
 
 func (r region) Bytes() []byte { return r.bytes }
@@ -120,6 +123,7 @@ func (c endConnector) CreatePair(cq CompletionQueue, _ verbs.Capacity) (Pair, er
 	return endPair(c), nil
 }
 
+func (endConnector) Route() Route               { return Route{} }
 func (endConnector) LocalAddr() netip.AddrPort  { return netip.AddrPort{} }
 func (endConnector) RemoteAddr() netip.AddrPort { return netip.AddrPort{} }
 func (c endConnector) Context() context.Context { return c.lost }
@@ -129,18 +133,54 @@ func (c endConnector) Close() error {
 	return nil
 }
 
-func (p endPair) Alloc(size int, _ verbs.Access) (Memory, error) {
+func (p endPair) Alloc(size int, _ verbs.Access) (Memory, error) { return p.alloc(size, false), nil }
+
+func (p endPair) alloc(size int, lendable bool) Memory {
 	p.wire.Lock()
 	defer p.wire.Unlock()
-	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions))})
-	return p.regions[len(p.regions)-1], nil
+	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions)), lendable})
+	return p.regions[len(p.regions)-1]
 }
 
-func (p endPair) Spare(size int, access verbs.Access) (memory Memory) {
-	if !p.scarce {
-		memory, _ = p.Alloc(size, access)
+func (p endPair) Spare(size int, _ verbs.Access, lendable bool) Memory {
+	if p.scarce {
+		return nil
 	}
-	return memory
+	return p.alloc(size, lendable)
+}
+
+// Free makes any later use by the device a panic.
+func (p endPair) Free(memory Memory) {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	r := &p.regions[memory.(region).key]
+	assert.NotNil(p.t, r.bytes, "freed twice")
+	r.scribble()
+	r.bytes = nil
+}
+
+func (r region) scribble() {
+	if !r.lendable {
+		clear(r.bytes)
+	}
+}
+
+func (e *end) pinned() (total int) {
+	e.wire.Lock()
+	defer e.wire.Unlock()
+	for _, r := range e.regions {
+		total += len(r.bytes)
+	}
+	return total
+}
+
+// inRegion reports whether bytes are registered memory.
+func (e *end) inRegion(bytes []byte) bool {
+	e.wire.Lock()
+	defer e.wire.Unlock()
+	return slices.ContainsFunc(e.regions, func(r region) bool {
+		return uverbs.Address(bytes)-uverbs.Address(r.bytes) < uint64(len(r.bytes))
+	})
 }
 
 func (p endPair) MaxInline() int { return p.inline }
@@ -219,7 +259,7 @@ func (p endPair) Close() error {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	for _, r := range p.regions {
-		clear(r.bytes)
+		r.scribble()
 	}
 	p.freed = true
 	return nil
@@ -239,7 +279,7 @@ func (e *end) dataPosted() []verbs.SendRequest {
 	posted := e.posted
 	e.posted = nil
 	return slices.DeleteFunc(posted, func(r verbs.SendRequest) bool {
-		return r.Op == verbs.OpWrite || rsocket.Message(r.Immediate).Op() != rsocket.OpData
+		return r.Op == verbs.OpWrite || rsocket.Message(r.Immediate).Op() > rsocket.OpDataGrant
 	})
 }
 
@@ -254,7 +294,7 @@ type network struct {
 }
 
 func newNetwork(t *testing.T) *network {
-	n := &network{t: t, inline: [2]int{slotSize, slotSize}}
+	n := &network{t: t, inline: [2]int{inlineSize, inlineSize}}
 	for i := range n.pools {
 		n.pools[i] = NewPool(maxQueueEntries, newMemoryCQ)
 		t.Cleanup(func() {

@@ -14,9 +14,13 @@ type outbound struct {
 	// the first to the last have their place in the ring.
 	posted, written position
 	// urgent is the end of the bytes that must not wait to be merged.
-	urgent     position
-	held       bool // bytes are waiting to be merged
-	unattended bool // bytes are waiting, and their Write has returned
+	urgent   position
+	held     bool // bytes are waiting to be merged
+	attended bool // bytes are waiting, and the queue's goroutine sees to them
+
+	writerWaiting bool
+	ringLoan      *Loan // has the ring from written on
+	returnDue     bool  // the peer has recalled its buffers
 
 	writeShut    bool // Write takes no more
 	sentShutdown bool
@@ -30,24 +34,50 @@ type position uint64
 
 // Write returns when all of p is posted or in the ring. On an error, the count
 // is exactly what the stream has taken.
-func (s *Stream) Write(p []byte) (total int, err error) {
+func (s *Stream) Write(p []byte) (int, error) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
+	return s.write(p, false)
+}
+
+// WriteBuffers is one Write of all the buffers, one after another.
+func (s *Stream) WriteBuffers(buffers [][]byte) (total int64, err error) {
+	for len(buffers) > 0 && len(buffers[len(buffers)-1]) == 0 {
+		buffers = buffers[:len(buffers)-1]
+	}
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	if len(buffers) == 0 {
+		_, err = s.write(nil, false)
+	}
+	for i := 0; i < len(buffers) && err == nil; i++ {
+		var n int
+		n, err = s.write(buffers[i], i < len(buffers)-1)
+		total += int64(n)
+	}
+	return total, err
+}
+
+// write may leave p in the ring if more follows at once. The caller holds writeMu.
+func (s *Stream) write(p []byte, more bool) (total int, err error) {
 	for {
 		s.mu.Lock()
-		taken, err := s.tryWrite(p, total)
+		taken, err := s.tryWrite(p, total, more)
 		total += taken
-		finished, held := err != nil || total == len(p), s.held
-		if finished {
-			s.leaveStaged()
+		finished := err != nil || total == len(p)
+		s.writerWaiting = !finished && taken == 0
+		if !finished || !more || err != nil {
+			s.pump()
 		}
+		left := finished && (!more || err != nil) && s.posted < s.written
+		attended := s.attended
 		s.mu.Unlock()
 
 		switch {
+		case left:
+			s.seeToStaged(attended)
+			fallthrough
 		case finished:
-			if held {
-				s.seat.queue.tryPoll() // what they wait behind may have completed
-			}
 			return total, err
 		case taken == 0:
 			s.writer.await(s.seat.queue)
@@ -55,66 +85,108 @@ func (s *Stream) Write(p []byte) (total int, err error) {
 	}
 }
 
+// seeToStaged is the last that a writer does for bytes that are not posted yet.
+func (s *Stream) seeToStaged(attended bool) {
+	s.seat.queue.tryPoll() // what they wait for may have come
+	if !attended {
+		s.mu.Lock()
+		s.leaveStaged()
+		s.mu.Unlock()
+	}
+}
+
 // leaveStaged has the queue's goroutine see to bytes that are not posted yet.
 func (s *Stream) leaveStaged() {
-	if s.posted < s.written && !s.silent && !s.unattended {
-		s.unattended = true
+	if s.posted < s.written && !s.silent && !s.attended {
+		s.attended = true
 		s.seat.queue.rely()
 	}
 }
 
 // noteStagedGone undoes leaveStaged when there is nothing more to see to.
 func (s *Stream) noteStagedGone() {
-	if s.unattended && (s.posted == s.written || s.silent) {
-		s.unattended = false
+	if s.attended && (s.posted == s.written || s.silent) {
+		s.attended = false
 		s.seat.queue.stopRelying()
 	}
 }
 
-// tryWrite takes what it can of p from done on.
-func (s *Stream) tryWrite(p []byte, done int) (int, error) {
+func (s *Stream) whyNotWritable() error {
 	switch {
 	case s.closed:
-		return 0, errClosed
+		return errClosed
 	case s.writer.Expired():
-		return 0, errTimeout
+		return errTimeout
 	case s.writeShut:
-		return 0, errBrokenPipe
-	case s.err != nil:
-		return 0, s.err
+		return errBrokenPipe
+	}
+	return s.err
+}
+
+// tryWrite takes what it can of p from done on.
+func (s *Stream) tryWrite(p []byte, done int, more bool) (int, error) {
+	switch err := s.whyNotWritable(); {
+	case err != nil:
+		return 0, err
 	case s.peerGone:
 		return s.writeToNobody(p, done)
-	case len(p) == 0 || s.stopping:
-		return 0, nil // the cause of the stop is on its way
+	case len(p) == 0 || s.stopping: // the cause of a stop is on its way
+		return 0, nil
+	case s.ringLoan != nil && !s.shrinkRing():
+		return 0, nil
 	}
 
 	rest := p[done:]
-	if s.canPostDirectly(len(rest)) {
-		s.written += position(len(rest))
-		s.queueData(rest)
+	if length := s.directLength(len(rest), more); length > 0 {
+		s.written += position(length)
+		s.queueData(rest[:length])
 		s.flush()
-		return len(rest), nil
+		return length, nil
 	}
-	free := max(0, len(s.ring.bytes)-int(s.written-s.sends.confirmed.position))
-	taken := copy(s.ring.run(s.written, min(free, s.ring.chunk())), rest)
-	s.written += position(taken)
-	if len(p) > smallWrite {
+	if len(rest) <= s.maxInline && len(rest) > max(s.ringFree(), smallWrite) {
+		// The caller has to wait anyway, and then these need not be copied twice.
 		s.urgent = s.written
+		return 0, nil
 	}
-	s.pump()
-	s.growRing(taken)
+	s.growRing(len(rest))
+	taken := copy(s.ring.run(s.written, min(s.ringFree(), s.ring.chunk())), rest)
+	s.staged(taken, len(p) > smallWrite)
 	return taken, nil
 }
 
-func (s *Stream) canPostDirectly(length int) bool {
-	return length <= min(s.maxInline, s.sender.Room()) && s.posted == s.written &&
-		s.sends.hasRoom() && !s.sends.signalPending()
+// directLength returns how many of so many bytes can be posted now, straight from
+// the caller's buffer.
+func (s *Stream) directLength(length int, more bool) int {
+	switch room := s.sender.Room(); {
+	case length > s.maxInline || s.posted < s.written || !s.sends.hasRoom():
+		return 0
+	case length > smallWrite:
+		return min(length, room, directPiece)
+	case length > room || more || s.sends.signalPending():
+		return 0
+	}
+	return length
+}
+
+func (s *Stream) ringFree() int {
+	return max(0, len(s.ring.bytes)-int(s.written-s.sends.confirmed.position))
+}
+
+// staged accounts for bytes that have been put in the ring.
+func (s *Stream) staged(length int, urgent bool) {
+	if s.ringStrained(length) {
+		s.out.pressure = min(s.out.pressure+length, maxPressure)
+	}
+	if s.written += position(length); urgent {
+		s.urgent = s.written
+	}
 }
 
 // writeToNobody lets one write to a peer that has closed succeed, as TCP does.
 // TLS counts on that for its closing alert.
 func (s *Stream) writeToNobody(p []byte, done int) (int, error) {
-	if s.bytesLost || done > 0 || len(p) > firstRing {
+	const socketBuffer = 64 << 10
+	if s.bytesLost || done > 0 || len(p) > socketBuffer {
 		return 0, errBrokenPipe
 	}
 	s.bytesLost = len(p) > 0

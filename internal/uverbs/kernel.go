@@ -22,11 +22,18 @@ type Kernel interface {
 	OpenDevice(DeviceInfo) (DeviceFile, error)
 	OpenCM() (CMFile, error)
 
-	// Alloc returns zeroed, page-aligned memory that a device may pin.
-	Alloc(size int) ([]byte, error)
-	Free([]byte) error
+	// Allocator gives memory that is gone once it is freed.
+	Allocator
+	// Heap gives memory from the Go heap, which stays readable after Free.
+	Heap() Allocator
 	// MemlockLimit is how many bytes an unprivileged process may pin.
 	MemlockLimit() uint64
+}
+
+// An Allocator gives zeroed, page-aligned memory that a device may pin.
+type Allocator interface {
+	Alloc(size int) ([]byte, error)
+	Free([]byte) error
 }
 
 // OrSystem returns kernel or, if that is nil, the one that this process runs on.

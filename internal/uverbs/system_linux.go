@@ -11,8 +11,8 @@ import (
 
 type system struct{}
 
-// Alloc avoids the Go heap: the collector would reuse memory that a peer can
-// still write, and its scavenger would part an address from its pinned page.
+// Alloc avoids the Go heap, so that the collector is neither paced by pinned
+// memory nor late to give it back.
 func (system) Alloc(size int) ([]byte, error) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	return memory, os.NewSyscallError("mmap", err)

@@ -1,0 +1,92 @@
+package stream
+
+import (
+	"sync"
+	"time"
+)
+
+// Counters say what a stream has done. They are plain fields under a lock that is
+// held anyway, so counting costs next to nothing.
+type Counters struct {
+	BytesSent, BytesReceived uint64
+	// InlineSends and RDMAWrites count the messages that carried bytes to the peer.
+	InlineSends, RDMAWrites uint64
+	Doorbells               uint64
+	// CreditStall is the time for which bytes were waiting for the peer to make room.
+	CreditStall time.Duration
+	// Registered is the memory that is registered now.
+	Registered int
+}
+
+func (c *Counters) add(other Counters) {
+	c.BytesSent += other.BytesSent
+	c.BytesReceived += other.BytesReceived
+	c.InlineSends += other.InlineSends
+	c.RDMAWrites += other.RDMAWrites
+	c.Doorbells += other.Doorbells
+	c.CreditStall += other.CreditStall
+	c.Registered += other.Registered
+}
+
+// Counters returns a snapshot. It also works after Close.
+func (s *Stream) Counters() Counters {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.counters
+	c.BytesSent = uint64(s.posted)
+	if !s.stalledAt.IsZero() {
+		c.CreditStall += time.Since(s.stalledAt)
+	}
+	if !s.released {
+		c.Registered = len(s.shared.Bytes()) + len(s.private.Bytes()) + s.in.size + s.out.size
+		for _, r := range s.retired {
+			c.Registered += len(r.region.Bytes())
+		}
+	}
+	return c
+}
+
+// timeStall reads the clock only when a stall begins or ends.
+func (s *Stream) timeStall() {
+	stalled := (s.posted < s.written || s.writerWaiting) && s.sender.Room() == 0 && !s.silent
+	switch {
+	case stalled == !s.stalledAt.IsZero():
+	case stalled:
+		s.stalledAt = time.Now()
+	default:
+		s.counters.CreditStall += time.Since(s.stalledAt)
+		s.stalledAt = time.Time{}
+	}
+}
+
+// census knows the process's streams. Its lock comes before a stream's mu.
+var census = struct {
+	sync.Mutex
+	open  map[*Stream]struct{}
+	ended Counters
+}{open: map[*Stream]struct{}{}}
+
+// Totals returns the sum over all streams that this process has started, and how
+// many of them have not been released.
+func Totals() (sum Counters, open int) {
+	census.Lock()
+	defer census.Unlock()
+	sum = census.ended
+	for s := range census.open {
+		sum.add(s.Counters())
+	}
+	return sum, len(census.open)
+}
+
+func (s *Stream) enrol() {
+	census.Lock()
+	defer census.Unlock()
+	census.open[s] = struct{}{}
+}
+
+func (s *Stream) strikeOff() {
+	census.Lock()
+	defer census.Unlock()
+	census.ended.add(s.Counters())
+	delete(census.open, s)
+}

@@ -1,0 +1,207 @@
+package stream
+
+import (
+	"slices"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// growth is the memory that a stream has only while it streams.
+type growth struct {
+	in, out spare
+	// retired regions are freed once the peer and the device are done with them.
+	retired []retiree
+	tick    *time.Timer // runs while either direction is grown
+	ticking bool
+}
+
+// A spare is what stands in for the base window or the base ring.
+type spare struct {
+	region   Memory // nil unless the direction is grown
+	size     int
+	lendable bool
+	// wantLendable is set by a caller who would work in the region itself.
+	wantLendable bool
+	leaving      bool   // the ring shrinks as soon as it can
+	pressure     int    // bytes that have passed in large pieces
+	movedAtTick  uint64 // the direction's byte count, at the last tick
+}
+
+type retiree struct {
+	region Memory
+	// A ring is needed until this is confirmed, and a window while the receiver uses it.
+	until position
+}
+
+// grow returns a region to replace the present one, if the bytes that have passed
+// and those that are coming call for it. If there is none to be had, the stream
+// goes on as it is and asks again later.
+func (d *spare) grow(pair Pair, steps []step, access verbs.Access, coming int) (grown spare, ok bool) {
+	demand := d.pressure + coming
+	for _, step := range slices.Backward(steps) {
+		larger := step.size > d.size
+		if demand < step.after || !larger && (step.size < d.size || d.lendable || !d.wantLendable) {
+			continue
+		}
+		d.pressure = -coming
+		grown = spare{size: step.size, lendable: d.wantLendable, wantLendable: d.wantLendable, movedAtTick: d.movedAtTick}
+		if grown.region = pair.Spare(step.size, access, d.wantLendable); grown.region == nil && larger && d.wantLendable {
+			grown.region, grown.lendable = pair.Spare(step.size, access, false), false
+		}
+		if grown.region != nil {
+			return grown, true
+		}
+	}
+	return spare{}, false
+}
+
+// strained reports whether so many bytes at once count toward growing.
+func (d *spare) strained(steps []step, atOnce int) bool {
+	return atOnce >= steps[len(steps)-1].piece || d.size == 0 && atOnce >= steps[0].piece
+}
+
+// growWindow counts bytes that the application has read, not those that have
+// arrived, so that a peer alone cannot make us pin more.
+func (s *Stream) growWindow(read int) {
+	if !s.in.strained(windowSteps, read+s.unread()) || s.silent {
+		return
+	}
+	s.in.pressure = min(s.in.pressure+read, maxPressure)
+	if grown, ok := s.in.grow(s.pair, windowSteps, verbs.RemoteWrite, 0); ok {
+		s.moveWindow(grown)
+	}
+}
+
+// maxPressure keeps the count of a direction that can grow no more from overflowing.
+const maxPressure = 1 << 24
+
+// growRing comes before bytes are staged, so that one large write is enough.
+func (s *Stream) growRing(coming int) {
+	if !s.ringStrained(coming) {
+		return
+	}
+	if grown, ok := s.out.grow(s.pair, ringSteps, 0, min(coming, maxPressure)); ok {
+		s.moveRing(grown)
+	}
+}
+
+func (s *Stream) ringStrained(coming int) bool {
+	return s.out.strained(ringSteps, min(coming, maxPressure)+int(s.written-s.posted))
+}
+
+// moveWindow has later publications come from another region.
+func (s *Stream) moveWindow(to spare) {
+	s.replace(&s.in, to, 0)
+	s.windowLent = false // the old region is never published again
+	if to.region == nil {
+		s.receiver.MoveTo(windowOf(s.shared, baseWindow))
+	} else {
+		s.receiver.MoveTo(windowOf(to.region, to.size))
+	}
+}
+
+// moveRing leaves the old ring to the requests in flight, and to a borrower.
+func (s *Stream) moveRing(to spare) {
+	s.replace(&s.out, to, s.posted)
+	s.ringLoan = nil
+	// That frees the old ring, and gives a smaller one a completion to wait for.
+	s.confirmUpTo = s.written
+
+	old := s.ring
+	if s.ring = s.baseRing(); to.region != nil {
+		s.ring = ring{to.region, to.region.Bytes()[:to.size]}
+	}
+	for at := s.posted; at < s.written; {
+		staged := old.run(at, int(s.written-at))
+		at += position(copy(s.ring.run(at, len(staged)), staged))
+	}
+}
+
+func (s *Stream) replace(d *spare, to spare, until position) {
+	if d.region != nil {
+		s.retired = append(s.retired, retiree{d.region, until})
+	}
+	if *d = to; to.region == nil || s.ticking {
+		return
+	}
+	if s.ticking = true; s.tick == nil {
+		s.tick = time.AfterFunc(idleTick, s.shrinkIfIdle)
+	} else {
+		s.tick.Reset(idleTick)
+	}
+}
+
+func (s *Stream) freeRetired() {
+	s.retired = slices.DeleteFunc(s.retired, func(r retiree) bool {
+		if s.stopping || s.sends.confirmed.position < r.until || s.receiver.Uses(keyOf(r.region)) {
+			return false
+		}
+		s.pair.Free(r.region)
+		return true
+	})
+}
+
+func (s *Stream) shrinkIfIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping {
+		return
+	}
+	if s.in.idleSinceTick(s.counters.BytesReceived) {
+		s.shrinkWindow()
+	}
+	if s.out.leaving = false; s.out.idleSinceTick(uint64(s.written)) {
+		s.shrinkRing()
+	}
+	s.pump()
+	if s.ticking = s.in.region != nil || s.out.region != nil; s.ticking {
+		s.tick.Reset(idleTick)
+	}
+}
+
+func (d *spare) idleSinceTick(moved uint64) bool {
+	idle := moved-d.movedAtTick < busyBytes
+	d.movedAtTick = moved
+	return idle
+}
+
+// reclaim gives up spare memory for the sake of a new connection. It reports
+// whether more is on its way back.
+func (s *Stream) reclaim() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping {
+		return true
+	}
+	s.shrinkWindow()
+	s.shrinkRing()
+	s.pump()
+	return s.out.region != nil || len(s.retired) > 0 && s.extended
+}
+
+// shrinkWindow asks a peer of our own kind for the window back. C keeps what has
+// been published until it has filled it.
+func (s *Stream) shrinkWindow() {
+	// Unread bytes will move to the backlog, which has its limit.
+	if s.in.region == nil || s.unread() > backlogLimit {
+		return
+	}
+	s.moveWindow(spare{})
+	if s.extended {
+		s.receiver.Recall()
+	}
+}
+
+// shrinkRing reports whether the base ring is in use. If the unconfirmed bytes do
+// not fit there yet, it hurries them on.
+func (s *Stream) shrinkRing() bool {
+	switch {
+	case s.out.region == nil:
+	case s.written-s.sends.confirmed.position <= baseRing:
+		s.moveRing(spare{})
+	default:
+		s.confirmUpTo, s.urgent, s.out.leaving = s.written, s.written, true
+	}
+	return s.out.region == nil
+}

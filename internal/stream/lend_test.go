@@ -1,0 +1,157 @@
+package stream
+
+import (
+	"io"
+	"net"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func (e *end) reserve(size int) *Loan {
+	var loan Loan
+	require.NoError(e.t, e.Reserve(&loan, make([]byte, size), true))
+	return &loan
+}
+
+func (e *end) peek(borrower Borrower) *Loan {
+	var loan Loan
+	require.NoError(e.t, e.Peek(&loan, make([]byte, 32<<10), borrower))
+	return &loan
+}
+
+// connectLending returns ends that have streamed in place from a to b.
+func (n *network) connectLending() (a, b *end) {
+	a, b = n.connect()
+	for range 16 {
+		_, err := a.Commit(a.reserve(8<<10), 8<<10)
+		require.NoError(n.t, err)
+		for left := 8 << 10; left > 0; {
+			loan := b.peek(Copier)
+			require.NoError(n.t, b.Discard(loan, len(loan.Bytes)))
+			left -= len(loan.Bytes)
+		}
+	}
+	return a, b
+}
+
+func (e *end) commit(loan *Loan, text string) {
+	n, err := e.Commit(loan, copy(loan.Bytes, text))
+	require.NoError(e.t, err)
+	require.Len(e.t, text, n)
+}
+
+func TestStreamingConnectionLendsItsRegisteredMemory(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connectLending()
+		out := a.reserve(5)
+		require.True(t, a.inRegion(out.Bytes))
+		a.commit(out, "hello")
+		in := b.peek(Application)
+		require.True(t, b.inRegion(in.Bytes))
+		assert.Equal(t, "hello", string(in.Bytes))
+		require.NoError(t, b.Discard(in, 2))
+		require.NoError(t, a.Close())
+		b.requireRest([]byte("llo"), nil)
+	})
+}
+
+func TestLoanHoldsUpNeitherWritersNorShrinking(t *testing.T) {
+	for _, interrupt := range []func(a *end){
+		func(*end) {},
+		func(a *end) {
+			time.Sleep(3 * idleTick)
+			require.LessOrEqual(a.t, a.pinned(), idleMemory)
+		},
+	} {
+		inBubble(t, func(t *testing.T, n *network) {
+			a, b := n.connectLending()
+			loan := a.reserve(6)
+			copy(loan.Bytes, "second")
+			interrupt(a)
+			a.write([]byte("first "))
+			_, err := a.Commit(loan, 6)
+			require.NoError(t, err)
+			require.NoError(t, a.Close())
+			b.requireRest([]byte("first second"), nil)
+		})
+	}
+}
+
+func TestLentBytesStayAsTheyAre(t *testing.T) {
+	for _, interrupt := range []func(b *end){
+		func(*end) {},
+		func(*end) { time.Sleep(3 * idleTick) },
+		func(b *end) { require.NoError(b.t, b.CloseRead()) },
+		func(b *end) { require.NoError(b.t, b.Close()) },
+	} {
+		inBubble(t, func(t *testing.T, n *network) {
+			a, b := n.connectLending()
+			a.write(noise(1000))
+			settle()
+			loan := b.peek(Copier)
+			require.True(t, b.inRegion(loan.Bytes))
+			want := slices.Clone(loan.Bytes)
+			interrupt(b)
+			require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Second)))
+			_, _ = a.Write(make([]byte, 4<<20))
+			assert.Equal(t, want, loan.Bytes)
+			require.NoError(t, b.Discard(loan, len(want)))
+		})
+	}
+}
+
+func TestMisusedLoanIsAnErrorAndLosesNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connectLending()
+		for _, count := range []int{-1, 6} {
+			_, err := a.Commit(a.reserve(5), count)
+			require.ErrorContains(t, err, "outside the 5 bytes")
+			a.write([]byte("x"))
+			require.ErrorContains(t, b.Discard(b.peek(Application), count), "outside the")
+		}
+		loan := b.peek(Application)
+		_, err := b.Read(make([]byte, 1))
+		require.ErrorIs(t, err, errBorrowed)
+		require.NoError(t, b.Discard(loan, 0))
+
+		late := a.reserve(5)
+		require.NoError(t, a.Close())
+		linger()
+		_, err = a.Commit(late, copy(late.Bytes, "late"))
+		require.ErrorIs(t, err, net.ErrClosed)
+		b.requireRest([]byte("xx"), nil)
+	})
+}
+
+func TestReadWaitsItsTurnBehindACopy(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connect()
+		a.write([]byte("ab"))
+		loan, rest := b.peek(Copier), make(chan []byte, 1)
+		go func() {
+			got, _ := io.ReadAll(io.LimitReader(b, 1))
+			rest <- got
+		}()
+		synctest.Wait()
+		require.Empty(t, rest)
+		require.NoError(t, b.Discard(loan, 1))
+		assert.Equal(t, "b", string(<-rest))
+	})
+}
+
+func TestGatheredBuffersLeaveTogether(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, _ := n.connect()
+		written, err := a.WriteBuffers([][]byte{[]byte("one "), nil, []byte("message"), {}})
+		require.NoError(t, err)
+		assert.EqualValues(t, 11, written)
+		posted := a.dataPosted()
+		require.Len(t, posted, 1)
+		assert.Equal(t, "one message", string(posted[0].Inline))
+	})
+}

@@ -1,0 +1,21 @@
+package uverbs
+
+import "os"
+
+// heap relies on the collector neither moving an object nor scavenging a live one.
+// Whoever registers the memory keeps it alive until the device has let go.
+type heap struct{}
+
+func (system) Heap() Allocator { return heap{} }
+
+func (heap) Alloc(size int) ([]byte, error) { return NewPages(size)[:size:size], nil }
+func (heap) Free([]byte) error              { return nil }
+
+// NewPages returns Go memory whose capacity is the whole pages that it is on.
+func NewPages(size int) []byte {
+	page := os.Getpagesize()
+	whole := (size + page - 1) / page * page
+	padded := make([]byte, whole+page)
+	skip := int(-Address(padded) % uint64(page))
+	return padded[skip : skip+size : skip+whole]
+}
