@@ -180,7 +180,10 @@ func TestEmulatedMemlockLimit(t *testing.T) {
 		server := b.accept(t, l)
 
 		// First no ring fits, and then the rings do but the buffers do not.
-		for _, room := range []uint64{0, 100 << 10} {
+		before := kernelOf(b.client).Usage().PinnedBytes
+		b.connect(t, l.Addr().String())
+		b.accept(t, l)
+		for _, room := range []uint64{0, min(kernelOf(b.client).Usage().PinnedBytes-before, 32<<10) - 12<<10} {
 			for host, cause := range map[*rconntest.Host]fallback.Cause{b.client: fallback.Memlock, b.server: fallback.PeerMemlock} {
 				host.SetMemlockLimit(kernelOf(host).Usage().PinnedBytes + room)
 				_, err = b.dial(bounded(t), "tcp", l.Addr().String())

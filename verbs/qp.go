@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"sync"
 	"syscall"
 
@@ -130,7 +131,8 @@ func (d *Device) createQP(request *driver.QPRequest, acceptLessInline bool) (dri
 		case err == nil:
 			return qp, nil
 		case refused && acceptLessInline && request.MaxInlineData > 0:
-			if request.MaxInlineData /= 2; request.MaxInlineData < leastUsefulInline {
+			// Limits tend to be powers of two, so try the next one down.
+			if request.MaxInlineData = 1 << bits.Len32(request.MaxInlineData-1) / 2; request.MaxInlineData < leastUsefulInline {
 				request.MaxInlineData = 0
 			}
 		case errors.Is(err, syscall.EINVAL):

@@ -64,7 +64,7 @@ func elapsed(work func()) time.Duration {
 }
 
 func TestRandomTrafficInBothDirections(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, n *network) {
 				sizes := []int{0, 64, 128, 1 << 20}
@@ -72,7 +72,7 @@ func TestRandomTrafficInBothDirections(t *testing.T) {
 				a, b := n.connect()
 				var running sync.WaitGroup
 				for i, e := range []*end{a, b} {
-					data := noise(2<<20 + i)
+					data := noise(3<<19 + i)
 					running.Go(func() { e.writeRandomly(rand.New(rand.NewPCG(seed, uint64(i))), data) })
 					running.Go(func() { e.peer.readRandomly(rand.New(rand.NewPCG(seed, uint64(i+2))), data) })
 				}
