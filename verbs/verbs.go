@@ -17,6 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/mlx4"
+	"github.com/rdmaconn/rdmaconn/mlx5"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/rxe"
 )
@@ -24,6 +25,7 @@ import (
 // backends lists the device families that this package can drive.
 var backends = []driver.Backend{
 	mlx4.Backend(),
+	mlx5.Backend(),
 	qlnxr.Backend(),
 	rxe.Backend(),
 }

@@ -61,6 +61,11 @@ type Context interface {
 	Close()
 }
 
+// An AddressResolver is a Context whose driver has its own part in CREATE_AH.
+type AddressResolver interface {
+	CreateAH(uverbs.AHAttr, uverbs.Private) error
+}
+
 // OnStore takes one store or burst. It must not keep the bytes.
 type OnStore func(offset int, stored []byte)
 

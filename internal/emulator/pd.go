@@ -134,6 +134,11 @@ func (c *command) createAH(r *uverbs.CreateAHRequest) (uverbs.Handle, error) {
 	if err != nil || !c.host.port.allows(r.Attr.Dest()) {
 		return 0, syscall.EINVAL
 	}
+	if resolver, ok := c.context.(AddressResolver); ok {
+		if err := resolver.CreateAH(r.Attr, c.private); err != nil {
+			return 0, err
+		}
+	}
 	owner.users++
 	return c.add(&addressHandle{pd: owner}), nil
 }

@@ -49,6 +49,7 @@ type DriverID uint32
 
 // The drivers that have back ends.
 const (
+	DriverMLX5  DriverID = 1
 	DriverMLX4  DriverID = 2
 	DriverMTHCA DriverID = 5
 	DriverQEDR  DriverID = 11

@@ -1,0 +1,90 @@
+package mlx5
+
+import (
+	"fmt"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mmio"
+)
+
+// Poll trusts no field of an entry. It stops at one that makes no sense, which it
+// consumes with no change to any work queue.
+func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
+	for count < len(completions) {
+		entry := c.ring.entry(c.consumed)
+		if !entry.loadKind().writtenOn(c.ring.OddLap(c.consumed)) {
+			break
+		}
+		// Or we could read the rest of the entry, or the message, from before that.
+		mmio.FromDevice()
+		c.consumed++
+		if err = c.complete(entry, &completions[count]); err != nil {
+			break
+		}
+		count++
+	}
+	if count > 0 || err != nil {
+		c.consume(c.consumed)
+	}
+	return count, err
+}
+
+// What can be wrong with an entry.
+const (
+	unknownQueue   = "its queue does not complete here"
+	wrongUserIndex = "the user index is not its queue pair's"
+	unknownOpcode  = "the opcode is unknown"
+	unknownFormat  = "it is in a format that was not asked for"
+	unknownRequest = "no such request is outstanding"
+)
+
+func (c *cq) complete(entry *cqe, completion *driver.Completion) error {
+	*completion = driver.Completion{QP: entry.qp()}
+	q, opcode := c.find(completion.QP), entry.Kind.opcode()
+	switch {
+	case q == nil:
+		return badCQE(entry, unknownQueue)
+	case q.userIndex != entry.Name.Value()&mask24 && q.userIndex != noUserIndex:
+		return badCQE(entry, wrongUserIndex)
+	case opcode == opSendFailed || opcode == opReceiveFailed:
+		entry.decodeFailure(completion)
+	case entry.Kind&cqeFormat != 0:
+		return badCQE(entry, unknownFormat)
+	case opcode == opSent && entry.sendOpcode().Describe(completion, entry.ByteCount):
+	case opcode.isReceive():
+		entry.decodeReceive(completion)
+	default:
+		return badCQE(entry, unknownOpcode)
+	}
+	if c.timestamps && completion.Status == driver.Success {
+		completion.Timestamp = entry.Timestamp.Value()
+	}
+
+	var outstanding bool
+	switch {
+	case opcode.isSend() && q.sendCQ == c:
+		completion.ID, outstanding = q.send.retire(entry.Index.Value())
+	case opcode.isSend() || q.recvCQ != c:
+		return badCQE(entry, unknownQueue)
+	case q.srq != nil:
+		completion.ID, outstanding = q.srq.Retire(entry.Index.Value())
+	default:
+		completion.ID, outstanding = q.recv.Retire(0)
+	}
+	if !outstanding {
+		return badCQE(entry, unknownRequest)
+	}
+	return nil
+}
+
+func (c *cq) find(number driver.QPNumber) *qp {
+	if c.recent == nil || c.recent.number != number {
+		c.recent = c.qps[number]
+	}
+	return c.recent
+}
+
+func badCQE(entry *cqe, why string) error {
+	return fmt.Errorf("mlx5: %w: QP %#x, index %d, opcodes %d and %#x: %s",
+		driver.ErrBadCompletion, entry.qp(), entry.Index.Value(), entry.Kind.opcode(), entry.sendOpcode(), why)
+}

@@ -1,0 +1,129 @@
+package mlx5
+
+import (
+	"errors"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+type qp struct {
+	device *device
+	memory mlx.Memory
+	handle uverbs.Handle
+	number driver.QPNumber
+	// userIndex is noUserIndex if CQEs are of version 0.
+	userIndex uint32
+	caps      uverbs.QPCaps
+
+	send   sendQueue
+	sendCQ *cq
+
+	recv   mlx.WorkQueue // has no slots if there is an SRQ, or none was asked for
+	srq    *srq
+	recvCQ *cq
+}
+
+func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
+	layout, err := d.limits.layOut(request.QPType, request.QPCaps)
+	if err != nil {
+		return nil, err
+	}
+	q := &qp{device: d, caps: layout.caps, sendCQ: request.SendCQ.(*cq), recvCQ: request.RecvCQ.(*cq)}
+	q.srq, _ = request.SRQ.(*srq)
+	if q.memory, err = d.memory.Alloc(layout.recv.Size() + layout.send.Size()); err != nil {
+		return nil, err
+	}
+	q.userIndex = d.userIndices.take()
+	q.recv = mlx.NewWorkQueue(layout.recv.In(q.memory.Rings), q.caps.MaxRecvWR)
+	q.send = newSendQueue(layout.send.In(q.memory.Rings[layout.recv.Size():]), q.caps.MaxSendWR, q.memory.Record)
+	q.send.datagrams = request.QPType == uverbs.QPTypeUD
+	if request.SQSigAll != 0 {
+		q.send.flags = flagCompletion
+	}
+
+	if err := q.create(request.CreateQPRequest); err != nil {
+		return nil, errors.Join(err, q.free())
+	}
+	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
+	return q, nil
+}
+
+// create tells the kernel the shapes of the rings. Of the generic capacities, it
+// only looks at whether there are receives.
+func (q *qp) create(request uverbs.CreateQPRequest) error {
+	private := createQPRequest{
+		Rings: uverbs.Address(q.memory.Rings), Record: q.memory.RecordAddress(), UserIndex: q.userIndex,
+		SendBlocks: q.send.ring.Slots, RecvSlots: q.recv.Slots, LogRecvStride: uint32(mlx.Log2(q.recv.Stride)),
+	}
+	var response createQPResponse
+	created, err := q.device.file.CreateQP(request, uverbs.Private{Request: uverbs.Bytes(&private), Response: uverbs.Bytes(&response)})
+	if err != nil {
+		return err
+	}
+	q.handle, q.number = created.QPHandle, driver.QPNumber(created.QPN)
+	q.send.number = uint64(q.number) << qpShift
+	if q.send.register, err = q.device.uars.register(response.Register); err != nil {
+		return errors.Join(err, q.device.file.DestroyQP(q.handle))
+	}
+	return nil
+}
+
+func (q *qp) Handle() uverbs.Handle   { return q.handle }
+func (q *qp) Number() driver.QPNumber { return q.number }
+func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
+
+func (q *qp) PostRecv(requests []driver.RecvRequest) (int, error) {
+	return q.recv.PostRecv(requests, q.memory.Record)
+}
+
+func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
+	request.QPHandle = q.handle
+	if err := q.device.file.ModifyQP(request); err != nil {
+		return err
+	}
+	if request.AttrMask&uverbs.QPAttrState != 0 && request.QPState == uverbs.QPReset {
+		q.startOver()
+	}
+	return nil
+}
+
+// startOver follows a reset, after which the adapter counts from zero.
+func (q *qp) startOver() {
+	q.dropCompletions()
+	q.send.head, q.send.tail, q.send.nextBlock, q.recv.Head, q.recv.Tail = 0, 0, 0, 0, 0
+	q.memory.Record[mlx.ReceivesPosted].Publish(0)
+	q.memory.Record[blocksPosted].Publish(0)
+}
+
+// dropCompletions needs the adapter to be done with the queue pair. Entries that
+// stayed would be taken for those of its next life, or of its number's next owner.
+func (q *qp) dropCompletions() {
+	drop := func(entry *cqe) bool {
+		if entry.qp() != q.number {
+			return false
+		}
+		if q.srq != nil && entry.Kind.opcode().isReceive() {
+			q.srq.Retire(entry.Index.Value())
+		}
+		return true
+	}
+	q.recvCQ.clean(drop)
+	if q.sendCQ != q.recvCQ {
+		q.sendCQ.clean(drop)
+	}
+}
+
+func (q *qp) Destroy() error {
+	err := q.device.file.DestroyQP(q.handle)
+	q.dropCompletions()
+	q.sendCQ.forget(q)
+	q.recvCQ.forget(q)
+	return errors.Join(err, q.free())
+}
+
+func (q *qp) free() error {
+	q.device.userIndices.release(q.userIndex)
+	return q.device.memory.Free(q.memory)
+}
