@@ -59,6 +59,7 @@ func emulatedNetwork(client, server *rconntest.Host) network {
 // adapterPairs has each adapter with its like, and unlike ones that share a link layer.
 var adapterPairs = []struct{ from, to rconntest.Adapter }{
 	{rconntest.MLX4, rconntest.MLX4},
+	{rconntest.MLX5, rconntest.MLX5},
 	{rconntest.QLNXR, rconntest.QLNXR},
 	{rconntest.MLX4, rconntest.QLNXR},
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulatedmlx4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	emulatedmlx5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedqlnxr "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -71,6 +72,7 @@ func TestEmulatedVerbsFeatures(t *testing.T) {
 		lacks  []string
 	}{
 		"mlx4":  {emulatedmlx4.New(), nil},
+		"mlx5":  {emulatedmlx5.New(), nil},
 		"qlnxr": {emulatedqlnxr.New(), []string{"UC", "UD", "resize", "timestamps"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -30,12 +31,15 @@ type Adapter string
 const (
 	// MLX4 is a Mellanox ConnectX-3.
 	MLX4 Adapter = "mlx4"
+	// MLX5 is a Mellanox ConnectX-5.
+	MLX5 Adapter = "mlx5"
 	// QLNXR is a QLogic FastLinQ, which Linux drives as qedr.
 	QLNXR Adapter = "qlnxr"
 )
 
 var families = map[Adapter]func() emulator.Family{
 	MLX4:  mlx4.New,
+	MLX5:  mlx5.New,
 	QLNXR: qlnxr.New,
 }
 

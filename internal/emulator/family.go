@@ -61,9 +61,10 @@ type Context interface {
 	Close()
 }
 
-// An AddressResolver is a Context whose driver has its own part in CREATE_AH.
+// An AddressResolver is a Context whose driver answers CREATE_AH, on Ethernet,
+// with the next hop's address.
 type AddressResolver interface {
-	CreateAH(uverbs.AHAttr, uverbs.Private) error
+	Resolve(gid [16]byte, private uverbs.Private) error
 }
 
 // OnStore takes one store or burst. It must not keep the bytes.

@@ -134,8 +134,8 @@ func (c *command) createAH(r *uverbs.CreateAHRequest) (uverbs.Handle, error) {
 	if err != nil || !c.host.port.allows(r.Attr.Dest()) {
 		return 0, syscall.EINVAL
 	}
-	if resolver, ok := c.context.(AddressResolver); ok {
-		if err := resolver.CreateAH(r.Attr, c.private); err != nil {
+	if resolver, ok := c.context.(AddressResolver); ok && c.host.port.lid == 0 {
+		if err := resolver.Resolve(r.Attr.DGID, c.private); err != nil {
 			return 0, err
 		}
 	}

@@ -127,16 +127,12 @@ func (x *context) AllocPD(number uint32, private uverbs.Private) error {
 	return respondNumber(private, number)
 }
 
-// CreateAH tells of the next hop, if the path is one for Ethernet.
-func (x *context) CreateAH(path uverbs.AHAttr, private uverbs.Private) error {
+func (x *context) Resolve(gid [16]byte, private uverbs.Private) error {
 	const responseSize = 10
-	if path.DLID != 0 {
-		return nil
-	}
 	if len(private.Response) < responseSize {
 		return syscall.EINVAL
 	}
-	mac := macOf(path.DGID)
+	mac := macOf(gid)
 	copy(private.Response, append(host.AppendUint32(nil, responseSize), mac[:]...))
 	return nil
 }

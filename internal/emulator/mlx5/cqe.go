@@ -67,7 +67,8 @@ func encodeCQE(c emulator.Completion, version byte, tick uint32) (entry [cqeSize
 		card.PutUint32(entry[44:], c.Length)
 	}
 	if c.Receive {
-		card.PutUint32(entry[24:], c.SourceQP)
+		card.PutUint16(entry[22:], c.SourceLID)
+		card.PutUint32(entry[24:], uint32(c.ServiceLevel)<<24|c.SourceQP)
 		if c.GRH {
 			entry[24] |= 0x10
 		}

@@ -58,12 +58,15 @@ func parseSend(blocks []byte, service emulator.Service) (send emulator.Send, ok 
 	return send, payload <= size && size <= len(blocks) && parsePayload(&send, blocks[payload:size])
 }
 
-// parseVector leaves a datagram with no destination if its frame would go to
-// another host than its GID's.
+// parseVector reads the GID if the vector asks for a GRH, as on InfiniBand, or has
+// that GID's MAC. Any other frame on Ethernet goes nowhere.
 func parseVector(vector []byte) (to emulator.Destination, ok bool) {
-	const long = 0x80
-	to = emulator.Destination{QKey: card.Uint32(vector), QP: card.Uint32(vector[8:]) & mask24}
-	if gid, mac := [16]byte(vector[32:]), [6]byte(vector[20:]); mac == macOf(gid) {
+	const long, withGRH = 0x80, 0x40
+	to = emulator.Destination{
+		QKey: card.Uint32(vector), QP: card.Uint32(vector[8:]) & mask24,
+		ServiceLevel: vector[12] & 0xf, LID: card.Uint16(vector[14:]), Global: vector[28]&withGRH != 0,
+	}
+	if gid := [16]byte(vector[32:]); to.Global || [6]byte(vector[20:]) == macOf(gid) {
 		to.GID = gid
 	}
 	return to, vector[8] == long
