@@ -8,9 +8,9 @@ import (
 // PostRecv posts to a queue pair's own receive ring. It rings no doorbell: the
 // adapter reads the record when a message comes.
 func (w *WorkQueue) PostRecv(requests []driver.RecvRequest, record *Record) (int, error) {
-	count, refusal := admitReceives(requests, w.Room())
+	count, refusal := AdmitReceives(requests, w.Room())
 	for i := range count {
-		writeScatter(w.Slot(w.Head), requests[i].Segments)
+		WriteScatter(w.Slot(w.Head), requests[i].Segments)
 		w.Push(requests[i].ID)
 	}
 	if count > 0 {
@@ -19,8 +19,8 @@ func (w *WorkQueue) PostRecv(requests []driver.RecvRequest, record *Record) (int
 	return count, refusal
 }
 
-// admitReceives says how many requests can be posted, and why not the next.
-func admitReceives(requests []driver.RecvRequest, room int) (int, error) {
+// AdmitReceives says how many requests can be posted, and why not the next.
+func AdmitReceives(requests []driver.RecvRequest, room int) (int, error) {
 	for i := range requests {
 		if i == room {
 			return i, driver.ErrQueueFull
@@ -32,9 +32,9 @@ func admitReceives(requests []driver.RecvRequest, room int) (int, error) {
 	return len(requests), nil
 }
 
-// writeScatter fills a list, or else marks its end. It leaves out empty segments,
+// WriteScatter fills a list, or else marks its end. It leaves out empty segments,
 // whose count would give the sender 2 GiB.
-func writeScatter(list []byte, segments []driver.Segment) {
+func WriteScatter(list []byte, segments []driver.Segment) {
 	for _, segment := range segments {
 		if segment.Length > 0 {
 			uverbs.View[DataSegment](list).Set(segment)

@@ -7,27 +7,15 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
-// A SharedQueue is the ring of an SRQ. Its receives complete in any order, so its
-// slots form a list. The adapter follows the links through what has been posted;
-// from head to tail the same list goes on through the free slots. The tail is
-// never posted: the adapter could read its link before we know what comes next.
+// A SharedQueue is the ring of an SRQ, which repeats the links of a SlotList.
 type SharedQueue struct {
 	ring     Ring
 	record   *Record
 	segments int
 
-	mu         sync.Mutex // posts take from the head; polls of any CQ add to the tail
-	slots      []sharedSlot
-	head, tail uint16
-	room       int
-	posted     uint16 // ever, as in the record
-}
-
-// A sharedSlot is our own account of a slot, which no store to the ring can spoil.
-type sharedSlot struct {
-	id          driver.RequestID
-	next        uint16
-	outstanding bool
+	mu     sync.Mutex // posts take from the head; polls of any CQ add to the tail
+	list   SlotList
+	posted uint16 // ever, as in the record
 }
 
 // SharedShape is the shape that the kernel works out for an SRQ. The depth must
@@ -39,37 +27,29 @@ func SharedShape(depth, segments uint32) Shape {
 // NewSharedQueue links all slots in order. It writes no more than so many
 // segments of each, though the adapter reads a list to the end of its slot.
 func NewSharedQueue(r Ring, record *Record, segments int) *SharedQueue {
-	s := &SharedQueue{
-		ring: r, record: record, segments: segments,
-		slots: make([]sharedSlot, r.Slots), tail: uint16(r.Slots - 1), room: int(r.Slots - 1),
-	}
+	s := &SharedQueue{ring: r, record: record, segments: segments, list: NewSlotList(r.Slots)}
 	for index := range r.Slots {
-		s.link(uint16(index), uint16((index+1)%r.Slots))
+		s.link(index, (index+1)%r.Slots)
 	}
 	return s
 }
 
-func (s *SharedQueue) link(from, to uint16) {
-	s.slots[from].next = to
-	uverbs.View[linkSegment](s.ring.Slot(uint32(from))).Next = Big16(to)
+func (s *SharedQueue) link(from, to uint32) {
+	uverbs.View[linkSegment](s.ring.Slot(from)).Next = Big16(uint16(to))
 }
 
 // Caps is as in driver.SRQ.
-func (s *SharedQueue) Caps() (depth, segments int) { return len(s.slots) - 1, s.segments }
+func (s *SharedQueue) Caps() (depth, segments int) { return s.list.Depth(), s.segments }
 
 // PostRecv is as in driver.SRQ.
 func (s *SharedQueue) PostRecv(requests []driver.RecvRequest) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	count, refusal := admitReceives(requests, s.room)
+	count, refusal := AdmitReceives(requests, s.list.Room())
 	for i := range count {
-		writeScatter(s.ring.Slot(uint32(s.head))[Unit:][:s.segments*Unit], requests[i].Segments)
-		slot := &s.slots[s.head]
-		slot.id, slot.outstanding = requests[i].ID, true
-		s.head = slot.next
+		WriteScatter(s.ring.Slot(s.list.Take(requests[i].ID))[Unit:][:s.segments*Unit], requests[i].Segments)
 	}
 	if count > 0 {
-		s.room -= count
 		s.posted += uint16(count)
 		s.record[ReceivesPosted].Publish(uint32(s.posted))
 	}
@@ -80,12 +60,9 @@ func (s *SharedQueue) PostRecv(requests []driver.RecvRequest) (int, error) {
 func (s *SharedQueue) Retire(index uint16) (id driver.RequestID, outstanding bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if int(index) >= len(s.slots) || !s.slots[index].outstanding {
-		return 0, false
+	id, formerTail, outstanding := s.list.Retire(uint32(index))
+	if outstanding {
+		s.link(formerTail, uint32(index))
 	}
-	s.slots[index].outstanding = false
-	s.link(s.tail, index)
-	s.tail = index
-	s.room++
-	return s.slots[index].id, true
+	return id, outstanding
 }
