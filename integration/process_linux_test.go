@@ -80,7 +80,7 @@ func requireEcho(t *testing.T, conn net.Conn) {
 
 func TestKernelServerGoesOnAfterDroppingRoot(t *testing.T) {
 	_, first := startUnprivilegedServer(t, 8<<20)
-	for range 50 { // more than the limit holds at once, and on many threads
+	for range 50 { // on many threads
 		conn := softRoCE.connect(t, first.RemoteAddr().String())
 		requireEcho(t, conn)
 		require.NoError(t, conn.CloseWrite())

@@ -14,7 +14,7 @@ import (
 )
 
 // tooSlowToRace matches tests that repeat, many thousand times, what others do.
-const tooSlowToRace = "SequenceWrap|Thousand"
+const tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
 
 func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
 	var output strings.Builder

@@ -26,7 +26,7 @@ const (
 	Footprint = 48 << 10
 
 	// backlogLimit is how much more is held, unpinned, for a reader who is away.
-	backlogLimit = 256 << 10
+	backlogLimit = 320 << 10
 )
 
 // A step is a size to grow to, once enough bytes have passed in pieces large

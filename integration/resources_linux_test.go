@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"runtime"
@@ -84,13 +85,17 @@ func currentHoldings(t *testing.T) (h holdings) {
 
 	descriptors, err := os.ReadDir("/proc/self/fd")
 	require.NoError(t, err)
+	h.descriptors, h.goroutines, h.pinnedKiB = len(descriptors), runtime.NumGoroutine(), statusOf(t, "VmPin")
+	return h
+}
+
+func statusOf(t *testing.T, field string) (value int) {
 	status, err := os.ReadFile("/proc/self/status")
 	require.NoError(t, err)
-	_, pinned, _ := strings.Cut(string(status), "VmPin:")
-	_, err = fmt.Sscan(pinned, &h.pinnedKiB)
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &value)
 	require.NoError(t, err)
-	h.descriptors, h.goroutines = len(descriptors), runtime.NumGoroutine()
-	return h
+	return value
 }
 
 func awaitHoldings(t *testing.T, limit holdings) {
@@ -137,4 +142,60 @@ func TestKernelThousandConnectionsLeaveNothing(t *testing.T) {
 	awaitHoldings(t, listening)
 	require.NoError(t, l.Close())
 	awaitHoldings(t, holdings{descriptors: 16, goroutines: 4})
+}
+
+// idleKiB is what an idle connection may pin on Soft-RoCE.
+const idleKiB = 16
+
+func awaitPinned(t *testing.T, kiB int) {
+	t.Helper()
+	awaitHoldings(t, holdings{math.MaxInt, math.MaxInt, kiB, math.MaxInt, math.MaxInt})
+}
+
+func TestKernelConnectionShrinksAfterABurst(t *testing.T) {
+	needKernel(t)
+	awaitPinned(t, 0)
+	client, server := softRoCE.pair(t)
+	require.Equal(t, 2*idleKiB, currentHoldings(t).pinnedKiB)
+	burst(t, client, server, 4<<20)
+	require.Greater(t, statusOf(t, "VmPin"), 2*idleKiB)
+	awaitPinned(t, 2*idleKiB)
+	burst(t, client, server, 1<<20)
+}
+
+func TestKernelBufferThatIsKeptCannotFault(t *testing.T) {
+	needKernel(t)
+	misuseInPlace(t, softRoCE, func() { awaitPinned(t, 0) })
+}
+
+func TestKernelHundredsOfConnectionsFitTheUsualMemlock(t *testing.T) {
+	_, first := startUnprivilegedServer(t, 8<<20)
+	conns := []net.Conn{first}
+	for len(conns) < 450 {
+		conns = append(conns, softRoCE.connect(t, first.RemoteAddr().String()))
+		if len(conns) < 4 { // these take up half of the limit, which later ones need back
+			burst(t, conns[len(conns)-1], conns[len(conns)-1], 2<<20)
+		}
+	}
+	requireEcho(t, first)
+	requireEcho(t, conns[len(conns)-1])
+}
+
+func TestKernelThousandsOfIdleConnections(t *testing.T) {
+	needKernel(t)
+	count := 200
+	if fullRun {
+		count = 2000
+	}
+	awaitPinned(t, 0)
+	l := softRoCE.listener(t)
+	for range count / 2 { // with both ends here
+		softRoCE.connect(t, l.Addr().String())
+		softRoCE.accept(t, l)
+	}
+	open, threads := currentHoldings(t), statusOf(t, "Threads")
+	t.Logf("%d connections: %+v, %d threads", count, open, threads)
+	assert.Equal(t, count*idleKiB, open.pinnedKiB)
+	assert.LessOrEqual(t, open.descriptors, 64)
+	assert.LessOrEqual(t, threads, 32)
 }
