@@ -120,16 +120,20 @@ func (s *sendQueue) writeHeaders(first *block, request *driver.SendRequest) (end
 		return controlSize + vectorSize, immediate
 	}
 	remote := uverbs.View[mlx.RemoteSegment](first[controlSize:])
+	operands := uverbs.View[mlx.AtomicSegment](first[controlSize+remoteSize:])
 	switch request.Op {
 	case driver.OpWrite, driver.OpWriteImmediate, driver.OpRead:
 		remote.Set(request.Remote)
 		return controlSize + remoteSize, immediate
-	case driver.OpCompareSwap, driver.OpFetchAdd:
-		remote.Set(request.Remote)
-		uverbs.View[mlx.AtomicSegment](first[controlSize+remoteSize:]).Set(request)
-		return controlSize + remoteSize + atomicSize, 0
+	case driver.OpCompareSwap:
+		operands.SwapAdd, operands.Compare = mlx.Big64(request.Swap), mlx.Big64(request.Compare)
+	case driver.OpFetchAdd:
+		operands.SwapAdd = mlx.Big64(request.Add)
+	default:
+		return controlSize, immediate
 	}
-	return controlSize, immediate
+	remote.Set(request.Remote)
+	return controlSize + remoteSize + atomicSize, 0
 }
 
 // writeInline and writeGather put a payload at an offset, which may be the ring's

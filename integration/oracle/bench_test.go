@@ -14,6 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulatedMLX4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	emulatedMLX5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedQLNXR "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
@@ -34,6 +35,8 @@ type contest struct {
 	subject
 	// firstTag is the adapter's name for the first send.
 	firstTag uint32
+	// skippedTags is how many names lie between those of two sends.
+	skippedTags uint32
 	// cqRegister, unless it is zero, is where the adapter learns what was polled.
 	cqRegister int
 }
@@ -42,6 +45,9 @@ func contests() []contest {
 	return []contest{
 		{name: "mlx4", subject: mlx4Subject(emulatedMLX4.Config{})},
 		{name: "mlx4 without BlueFlame", subject: mlx4Subject(emulatedMLX4.Config{NoBlueFlame: true})},
+		{name: "mlx5", skippedTags: 1, subject: mlx5Subject(mlx5Host{})},
+		{name: "mlx5 on a shared register", skippedTags: 1, subject: mlx5Subject(mlx5Host{crowded: true})},
+		{name: "mlx5 without BlueFlame", skippedTags: 1, subject: mlx5Subject(mlx5Host{Config: emulatedMLX5.Config{NoBlueFlame: true}})},
 		{name: "qlnxr", firstTag: 1, cqRegister: 0x260, subject: subject{
 			Backend: qlnxr.Backend(), Provider: "qedr", PCIVendor: 0x1077, PCIDevice: 0x8070, NewFamily: emulatedQLNXR.New,
 		}},
@@ -117,7 +123,7 @@ func (r *runner) completeAhead(t testing.TB, rounds int) {
 	cq, qp := r.queues()
 	for range rounds {
 		if !cq.cq.Write(emulator.Completion{
-			QP: uint32(qp.handle), QPHandle: qp.qp.Grant().Handle, Tag: emulator.Tag{Index: r.firstTag + r.completed},
+			QP: uint32(qp.handle), QPHandle: qp.qp.Grant().Handle, Tag: emulator.Tag{Index: r.firstTag + r.completed*(1+r.skippedTags)},
 		}) {
 			t.Fatal("the CQ is full")
 		}

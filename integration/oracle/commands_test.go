@@ -41,6 +41,7 @@ var handlers = map[uverbs.Command]handler{
 	uverbs.CmdAllocPD:           handle((*fakeKernel).allocPD),
 	uverbs.CmdCreateCompChannel: handle(answerZero[bare]),
 	uverbs.CmdOpenXRCD:          handle(answerZero[uverbs.OpenXRCDRequest]),
+	uverbs.CmdCreateAH:          handle((*fakeKernel).createAH),
 	uverbs.CmdCreateCQ:          handle((*fakeKernel).createCQ),
 	uverbs.CmdExCreateCQ:        handle((*fakeKernel).createExtendedCQ),
 	uverbs.CmdResizeCQ:          handle((*fakeKernel).resizeCQ),
@@ -112,6 +113,13 @@ func (k *fakeKernel) allocPD(_ *bare, private uverbs.Private) (uverbs.AllocPDRes
 	k.note(uverbs.CmdAllocPD, private)
 	o := k.newObject(pdObject)
 	return uverbs.AllocPDResponse{PDHandle: o.handle}, k.context.AllocPD(uint32(o.handle), private)
+}
+
+func (k *fakeKernel) createAH(request *uverbs.CreateAHRequest, private uverbs.Private) (uverbs.Handle, error) {
+	if resolver, ok := k.context.(emulator.AddressResolver); ok && !k.subject.InfiniBand {
+		return 0, resolver.Resolve(request.Attr.DGID, private)
+	}
+	return 0, nil
 }
 
 func (k *fakeKernel) createCQ(request *uverbs.CreateCQRequest, private uverbs.Private) (_ uverbs.CreateCQResponse, err error) {

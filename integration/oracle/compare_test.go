@@ -21,6 +21,10 @@ type subject struct {
 	// Provider is the name of its file in /etc/libibverbs.d.
 	Provider             string
 	PCIVendor, PCIDevice uint16
+	// Env is added to the provider's environment.
+	Env []string
+	// DeclaresOps has a queue pair tell the provider which operations it is for.
+	DeclaresOps bool
 	// NewFamily makes the adapter. Two of them must answer the same calls alike.
 	NewFamily         func() emulator.Family
 	InfiniBand, IWARP bool
@@ -40,6 +44,7 @@ type difference struct {
 	Adjust func(ours, vendors *outcome)
 	// These, if set, change a request so that the difference does not arise.
 	AvoidsInQP      func(uverbs.QPType, *uverbs.QPCaps)
+	AvoidsInSRQ     func(depth *uint32)
 	AvoidsInReceive func(*driver.RecvRequest)
 }
 

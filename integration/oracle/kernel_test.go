@@ -189,8 +189,12 @@ func (k *fakeKernel) MapRegisters(page uint64, size int) (uverbs.Registers, erro
 
 func (k *fakeKernel) Unmap(memory []byte) error { return k.Free(memory) }
 
-func (k *fakeKernel) QueryGID(uint8, int) (uverbs.GIDEntry, error) {
-	return uverbs.GIDEntry{GID: localGID, RoCEv2: true}, nil
+const gidCount = 16
+
+func isRoCEv2(gidIndex int) bool { return gidIndex%2 == 0 }
+
+func (k *fakeKernel) QueryGID(_ uint8, index int) (uverbs.GIDEntry, error) {
+	return uverbs.GIDEntry{GID: localGID, RoCEv2: isRoCEv2(index)}, nil
 }
 
 // ringing notes what the adapter would find if it acted on a doorbell at once.

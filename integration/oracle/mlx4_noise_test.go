@@ -67,8 +67,11 @@ func (c *noisyCQ) Pin(address uint64, size int) (_ []byte, err error) {
 }
 
 func (c *noisyCQ) Resize(entries uint32, private uverbs.Private) error {
-	c.produced++ // the marker
-	return c.CQ.(emulator.Resizer).Resize(entries, private)
+	err := c.CQ.(emulator.Resizer).Resize(entries, private)
+	if err == nil {
+		c.produced++ // the marker
+	}
+	return err
 }
 
 func (c *noisyCQ) Write(completion emulator.Completion) bool {

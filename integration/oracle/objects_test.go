@@ -100,6 +100,11 @@ func (r *script) resize(c *cq) {
 func (r *script) createSRQ(xrcCQ *cq) *srq {
 	q := &srq{xrcCQ: xrcCQ, receiveQueue: receiveQueue{verb: verbPostSRQ}}
 	depth, segments := r.depth(), uint32(r.between(1, r.MaxSegments))
+	for _, d := range r.Differences {
+		if d.AvoidsInSRQ != nil {
+			d.AvoidsInSRQ(&depth)
+		}
+	}
 	r.must(verbCreateSRQ, 0, func(s *side, seen *outcome) error {
 		request := driver.SRQRequest{PD: s.pd}
 		request.PDHandle, request.MaxWR, request.MaxSGE = s.pd.Handle, depth, segments
@@ -263,7 +268,7 @@ func (r *script) destination() (to [2]*driver.Destination) {
 
 func (r *script) createAH() (twins [2]driver.AH) {
 	path := driver.Path{Ethernet: !r.InfiniBand, AHAttr: uverbs.AHAttr{
-		DGID: [16]byte(r.bytes(16)), FlowLabel: r.random.Uint32() >> 12, SGIDIndex: uint8(r.between(0, 15)),
+		DGID: [16]byte(r.bytes(16)), FlowLabel: r.random.Uint32() >> 12, SGIDIndex: uint8(r.random.IntN(gidCount)),
 		HopLimit: uint8(r.random.Uint32()), TrafficClass: uint8(r.random.Uint32()), DLID: uint16(r.random.Uint32()),
 		SL: uint8(r.between(0, 15)), SrcPathBits: uint8(r.between(0, 127)), StaticRate: uint8(r.between(0, 10)),
 		IsGlobal: uint8(flag(!r.InfiniBand || r.oneIn(2))), PortNum: 1,

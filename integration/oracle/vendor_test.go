@@ -142,7 +142,7 @@ func (d vendorDevice) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	for _, capacity := range capsOf(request.QPCaps) {
 		arguments = arguments.put(uint64(capacity))
 	}
-	o, reply, err := d.create(msgCreateQP, arguments)
+	o, reply, err := d.create(msgCreateQP, arguments.put(flag(d.kernel.subject.DeclaresOps)))
 	return vendorQP{o, driver.QPNumber(reply.take()), uverbs.QPCaps{
 		MaxSendWR: uint32(reply.take()), MaxRecvWR: uint32(reply.take()),
 		MaxSendSGE: uint32(reply.take()), MaxRecvSGE: uint32(reply.take()), MaxInlineData: uint32(reply.take()),

@@ -131,6 +131,7 @@ func startProcess(t testing.TB, k *fakeKernel) *process {
 	// as an address handle's VLAN, as malloc gave them.
 	cmd.Env = []string{"SYSFS_PATH=" + fakeSysfs(t, k), "GLIBC_TUNABLES=glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"}
 	cmd.Env = append(cmd.Env, "QELR_DEBUG_FILE="+os.DevNull) // qedr's logs each refusal and failure
+	cmd.Env = append(cmd.Env, k.subject.Env...)
 	require.NoError(t, cmd.Start())
 	require.NoError(t, errors.Join(theirInput.Close(), theirOutput.Close()))
 	t.Cleanup(func() {
@@ -158,7 +159,7 @@ func fakeSysfs(t testing.TB, k *fakeKernel) string {
 	for group := range slices.Chunk(localGID[:], 2) {
 		gid = append(gid, fmt.Appendf(nil, "%x", group))
 	}
-	for name, content := range map[string]string{
+	files := map[string]string{
 		"infiniband_verbs/abi_version":         "6",
 		"infiniband_verbs/uverbs0/ibdev":       info.Name,
 		"infiniband_verbs/uverbs0/dev":         "1:3",
@@ -166,7 +167,15 @@ func fakeSysfs(t testing.TB, k *fakeKernel) string {
 		device + "/node_type":                  nodeType,
 		device + "/device/modalias":            fmt.Sprintf("pci:v%08Xd%08Xsv0", k.subject.PCIVendor, k.subject.PCIDevice),
 		device + "/ports/1/gids/0":             string(bytes.Join(gid, []byte(":"))),
-	} {
+	}
+	for index := range gidCount {
+		kind := "IB/RoCE v1"
+		if isRoCEv2(index) {
+			kind = "RoCE v2"
+		}
+		files[fmt.Sprintf("%s/ports/1/gid_attrs/types/%d", device, index)] = kind
+	}
+	for name, content := range files {
 		path := filepath.Join(root, "class", name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		require.NoError(t, os.WriteFile(path, []byte(content+"\n"), 0o644))

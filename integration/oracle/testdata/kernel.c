@@ -6,11 +6,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+uintptr_t arena, arena_size;
 
 static int device = -1;
 static struct message call;
@@ -101,4 +104,21 @@ int munmap(void *address, size_t size)
 	put(&call, (uintptr_t)address);
 	ask();
 	return 0;
+}
+
+// mlx5's provider gets its rings here instead.
+int posix_memalign(void **memory, size_t alignment, size_t size)
+{
+	*memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return *memory == MAP_FAILED ? errno : 0;
+}
+
+void __libc_free(void *);
+
+void free(void *memory)
+{
+	if ((uintptr_t)memory - arena < arena_size)
+		munmap(memory, 0);
+	else
+		__libc_free(memory);
 }

@@ -75,6 +75,7 @@ static int resize_cq(void)
 {
 	struct ibv_cq *cq = object();
 	int error = ibv_resize_cq(cq, word());
+	ibv_poll_cq(cq, 0, NULL); // only then does mlx5 tell the adapter that it has passed the marker
 	put(&out, cq->cqe);
 	return error;
 }
@@ -169,9 +170,21 @@ static int create_srq(void)
 
 static int destroy_srq(void) { return ibv_destroy_srq(object()); }
 
+// These are all that package verbs offers on a type of queue pair.
+static uint64_t operations(enum ibv_qp_type type)
+{
+	uint64_t all = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+	if (type != IBV_QPT_UD)
+		all |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+	if (type == IBV_QPT_RC)
+		all |= IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+		       IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+	return all;
+}
+
 static int create_qp(void)
 {
-	struct ibv_qp_init_attr attributes = {0};
+	struct ibv_qp_init_attr_ex attributes = {.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
 	struct ibv_qp_cap *caps = &attributes.cap;
 	uint32_t *capacities[] = {
 		&caps->max_send_wr, &caps->max_recv_wr, &caps->max_send_sge, &caps->max_recv_sge, &caps->max_inline_data};
@@ -184,8 +197,13 @@ static int create_qp(void)
 	attributes.srq = object();
 	for (int i = 0; i < CAPACITIES; i++)
 		*capacities[i] = word();
+	if (word()) {
+		attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		attributes.send_ops_flags = operations(attributes.qp_type);
+	}
 
-	struct ibv_qp *qp = ibv_create_qp(pd, &attributes);
+	// With a PD alone, this is ibv_create_qp.
+	struct ibv_qp *qp = ibv_create_qp_ex(context, &attributes);
 	int error = made(qp);
 	put(&out, qp ? qp->qp_num : 0);
 	for (int i = 0; i < CAPACITIES; i++)
@@ -373,8 +391,9 @@ int main(int argc, char **argv)
 {
 	if (argc != 3)
 		die("want an address and a size");
-	long address = atol(argv[1]);
-	if (syscall(SYS_mmap, address, atol(argv[2]), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED_NOREPLACE, ARENA, 0) != address)
+	arena = atol(argv[1]);
+	arena_size = atol(argv[2]);
+	if (syscall(SYS_mmap, arena, arena_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED_NOREPLACE, ARENA, 0) != arena)
 		die("cannot map the arena");
 
 	for (;;) {

@@ -53,6 +53,9 @@ void receive(struct message *);
 uint64_t take(struct message *);
 void *take_bytes(struct message *, size_t *size);
 
+// Defined in kernel.c: the memory that the test shares.
+extern uintptr_t arena, arena_size;
+
 // Defined in registers.c.
 void *trapped_page(uint64_t offset, size_t size);
 void report_stores(void);
