@@ -32,18 +32,25 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const leftOut = "left out: the TestKernel tests need Soft-RoCE; `go run ./integration/check` runs them in a guest"
-
 func needKernel(t testing.TB) {
 	if os.Getenv(testbed.Env) == "" {
-		tellUser()
-		t.Skip(leftOut)
+		leaveOut(t, "the TestKernel tests need Soft-RoCE; `go run ./integration/check` runs them in a guest")
 	}
+}
+
+// told holds the reasons that leaveOut has given.
+var told sync.Map
+
+func leaveOut(t testing.TB, why string) {
+	if _, again := told.LoadOrStore(why, true); !again {
+		tellUser("left out: " + why)
+	}
+	t.Skip("left out: " + why)
 }
 
 // tellUser writes to the go command's own error output, because without -v it
 // hides all that a passing package prints.
-var tellUser = sync.OnceFunc(func() {
+func tellUser(line string) {
 	parent := fmt.Sprintf("/proc/%d/", os.Getppid())
 	if name, _ := os.ReadFile(parent + "comm"); testing.Verbose() || string(name) != "go\n" {
 		return
@@ -53,10 +60,10 @@ var tellUser = sync.OnceFunc(func() {
 		return
 	}
 	if stderr, err := os.OpenFile(parent+"fd/2", os.O_WRONLY, 0); err == nil {
-		fmt.Fprintln(stderr, leftOut)
+		fmt.Fprintln(stderr, line)
 		_ = stderr.Close()
 	}
-})
+}
 
 // roleVariable makes the test binary play one of the roles, as another process.
 const roleVariable = "RCONN_TEST_ROLE"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 )
@@ -19,6 +20,8 @@ var packages = []string{
 	// For the race detector, and the comparison with the kernel's headers.
 	"gcc", "libc6-dev", "linux-libc-dev",
 	"git",
+	// Servers for real clients. Redis's program comes with its tools, and no service.
+	"redis-tools", postgreSQL,
 }
 
 // toolTimeout bounds one run of a host tool; the slowest are downloads.
@@ -42,12 +45,21 @@ func Install(ctx context.Context) error {
 	if err := aptGet(ctx, "update"); err != nil {
 		return err
 	}
-	return aptGet(ctx, append([]string{"install", "--no-install-recommends"}, missing...)...)
+	install := func() error {
+		return aptGet(ctx, append([]string{"install", "--no-install-recommends"}, missing...)...)
+	}
+	if slices.Contains(missing, postgreSQL) {
+		return withoutCluster(ctx, install)
+	}
+	return install()
 }
 
 // aptGet runs apt-get as root.
 func aptGet(ctx context.Context, args ...string) error {
-	command := append([]string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"}, args...)
+	return asRoot(ctx, append([]string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"}, args...)...)
+}
+
+func asRoot(ctx context.Context, command ...string) error {
 	if os.Geteuid() != 0 {
 		command = append([]string{"sudo"}, command...)
 	}
