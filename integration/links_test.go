@@ -1,0 +1,21 @@
+package integration
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// The module requires these for its tests and examples alone.
+var onlyForTests = regexp.MustCompile(`(?m)^(testing|google\.golang\.org/|github\.com/(stretchr|redis|jackc)/).*`)
+
+func TestProgramsLinkNothingThatOnlyTestsNeed(t *testing.T) {
+	linked := func(args ...string) []string {
+		return onlyForTests.FindAllString(run(t, "go list -deps "+strings.Join(args, " ")), -1)
+	}
+	assert.Empty(t, linked("../rconn", "../listener", "../fallback", "../rconntest"))
+	assert.Subset(t, linked("-test", "../examples/grpc"),
+		[]string{"google.golang.org/grpc", "github.com/stretchr/testify/require"}, "this test would see neither")
+}
