@@ -46,6 +46,7 @@ func newTwoHosts(t *testing.T, from, to rconntest.Adapter) twoHosts {
 		assert.Zero(t, kernelOf(b.server).Usage())
 	})
 	b.network = emulatedNetwork(b.client, b.server)
+	b.cut = func() (restore func()) { b.link().Cut(); return b.link().Restore }
 	return b
 }
 
