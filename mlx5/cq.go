@@ -35,6 +35,7 @@ type cq struct {
 	// lock its poller lacks.
 	qps    map[driver.QPNumber]*qp
 	recent *qp
+	usual  usualEntry
 }
 
 func (d *device) cqShape(entries int) (mlx.Shape, error) {
@@ -132,7 +133,7 @@ func (c *cq) takeOver(old *cqRing) error {
 
 func (c *cq) forget(q *qp) {
 	delete(c.qps, q.number)
-	c.recent = nil
+	c.recent, c.usual = nil, usualEntry{}
 }
 
 func (c *cq) Destroy() error {

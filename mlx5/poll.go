@@ -4,29 +4,41 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
 )
 
 // Poll trusts no field of an entry. It stops at one that makes no sense, which it
 // consumes with no change to any work queue.
-func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
-	for count < len(completions) {
+func (c *cq) Poll(completions []driver.Completion) (int, error) {
+	for count := range completions {
 		entry := c.ring.entry(c.consumed)
 		if !entry.loadKind().writtenOn(c.ring.OddLap(c.consumed)) {
-			break
+			return count, nil
 		}
 		// Or we could read the rest of the entry, or the message, from before that.
 		mmio.FromDevice()
-		c.consumed++
-		if err = c.complete(entry, &completions[count]); err != nil {
-			break
+		if usual := &c.usual; entry.QP == usual.qp && entry.Name == usual.name && entry.Kind <= cqeOddLap && usual.sends != nil {
+			if id, outstanding := usual.sends.retire(entry.Index.Value()); outstanding {
+				completions[count] = driver.Completion{}
+				completions[count].ID, completions[count].QP = id, entry.qp()
+				c.consume(c.consumed + 1)
+				continue
+			}
 		}
-		count++
+		err := c.complete(entry, &completions[count])
+		if c.consume(c.consumed + 1); err != nil {
+			return count, err
+		}
 	}
-	if count > 0 || err != nil {
-		c.consume(c.consumed)
-	}
-	return count, err
+	return len(completions), nil
+}
+
+// A usualEntry is the last plain send that passed all checks. The next one that has
+// the same two words needs only its index checked.
+type usualEntry struct {
+	qp, name mlx.BE32
+	sends    *sendQueue // or nil
 }
 
 // What can be wrong with an entry.
@@ -64,6 +76,9 @@ func (c *cq) complete(entry *cqe, completion *driver.Completion) error {
 	switch {
 	case opcode.isSend() && q.sendCQ == c:
 		completion.ID, outstanding = q.send.retire(entry.Index.Value())
+		if entry.sendOpcode() == mlx.OpSend && !c.timestamps {
+			c.usual = usualEntry{entry.QP, entry.Name, &q.send}
+		}
 	case opcode.isSend() || q.recvCQ != c:
 		return badCQE(entry, unknownQueue)
 	case q.srq != nil:

@@ -37,11 +37,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	}
 	q.userIndex = d.userIndices.take()
 	q.recv = mlx.NewWorkQueue(layout.recv.In(q.memory.Rings), q.caps.MaxRecvWR)
-	q.send = newSendQueue(layout.send.In(q.memory.Rings[layout.recv.Size():]), q.caps.MaxSendWR, q.memory.Record)
+	q.send = newSendQueue(layout.send.In(q.memory.Rings[layout.recv.Size():]), q.caps.MaxSendWR, q.memory.Record, request.SQSigAll != 0)
 	q.send.datagrams = request.QPType == uverbs.QPTypeUD
-	if request.SQSigAll != 0 {
-		q.send.flags = flagCompletion
-	}
 
 	if err := q.create(request.CreateQPRequest); err != nil {
 		return nil, errors.Join(err, q.free())

@@ -6,44 +6,54 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
-// controlFlags has an entry for each combination of a request's flags.
-var controlFlags = func() (table [8]uint8) {
-	for flags := range driver.SendFlags(len(table)) {
-		for ours, adapters := range map[driver.SendFlags]uint8{
-			driver.Signaled: flagCompletion, driver.Solicited: flagSolicited, driver.Fence: flagFence,
-		} {
-			if flags&ours != 0 {
-				table[flags] |= adapters
-			}
-		}
-	}
-	return table
-}()
-
-// A place is where a request stands in its chain. The last tells the adapter.
-type place uint8
-
-const (
-	notLast place = iota
-	last
-	alone
-)
-
+// PostSend deals itself with the request whose latency counts: a lone inline send
+// that does not wrap. That is postChain, less all that such a request rules out.
 func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
-	if len(requests) == 1 && len(requests[0].Segments) == 0 && q.send.room() > 0 {
-		q.send.post(&requests[0], alone) // the case whose latency counts
-		return 1, nil
+	s := &q.send
+	if len(requests) != 1 {
+		return s.postChain(requests)
 	}
-	count, refusal := admitSends(requests, q.send.room())
+	const headers = controlSize + mlx.InlineHeaderSize
+	request, wqe := &requests[0], s.ring.Memory[s.offset():]
+	size := mlx.RoundUp(headers+uint(len(request.Inline)), mlx.Unit)
+	whole := mlx.RoundUp(size, blockSize)
+	if request.Op != driver.OpSend || len(request.Inline) == 0 || s.datagrams || whole > uint(len(wqe)) || s.room() == 0 {
+		return s.postChain(requests)
+	}
+	wqe = wqe[:whole]
+	first := (*block)(wqe)
+	*first.control() = s.control(mlx.OpSend, size, request.Flags, 0)
+	*uverbs.View[mlx.BE32](first[controlSize:]) = mlx.Big32(mlx.InlineBit | uint32(len(request.Inline)))
+	s.push(request.ID, size)
+	copy(wqe[headers:], request.Inline)
+	s.record.Publish(uint32(s.nextBlock))
+	s.register.announce(wqe)
+	return 1, nil
+}
+
+func (s *sendQueue) postChain(requests []driver.SendRequest) (int, error) {
+	count, refusal := admitSends(requests, s.room())
+	if count == 0 {
+		return 0, refusal
+	}
+	var start, size uint
 	for i := range count {
-		switch {
-		case count == 1:
-			q.send.post(&requests[i], alone)
-		case i == count-1:
-			q.send.post(&requests[i], last)
-		default:
-			q.send.post(&requests[i], notLast)
-		}
+		start = s.offset()
+		size = s.write(&requests[i])
+	}
+	s.record.Publish(uint32(s.nextBlock))
+	last, whole := s.ring.Memory[start:], mlx.RoundUp(size, blockSize)
+	switch {
+	// BlueFlame carries one WQE. The vendor never uses it for a bare control
+	// segment, so neither do we.
+	case count > 1 || size == controlSize || whole > maxBufferSize:
+		s.register.announce(last[:doorbellSize])
+	case whole <= uint(len(last)):
+		s.register.announce(last[:whole])
+	default: // the two ends go in one burst
+		var joined [maxBufferSize]byte
+		copy(joined[copy(joined[:], last):whole], s.ring.Memory)
+		s.register.announce(joined[:whole])
 	}
 	return count, refusal
 }
@@ -61,54 +71,32 @@ func admitSends(requests []driver.SendRequest, room int) (int, error) {
 	return len(requests), nil
 }
 
-// post writes a WQE and, unless another follows, tells the adapter.
-func (s *sendQueue) post(request *driver.SendRequest, place place) {
-	s.push(request.ID)
-	at := int(s.nextBlock) & (len(s.blocks) - 1)
-	first, start := &s.blocks[at], at*blockSize
-
-	size, immediate := controlSize, uint32(0)
-	if request.Op != driver.OpSend || s.datagrams {
-		size, immediate = s.writeHeaders(first, request)
-	}
+// write adds a WQE to the ring, and returns its size.
+func (s *sendQueue) write(request *driver.SendRequest) (size uint) {
+	ring, start := s.ring.Memory, s.offset()
+	first := (*block)(ring[start:])
+	size, immediate := s.writeHeaders(first, request)
 	if len(request.Inline) > 0 {
-		size += writeInline(s.ring.Memory, start+size, request.Inline)
+		size += writeInline(ring, start+size, request.Inline)
 	} else {
-		size += writeGather(s.ring.Memory, start+size, request.Segments)
+		size += writeGather(ring, start+size, request.Segments)
 	}
-	header := mlx.Big64(uint64(s.nextBlock)<<indexShift | uint64(mlx.OpcodeOf(request.Op))<<opcodeShift |
-		s.number | uint64(size)/mlx.Unit)
-	*first.control() = controlSegment{header, mlx.Big64(uint64(s.flags|controlFlags[request.Flags%8])<<flagsShift | uint64(immediate))}
-
-	whole := mlx.RoundUp(size, blockSize)
-	s.nextBlock += uint16(uint(whole) / blockSize)
-	if place == notLast {
-		return
-	}
-	s.record.Publish(uint32(s.nextBlock))
-	switch {
-	// BlueFlame carries one WQE. The vendor never uses it for a bare control
-	// segment, so neither do we.
-	case place == last || size == controlSize || size > s.register.bufferSize:
-		s.register.ring(header)
-	case start+whole <= len(s.ring.Memory):
-		s.register.push(s.ring.Memory[start : start+whole])
-	default:
-		s.pushWrapped(start, whole)
-	}
+	*first.control() = s.control(mlx.OpcodeOf(request.Op), size, request.Flags, immediate)
+	s.push(request.ID, size)
+	return size
 }
 
-// pushWrapped joins the two ends of a WQE, so that they go in one burst.
-func (s *sendQueue) pushWrapped(start, size int) {
-	var joined [maxRegisterSize / 2]byte
-	split := copy(joined[:size], s.ring.Memory[start:])
-	copy(joined[split:size], s.ring.Memory)
-	s.register.push(joined[:size])
+// control is for the WQE at nextBlock.
+func (s *sendQueue) control(op mlx.Opcode, size uint, flags driver.SendFlags, immediate uint32) controlSegment {
+	return controlSegment{
+		Header:  mlx.Big64(uint64(s.nextBlock)<<indexShift | uint64(op)<<opcodeShift | s.number | uint64(size/mlx.Unit)),
+		Options: mlx.Big64(uint64(s.flags[flags%8])<<flagsShift | uint64(immediate)),
+	}
 }
 
 // writeHeaders adds what the operation and the transport need beyond a plain send.
 // It returns where the payload begins, and the control segment's last word.
-func (s *sendQueue) writeHeaders(first *block, request *driver.SendRequest) (end int, immediate uint32) {
+func (s *sendQueue) writeHeaders(first *block, request *driver.SendRequest) (end uint, immediate uint32) {
 	switch request.Op {
 	case driver.OpSendImmediate, driver.OpWriteImmediate:
 		immediate = request.Immediate
@@ -138,20 +126,20 @@ func (s *sendQueue) writeHeaders(first *block, request *driver.SendRequest) (end
 
 // writeInline and writeGather put a payload at an offset, which may be the ring's
 // end, and return its size.
-func writeInline(ring []byte, offset int, data []byte) (size int) {
-	rest := ring[offset&(len(ring)-1):]
+func writeInline(ring []byte, offset uint, data []byte) (size uint) {
+	rest := ring[offset&uint(len(ring)-1):]
 	*uverbs.View[mlx.BE32](rest) = mlx.Big32(mlx.InlineBit | uint32(len(data)))
 	if copied := copy(rest[mlx.InlineHeaderSize:], data); copied < len(data) {
 		copy(ring, data[copied:])
 	}
-	return mlx.RoundUp(mlx.InlineHeaderSize+len(data), mlx.Unit)
+	return mlx.RoundUp(mlx.InlineHeaderSize+uint(len(data)), mlx.Unit)
 }
 
 // writeGather leaves out empty segments, whose count would mean 2 GiB.
-func writeGather(ring []byte, offset int, segments []driver.Segment) (size int) {
+func writeGather(ring []byte, offset uint, segments []driver.Segment) (size uint) {
 	for _, segment := range segments {
 		if segment.Length > 0 {
-			uverbs.View[mlx.DataSegment](ring[(offset+size)&(len(ring)-1):]).Set(segment)
+			uverbs.View[mlx.DataSegment](ring[(offset+size)&uint(len(ring)-1):]).Set(segment)
 			size += mlx.Unit
 		}
 	}

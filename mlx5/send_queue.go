@@ -17,13 +17,11 @@ const blocksPosted = 1
 // with sends, and loads the other's.
 type sendQueue struct {
 	ring     mlx.Ring
-	blocks   []block
 	record   *mlx.BE32
 	register *sendRegister
 
-	// What all control segments have in common.
-	number    uint64
-	flags     uint8
+	number    uint64   // the queue pair's, placed for a control segment
+	flags     [8]uint8 // a control segment's, for each combination of a request's
 	datagrams bool
 
 	nextBlock  uint16 // runs freely, as in the record
@@ -38,22 +36,35 @@ type send struct {
 	block uint16
 }
 
-func newSendQueue(r mlx.Ring, depth uint32, record *mlx.Record) sendQueue {
-	return sendQueue{
-		ring: r, blocks: mlx.Elements[block](r), record: &record[blocksPosted],
-		sends: make([]send, mlx.PowerOfTwo(depth)), depth: depth,
+func newSendQueue(r mlx.Ring, depth uint32, record *mlx.Record, signalAll bool) sendQueue {
+	s := sendQueue{ring: r, record: &record[blocksPosted], sends: make([]send, mlx.PowerOfTwo(depth)), depth: depth}
+	for flags := range driver.SendFlags(len(s.flags)) {
+		if flags&driver.Signaled != 0 || signalAll {
+			s.flags[flags] |= flagCompletion
+		}
+		if flags&driver.Solicited != 0 {
+			s.flags[flags] |= flagSolicited
+		}
+		if flags&driver.Fence != 0 {
+			s.flags[flags] |= flagFence
+		}
 	}
+	return s
 }
+
+// offset is where nextBlock is in the ring.
+func (s *sendQueue) offset() uint { return uint(s.nextBlock) * blockSize & uint(len(s.ring.Memory)-1) }
 
 func (s *sendQueue) send(index uint32) *send { return &s.sends[int(index)&(len(s.sends)-1)] }
 
 // room is how many more requests can be posted.
 func (s *sendQueue) room() int { return int(s.depth - (s.head - mmio.Load32(&s.tail))) }
 
-// push makes the request at nextBlock outstanding. It must come before the adapter
-// can see the request, or its completion could look like a forgery.
-func (s *sendQueue) push(id driver.RequestID) {
+// push makes the WQE at nextBlock outstanding, and moves past it. It must come
+// before the record does, or the completion could look like a forgery.
+func (s *sendQueue) push(id driver.RequestID, size uint) {
 	*s.send(s.head) = send{id, s.nextBlock}
+	s.nextBlock += uint16((size + blockSize - 1) / blockSize)
 	mmio.Publish32(&s.head, s.head+1)
 }
 

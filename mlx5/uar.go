@@ -1,12 +1,12 @@
 package mlx5
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -21,6 +21,8 @@ const (
 	registersInUAR  = 4
 	usableInUAR     = 2
 	maxRegisterSize = (uarSize - firstRegister) / registersInUAR
+	maxBufferSize   = maxRegisterSize / 2
+	doorbellSize    = 8
 )
 
 // The kernel gives each of the last dedicatedRegisters to one queue pair at a
@@ -101,27 +103,18 @@ type sendRegister struct {
 	_ [mmio.LineSize]byte // keeps other registers' posters off these fields' line
 }
 
-// ring announces all WQEs up to the one that begins with this header. Like push,
-// it comes after our stores to the ring and the record, and has left this
-// processor on return.
-func (r *sendRegister) ring(header mlx.BE64) {
+// announce takes the last WQE posted: its blocks, or only its doorbell. The adapter
+// may drop either, and read the record and the ring instead. So the store comes
+// after ours to those, and has left this processor on return.
+func (r *sendRegister) announce(wqe []byte) {
 	if r.shared {
 		r.mu.Lock()
 	}
-	r.page.StoreCombined64(r.next, uint64(header))
-	r.next ^= r.bufferSize
-	if r.shared {
-		r.mu.Unlock()
+	if len(wqe) > doorbellSize && len(wqe) <= r.bufferSize {
+		r.page.Burst(r.next, wqe)
+	} else {
+		r.page.StoreCombined64(r.next, binary.NativeEndian.Uint64(wqe))
 	}
-}
-
-// push sends the blocks of a WQE that fits a buffer. The adapter may drop them,
-// and read the ring instead.
-func (r *sendRegister) push(blocks []byte) {
-	if r.shared {
-		r.mu.Lock()
-	}
-	r.page.Burst(r.next, blocks)
 	r.next ^= r.bufferSize
 	if r.shared {
 		r.mu.Unlock()
