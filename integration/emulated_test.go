@@ -61,6 +61,8 @@ func emulatedNetwork(client, server *rconntest.Host) network {
 var adapterPairs = []struct{ from, to rconntest.Adapter }{
 	{rconntest.MLX4, rconntest.MLX4},
 	{rconntest.MLX5, rconntest.MLX5},
+	{rconntest.MTHCA, rconntest.MTHCA},
+	{rconntest.MTHCATavor, rconntest.MTHCATavor},
 	{rconntest.QLNXR, rconntest.QLNXR},
 	{rconntest.MLX4, rconntest.QLNXR},
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -33,18 +34,25 @@ const (
 	MLX4 Adapter = "mlx4"
 	// MLX5 is a Mellanox ConnectX-5.
 	MLX5 Adapter = "mlx5"
+	// MTHCA is a Mellanox InfiniHost III in its mem-free mode, also called Arbel.
+	// It is always on InfiniBand.
+	MTHCA Adapter = "mthca"
+	// MTHCATavor is the first InfiniHost, which the same back end drives otherwise.
+	MTHCATavor Adapter = "mthca-tavor"
 	// QLNXR is a QLogic FastLinQ, which Linux drives as qedr.
 	QLNXR Adapter = "qlnxr"
 )
 
 var families = map[Adapter]func() emulator.Family{
-	MLX4:  mlx4.New,
-	MLX5:  mlx5.New,
-	QLNXR: qlnxr.New,
+	MLX4:       mlx4.New,
+	MLX5:       mlx5.New,
+	MTHCA:      mthca.NewArbel,
+	MTHCATavor: mthca.NewTavor,
+	QLNXR:      qlnxr.New,
 }
 
-// A Fabric is a RoCE network on which every host can reach every other. It and
-// its hosts are safe for concurrent use.
+// A Fabric is a RoCE network and an InfiniBand subnet. A host is on one of the two,
+// and can reach every other there. It and its hosts are safe for concurrent use.
 type Fabric struct {
 	emulated *emulator.Fabric
 
@@ -59,15 +67,25 @@ func NewFabric() *Fabric {
 
 // AddHost adds a host with one adapter and one address, such as 192.0.2.1 or
 // 2001:db8::1. The address means nothing outside the fabric. That of a host
-// that was killed can be used again.
+// that was killed can be used again. The host is on RoCE if its adapter can be.
 func (f *Fabric) AddHost(adapter Adapter, address netip.Addr) (*Host, error) {
+	return f.addHost(adapter, address, f.emulated.AddHost)
+}
+
+// AddInfiniBandHost is AddHost for a host on InfiniBand, whose address is that of
+// its IPoIB interface. QLNXR cannot be one.
+func (f *Fabric) AddInfiniBandHost(adapter Adapter, address netip.Addr) (*Host, error) {
+	return f.addHost(adapter, address, f.emulated.AddInfiniBandHost)
+}
+
+func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulator.Family, netip.Addr) (*emulator.Host, error)) (*Host, error) {
 	newFamily := families[adapter]
 	if newFamily == nil {
 		return nil, fmt.Errorf("rconntest: unknown adapter %q; the known ones are %v", adapter, slices.Sorted(maps.Keys(families)))
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	kernel, err := f.emulated.AddHost(newFamily(), address)
+	kernel, err := attach(newFamily(), address)
 	if err != nil {
 		return nil, fmt.Errorf("rconntest: %w", err)
 	}

@@ -2,6 +2,7 @@ package rconntest
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -77,6 +78,16 @@ func (h *Host) SetMemlockLimit(bytes uint64) { h.kernel.SetMemlockLimit(bytes) }
 // SetInlineLimit has the adapter refuse a new queue pair that asks for more
 // inline data than this, as some firmware does. It cannot raise the adapter's own limit.
 func (h *Host) SetInlineLimit(bytes uint32) { h.kernel.SetInlineLimit(bytes) }
+
+// SetPartition moves the address of a host on InfiniBand to the key's partition,
+// as a full or a limited member. It starts as a full member of the default one,
+// 0xffff. In any other, it stays a limited member of that.
+func (h *Host) SetPartition(key verbs.PKey) error {
+	if err := h.kernel.SetPartition(uint16(key)); err != nil {
+		return fmt.Errorf("rconntest: %w", err)
+	}
+	return nil
+}
 
 // Kill takes the host off the fabric for good, as a power failure would. Its own
 // connections and listeners fail at once. Peers are not told: for them it is as

@@ -20,7 +20,7 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		ah.backend, err = pd.device.backend.CreateAH(pd.backend, driver.Path{
 			AHAttr: path.attr(), Ethernet: port.Ethernet, DestMAC: path.DestMAC, Tagged: path.Tagged, VLAN: path.VLAN,
 		})
-		return offered(err)
+		return pd.device.ringError(err)
 	})
 	if err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/mlx4"
 	"github.com/rdmaconn/rdmaconn/mlx5"
+	"github.com/rdmaconn/rdmaconn/mthca"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/rxe"
 )
@@ -26,6 +27,7 @@ import (
 var backends = []driver.Backend{
 	mlx4.Backend(),
 	mlx5.Backend(),
+	mthca.Backend(),
 	qlnxr.Backend(),
 	rxe.Backend(),
 }
