@@ -2,9 +2,9 @@ package mlx4
 
 import (
 	"structs"
+	"unsafe"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A cqe is a completion queue entry, as in <infiniband/mlx4dv.h>.
@@ -62,9 +62,12 @@ func (k cqeKind) oddLap() bool   { return k&cqeOddLap != 0 }
 func (k cqeKind) isSend() bool   { return k&cqeSend != 0 }
 func (k cqeKind) opcode() opcode { return opcode(k & opcodeMask) }
 
+// isPlainSend says that a send with no immediate data has succeeded.
+func (k cqeKind) isPlainSend() bool { return k&(cqeSend|opcodeMask) == cqeSend|cqeKind(opSend) }
+
 // loadKind is for an entry that the adapter may be writing.
 func (e *cqe) loadKind() cqeKind {
-	return cqeKind(uverbs.View[be32](uverbs.Bytes(e)[cqeSize-4:]).load())
+	return cqeKind((*[cqeSize / 4]be32)(unsafe.Pointer(e))[cqeSize/4-1].load())
 }
 
 func (e *cqe) qp() driver.QPNumber      { return driver.QPNumber(e.QP.value() & mask24) }

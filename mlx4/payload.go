@@ -5,38 +5,53 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
+// How many inline bytes fit a line: behind the headers of a send, behind those of
+// a write, and behind none.
+const (
+	sendPiece  = wholePiece - controlSize
+	writePiece = sendPiece - remoteSize
+	wholePiece = line - inlineHeaderSize
+)
+
 // writeInline splits data into a piece for each line. It begins behind the headers
-// of the WQE at a line of the ring, and returns that WQE's size.
+// of the WQE at a line of the ring, and returns that WQE's size. Moves that
+// overlap a little copy a piece for less than a call would cost.
 func writeInline(lines []wqeLine, at int, headers uint, data []byte) (size uint) {
-	size = headers + uint(len(data))
-	at += int(headers / line)
-	for start := headers & (line - unit); ; at, start = at+1, 0 {
-		current, room := &lines[at], line-inlineHeaderSize-start
-		size += inlineHeaderSize
-		if uint(len(data)) <= room {
-			copy(current[start+inlineHeaderSize:], data)
-			current.word(start).publish(inlineBit | uint32(len(data)))
-			return roundUp(size, unit)
-		}
-		// A piece that fills its line has one of three sizes. Moves that overlap a
-		// little copy it for less than a call would cost.
-		switch start {
-		case 0:
-			moveUnit(current[4:], data)
-			moveUnit(current[16:], data[12:28])
-			moveUnit(current[32:], data[28:44])
-			moveUnit(current[48:], data[44:60])
-		case controlSize:
-			moveUnit(current[20:], data)
-			moveUnit(current[32:], data[12:28])
-			moveUnit(current[48:], data[28:44])
-		case controlSize + remoteSize:
-			moveUnit(current[36:], data)
-			moveUnit(current[48:], data[12:28])
-		}
-		current.word(start).publish(inlineBit | uint32(room))
-		data = data[room:]
+	first, start := at, headers
+	switch l := &lines[at]; {
+	case start == controlSize && len(data) > sendPiece:
+		moveUnit(l[20:], data)
+		moveUnit(l[32:], data[12:28])
+		moveUnit(l[48:], data[28:44])
+		l.word(controlSize).publish(inlineBit | sendPiece)
+		at, start, data = at+1, 0, data[sendPiece:]
+	case start == controlSize+remoteSize && len(data) > writePiece:
+		moveUnit(l[36:], data)
+		moveUnit(l[48:], data[12:28])
+		l.word(controlSize + remoteSize).publish(inlineBit | writePiece)
+		at, start, data = at+1, 0, data[writePiece:]
+	case start == line: // a datagram's headers
+		at, start = at+1, 0
 	}
+	for ; len(data) > wholePiece; at, data = at+1, data[wholePiece:] {
+		l := &lines[at]
+		moveUnit(l[4:], data)
+		moveUnit(l[16:], data[12:28])
+		moveUnit(l[32:], data[28:44])
+		moveUnit(l[48:], data[44:60])
+		l.word(0).publish(inlineBit | wholePiece)
+	}
+	start &= line - unit // changes nothing, but spares bounds checks
+	l, count := &lines[at], len(data)
+	size = roundUp(uint(at-first)*line+start+inlineHeaderSize+uint(count), unit)
+	if to := l[start+inlineHeaderSize:][:count]; unit <= count && count <= 2*unit {
+		moveUnit(to, data)
+		moveUnit(to[count-unit:], data[count-unit:])
+	} else {
+		copy(to, data)
+	}
+	l.word(start).publish(inlineBit | uint32(count))
+	return size
 }
 
 func moveUnit(to, from []byte) { *(*[unit]byte)(to) = [unit]byte(from) }

@@ -11,19 +11,22 @@ type cqRing struct {
 	ring
 	// cells is the ring in steps of 32 bytes, from the first entry on.
 	cells []cqe
+	// An index's cell is index * step & wrap.
+	step, wrap uint32
 }
 
 // newCQRing knows that the entry is the second half of a 64-byte slot. Larger
 // slots only pad a 32-byte entry to the processor's cache line.
 func newCQRing(size shape, memory []byte) cqRing {
-	r := cqRing{ring: ring{size, memory}}
+	r := cqRing{ring: ring{size, memory}, step: size.stride / cqeSize}
+	r.wrap = size.slots*r.step - 1
 	if r.cells = elements[cqe](r.ring); size.stride == 2*cqeSize {
 		r.cells = r.cells[1:]
 	}
 	return r
 }
 
-func (r *cqRing) entry(index uint32) *cqe { return &r.cells[index&(r.slots-1)*(r.stride/cqeSize)] }
+func (r *cqRing) entry(index uint32) *cqe { return &r.cells[index*r.step&r.wrap] }
 
 // written says whether the adapter has got to an index's entry on this lap. If
 // so, mmio.FromDevice must follow, or we could read the rest of the entry, or the
@@ -44,9 +47,16 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 		c.consumed++
 		completion := &completions[count]
 		*completion = driver.Completion{QP: entry.qp()}
-		if entry.Kind.isSend() {
+		switch q := c.recent; {
+		case entry.Kind.isPlainSend() && q != nil && q.number == completion.QP && q.sendCQ == c:
+			// The usual entry has nothing to decode, and is spared the call to completeSend.
+			var outstanding bool
+			if completion.ID, outstanding = q.send.retire(q.send.before(entry)); !outstanding {
+				err = badCQE(entry, unknownRequest)
+			}
+		case entry.Kind.isSend():
 			err = c.completeSend(entry, completion)
-		} else {
+		default:
 			err = c.completeReceive(entry, completion)
 		}
 		if err != nil {
@@ -80,9 +90,8 @@ func (c *cq) completeSend(entry *cqe, completion *driver.Completion) error {
 	if !entry.decodeSend(completion) && !entry.decodeFailure(completion) {
 		return badCQE(entry, unknownOpcode)
 	}
-	// The unsignalled sends before this one have no entries of their own.
 	var outstanding bool
-	if completion.ID, outstanding = q.send.retire(uint32(entry.Index.value() - uint16(q.send.tail))); !outstanding {
+	if completion.ID, outstanding = q.send.retire(q.send.before(entry)); !outstanding {
 		return badCQE(entry, unknownRequest)
 	}
 	return nil

@@ -43,11 +43,38 @@ const (
 	alone
 )
 
+// PostSend deals itself with the request whose latency counts, a lone inline send.
+// That is post, less all that such a request rules out.
 func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
-	if len(requests) == 1 && len(requests[0].Segments) == 0 && q.send.room() > 0 {
-		q.post(&requests[0], alone) // the case whose latency counts
-		return 1, nil
+	if len(requests) != 1 {
+		return q.postChain(requests)
 	}
+	request, sq := &requests[0], &q.send
+	if request.Op != driver.OpSend || request.Flags&driver.Fence != 0 || len(request.Inline) == 0 ||
+		q.kind != uverbs.QPTypeRC || sq.room() == 0 {
+		return q.postChain(requests)
+	}
+	index := sq.head
+	sq.push(request.ID)
+	at := sq.firstLine(index)
+	control := sq.lines[at].control()
+	control.Flags, control.Immediate = big32(sq.flags|controlFlags[request.Flags%8]), 0
+	owner := sq.owner(index, opSend)
+	size := writeInline(sq.lines, at, controlSize, request.Inline)
+	control.FenceSize = uint8(size / unit)
+	if blueFlame := &q.device.blueFlame; blueFlame.acquire(size) {
+		control.publishWhole(owner, index, sq.number)
+		blueFlame.send(sq.whole(at, size))
+		blueFlame.release()
+	} else {
+		control.OwnerOpcode.publish(owner)
+		q.device.doorbells.Store32(sendDoorbell, uint32(sq.doorbell))
+	}
+	sq.stamp(sq.firstLine(index + sq.spare))
+	return 1, nil
+}
+
+func (q *qp) postChain(requests []driver.SendRequest) (int, error) {
 	count, refusal := q.admitSends(requests)
 	for i := range count {
 		switch {
@@ -104,14 +131,10 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 		control.FenceSize |= fenceBit
 	}
 
-	owner := uint32(opcodes[request.Op])
-	if sq.oddLap(index) {
-		owner |= ownerBit
-	}
+	owner := sq.owner(index, opcodes[request.Op])
 	if blueFlame := &q.device.blueFlame; place == alone && fetchesNothing(request) && blueFlame.acquire(size) {
-		control.QP = sq.number
-		control.OwnerOpcode.publish(owner | (index&0xffff)<<8)
-		blueFlame.send(sq.memory[at*line : at*line+int(roundUp(size, line))])
+		control.publishWhole(owner, index, sq.number)
+		blueFlame.send(sq.whole(at, size))
 		blueFlame.release()
 	} else {
 		control.OwnerOpcode.publish(owner)
@@ -122,6 +145,12 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 	// This can wait for the doorbell: the slot comes within reach only with the
 	// next WQE, whose owner bit is published after it.
 	sq.stamp(sq.firstLine(index + sq.spare))
+}
+
+// publishWhole adds what the adapter needs to place a copy that comes by BlueFlame.
+func (c *controlSegment) publishWhole(owner, index uint32, number [3]byte) {
+	c.QP = number
+	c.OwnerOpcode.publish(owner | (index&0xffff)<<8)
 }
 
 // fetchesNothing says that the WQE is all that the adapter needs to begin. Only

@@ -16,6 +16,7 @@ import (
 type sendQueue struct {
 	workQueue
 	lines []wqeLine
+	step  uint32 // lines in a slot
 	spare uint32 // slots
 	flags uint32 // those of every control segment
 	// The queue pair's number, for the doorbell and for BlueFlame.
@@ -24,7 +25,7 @@ type sendQueue struct {
 }
 
 func newSendQueue(r ring, depth uint32) sendQueue {
-	return sendQueue{workQueue: newWorkQueue(r, depth), lines: elements[wqeLine](r), spare: r.slots - depth}
+	return sendQueue{workQueue: newWorkQueue(r, depth), lines: elements[wqeLine](r), step: r.stride / line, spare: r.slots - depth}
 }
 
 func (s *sendQueue) name(qp driver.QPNumber) {
@@ -33,16 +34,31 @@ func (s *sendQueue) name(qp driver.QPNumber) {
 }
 
 // firstLine says where in lines the slot for an index begins.
-func (s *sendQueue) firstLine(index uint32) int {
-	return int(index & (s.slots - 1) * (s.stride / line))
+func (s *sendQueue) firstLine(index uint32) int { return int(index*s.step) & (len(s.lines) - 1) }
+
+// owner is the word that hands over the WQE for an index.
+func (s *sendQueue) owner(index uint32, op opcode) uint32 {
+	if s.oddLap(index) {
+		return ownerBit | uint32(op)
+	}
+	return uint32(op)
 }
+
+// whole returns all the lines of a WQE.
+func (s *sendQueue) whole(at int, size uint) []byte {
+	return s.memory[at*line : at*line+int(roundUp(size, line))]
+}
+
+// before counts the unsignalled sends ahead of an entry's, which get none of their own.
+func (s *sendQueue) before(entry *cqe) uint32 { return uint32(entry.Index.value() - uint16(s.tail)) }
 
 // stamp takes back the lines that the last WQE at a slot's first line used. The
 // others still have their stamps.
 func (s *sendQueue) stamp(at int) {
-	for units := s.lines[at].control().FenceSize & unitsMask; units > line/unit; units -= line / unit {
+	lines := s.lines
+	for units := lines[at].control().FenceSize & unitsMask; units > line/unit; units -= line / unit {
 		at++
-		*s.lines[at].word(0) = stamp
+		*lines[at].word(0) = stamp
 	}
 }
 

@@ -3,6 +3,8 @@ package qlnxr
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // le is the byte order of all that the firmware reads and writes.
@@ -12,10 +14,6 @@ const elementSize = 16
 
 // An element is the unit of a work queue's ring.
 type element [elementSize]byte
-
-func elementAt(memory []byte, offset int) *element {
-	return (*element)(memory[offset : offset+elementSize : offset+elementSize])
-}
 
 // reverseWords stores an element's two words with their bytes reversed, which is
 // how the firmware wants inline data, and the doorbell block a descriptor.
@@ -32,20 +30,28 @@ func (e *element) reverseWords(from *element) {
 // it has been told of. Nor does a chain know what has been consumed. It has room
 // for a full queue of the largest descriptors, so counting requests is enough.
 type chain struct {
-	memory []byte
-	next   int // the offset of the first free element
+	memory   []byte
+	elements []element // the same memory
+	next     int       // the first that is free
+}
+
+func (c *chain) alloc(h *holdings, elements int) (err error) {
+	if c.memory, err = h.allocRing(elements * elementSize); err == nil {
+		c.elements = uverbs.Elements[element](c.memory)
+	}
+	return err
 }
 
 // produce returns the next element, which still holds the last lap's bytes.
 func (c *chain) produce() *element {
-	e := elementAt(c.memory, c.next)
+	e := &c.elements[c.next]
 	c.next = c.after(c.next)
 	return e
 }
 
-func (c *chain) after(offset int) int {
-	if offset += elementSize; offset == len(c.memory) {
+func (c *chain) after(index int) int {
+	if index++; index == len(c.elements) {
 		return 0
 	}
-	return offset
+	return index
 }

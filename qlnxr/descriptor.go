@@ -78,19 +78,23 @@ var operations = [...]operation{
 
 func (o *operation) has(traits trait) bool { return o.traits&traits != 0 }
 
-// putInline adds inline data and says how many elements it took.
+// putInline adds at least one inline byte, and says how many elements it took.
 func (c *chain) putInline(data []byte) (elements uint8) {
-	whole, next := len(data)&^(elementSize-1), c.next
-	for i := 0; i < whole; i += elementSize {
-		elementAt(c.memory, next).reverseWords(elementAt(data, i))
+	elements = uint8(uint(len(data)+elementSize-1) / elementSize)
+	next := c.next
+	for ; len(data) > elementSize; data = data[elementSize:] {
+		c.elements[next].reverseWords((*element)(data))
 		next = c.after(next)
 	}
-	if c.next = next; whole < len(data) {
-		tail := c.produce()
-		copy(tail[:], data[whole:])
+	c.next = next
+	tail := c.produce()
+	if len(data) == elementSize {
+		tail.reverseWords((*element)(data))
+	} else {
+		copy(tail[:], data)
 		tail.reverseWords(tail)
 	}
-	return uint8(uint(len(data)+elementSize-1) / elementSize)
+	return elements
 }
 
 // putGather adds a segment of a send descriptor.

@@ -23,7 +23,11 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 		}
 		var made int
 		var spent bool
-		made, spent, err = c.complete(e, completions[count:])
+		if q := c.lastQP; e.kind() == typeSend && q != nil && q.handle == e.handle() && q.sendCQ == c {
+			made, spent, err = q.completeSends(e, completions[count:]) // what complete would find
+		} else {
+			made, spent, err = c.complete(e, completions[count:])
+		}
 		count += made
 		if spent {
 			c.next.advance()
@@ -95,7 +99,7 @@ func (q *qp) completeSends(e *cqe, out []driver.Completion) (made int, spent boo
 		}
 		made++
 	}
-	q.send.retired.Store(next)
+	q.send.retired.publish(next)
 	if next == end && !known {
 		err = errStatus(e, q.number)
 	}
@@ -105,7 +109,7 @@ func (q *qp) completeSends(e *cqe, out []driver.Completion) (made int, spent boo
 // completeRecvs ends the oldest receive or, in a flush, all up to the count.
 func (q *qp) completeRecvs(e *cqe, out []driver.Completion) (made int, spent bool, err error) {
 	status, known := e.outcome(recvStatuses)
-	count := uint16(q.recv.retired.Load()) + 1
+	count := uint16(q.recv.retired.load()) + 1
 	if status == driver.Flushed {
 		count = e.recvCount()
 	}
@@ -117,7 +121,7 @@ func (q *qp) completeRecvs(e *cqe, out []driver.Completion) (made int, spent boo
 		e.describeRecv(&out[made], q.recv.request(next).id, q.number, status)
 		made++
 	}
-	q.recv.retired.Store(next)
+	q.recv.retired.publish(next)
 	if !known {
 		err = errStatus(e, q.number)
 	}

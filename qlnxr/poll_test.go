@@ -202,8 +202,8 @@ func TestPostsAndPollsRunTogetherAcrossEveryWrap(t *testing.T) {
 	k.quiet = true
 	r := newRig(t, k)
 	const start = math.MaxUint32 - total/2
-	r.qp.send.posted.Store(start)
-	r.qp.send.retired.Store(start)
+	r.qp.send.posted.publish(start)
+	r.qp.send.retired.publish(start)
 	r.cq.consumed = start
 
 	var poster sync.WaitGroup
@@ -215,7 +215,7 @@ func TestPostsAndPollsRunTogetherAcrossEveryWrap(t *testing.T) {
 		}
 	})
 	for next := driver.RequestID(0); next < total; runtime.Gosched() {
-		r.write(entry{first: uint64(uint16(r.qp.send.posted.Load()))})
+		r.write(entry{first: uint64(uint16(r.qp.send.posted.load()))})
 		for _, c := range r.poll(testDepth + 1) {
 			require.Equal(t, next, c.ID)
 			next++
@@ -232,7 +232,7 @@ func roundTrip(t testing.TB, options Options) (*rig, func()) {
 	completions := make([]driver.Completion, 1)
 	return r, func() {
 		_, err := r.qp.PostSend(sends)
-		r.write(entry{first: uint64(uint16(r.qp.send.posted.Load()))})
+		r.write(entry{first: uint64(uint16(r.qp.send.posted.load()))})
 		if count, _ := r.cq.Poll(completions); count != 1 || err != nil {
 			t.Fatal("the send did not complete: ", err)
 		}
@@ -252,7 +252,7 @@ func TestTheDataPathAllocatesNothing(t *testing.T) {
 			_, _ = r.qp.PostRecv(recvs)
 			_, _ = shared.PostRecv(recvs)
 			_ = r.cq.Arm(false)
-			r.write(entry{first: uint64(r.qp.send.posted.Load())})
+			r.write(entry{first: uint64(r.qp.send.posted.load())})
 			r.write(entry{kind: typeRecv})
 			r.write(entry{kind: typeSRQ, handle: user.handle})
 			if count, err := r.cq.Poll(completions); count != 2 || err != nil {

@@ -84,7 +84,7 @@ func TestAnXRCSenderNamesTheSRQAndNeverUsesEDPM(t *testing.T) {
 func TestADescriptorWrapsHalfWay(t *testing.T) {
 	r := newRig(t, linuxKernel(), Options{DPM: true})
 	ring := r.qp.send.memory
-	r.qp.send.next, r.qp.previousSize = len(ring)-elementSize, 9
+	r.qp.send.next, r.qp.previousSize = len(ring)/elementSize-1, 9
 	r.send(driver.SendRequest{Op: driver.OpRead, Remote: remote, Segments: segments})
 	assertStarts(t, "00000000 08000000 00000000 05 00 03 09", ring[len(ring)-elementSize:])
 	assertStarts(t, remoteElement+gatherElement, ring)

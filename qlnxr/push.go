@@ -96,12 +96,12 @@ func (q *qp) tryPush(request *driver.SendRequest, op *operation, start int, post
 		var padding [mmio.WordSize]byte
 		burst = append(burst, padding[:-len(burst)&(mmio.WordSize-1)]...)
 	} else {
-		burst = appendDescriptor(burst, chain{q.send.memory, start}, q.previousSize)
+		burst = appendDescriptor(burst, chain{elements: q.send.elements, next: start}, q.previousSize)
 	}
 	le.PutUint32(burst[0:], q.send.doorbell.word(uint16(posted)))
 	le.PutUint32(burst[4:], params|uint32(len(burst)/mmio.WordSize))
 
-	q.send.posted.Store(posted)
+	q.send.posted.publish(posted)
 	p.window.BurstWords(burstOffset, burst)
 	return true
 }

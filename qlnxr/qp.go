@@ -139,7 +139,7 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 	case request.AttrMask&uverbs.QPAttrState == 0:
 	case request.QPState == uverbs.QPRTR && !q.device.iwarp && q.recv.memory != nil:
 		// The firmware has only now heard of the queue, and missed earlier doorbells.
-		q.recv.doorbell.store16(uint16(q.recv.posted.Load()))
+		q.recv.doorbell.store16(uint16(q.recv.posted.load()))
 	case resets:
 		q.discardCompletions()
 		q.send.reset()

@@ -3,7 +3,6 @@ package qlnxr
 import (
 	"fmt"
 	"math/bits"
-	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
@@ -28,13 +27,19 @@ type workQueue struct {
 
 	// Storing posted hands the poll the requests below it, so that comes before
 	// the doorbell. Storing retired gives the post their places back.
-	posted, retired atomic.Uint32
+	posted, retired counter
 }
 
-func (w *workQueue) init(h *holdings, depth, elementsEach uint32) (err error) {
+// A counter has one writer, whose earlier accesses come before each new value.
+// That needs no exchange, which is what an atomic store costs on amd64.
+type counter uint32
+
+func (c *counter) load() uint32         { return mmio.Load32((*uint32)(c)) }
+func (c *counter) publish(value uint32) { mmio.Publish32((*uint32)(c), value) }
+
+func (w *workQueue) init(h *holdings, depth, elementsEach uint32) error {
 	w.depth, w.requests = depth, make([]pending, 1<<bits.Len32(depth-1))
-	w.memory, err = h.allocRing(int(depth*elementsEach) * elementSize)
-	return err
+	return w.alloc(h, int(depth*elementsEach))
 }
 
 func (w *workQueue) request(count uint32) *pending {
@@ -44,22 +49,22 @@ func (w *workQueue) request(count uint32) *pending {
 // reach turns a CQE's 16-bit count into the oldest request that has not been
 // retired and the end of those that the CQE covers.
 func (w *workQueue) reach(count uint16) (first, end uint32, ok bool) {
-	first = w.retired.Load()
+	first = w.retired.load()
 	covered := uint32(count - uint16(first))
-	return first, first + covered, covered <= w.posted.Load()-first
+	return first, first + covered, covered <= w.posted.load()-first
 }
 
 func (w *workQueue) errBeyond(queue string, qp driver.QPNumber, count uint16) error {
 	return fmt.Errorf("%w: it ends at %s %d of queue pair %d, which has posted %d and retired %d",
-		driver.ErrBadCompletion, queue, count, qp, uint16(w.posted.Load()), uint16(w.retired.Load()))
+		driver.ErrBadCompletion, queue, count, qp, uint16(w.posted.load()), uint16(w.retired.load()))
 }
 
 // reset starts the queue over. The doorbell's copy goes too, or a recovery would
 // have the adapter carry out the old descriptors again.
 func (w *workQueue) reset() {
 	w.next = 0
-	w.posted.Store(0)
-	w.retired.Store(0)
+	w.posted.publish(0)
+	w.retired.publish(0)
 	if w.memory != nil {
 		mmio.Publish64(w.doorbell.recovery, 0)
 	}

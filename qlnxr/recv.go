@@ -15,7 +15,7 @@ var noSegments = []driver.Segment{{}}
 
 func (q *qp) PostRecv(requests []driver.RecvRequest) (count int, err error) {
 	recv := &q.recv
-	posted, retired := recv.posted.Load(), recv.retired.Load()
+	posted, retired := recv.posted.load(), recv.retired.load()
 	for ; count < len(requests); count++ {
 		request := &requests[count]
 		if err = admitRecv(request.Segments); err != nil {
@@ -30,7 +30,7 @@ func (q *qp) PostRecv(requests []driver.RecvRequest) (count int, err error) {
 		posted++
 	}
 	if count > 0 {
-		recv.posted.Store(posted)
+		recv.posted.publish(posted)
 		recv.doorbell.ringWork(posted)
 		if q.device.iwarp {
 			q.recvFlags.store16(recvFlagPosted)

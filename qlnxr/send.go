@@ -6,9 +6,34 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 )
 
-func (q *qp) PostSend(requests []driver.SendRequest) (count int, err error) {
+// PostSend deals itself with the request whose latency counts, a lone inline send.
+// That is postChain, less all that such a request rules out.
+func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
+	if len(requests) != 1 {
+		return q.postChain(requests)
+	}
+	request, send := &requests[0], &q.send
+	posted, length := send.posted.load(), len(request.Inline)
+	emptyOrPushed := length <= q.push.enhanced
+	if request.Op != driver.OpSend || len(request.Segments) > 0 || emptyOrPushed || length > int(q.caps.MaxInlineData) ||
+		q.xrc || posted-send.retired.load() == send.depth {
+		return q.postChain(requests)
+	}
+	signaled := q.signalAll || request.Flags&driver.Signaled != 0
+	*send.request(posted) = pending{request.ID, uint32(length), uint8(driver.Sent), signaled}
+	header := send.produce()
+	le.PutUint32(header[headerLength:], uint32(length))
+	*send.produce() = element{}
+	flags := headerFlagsOf(request, signaled)
+	q.finish(header, operations[driver.OpSend].wqeType, flags, 2+send.putInline(request.Inline))
+	send.posted.publish(posted + 1)
+	send.doorbell.ringWork(posted + 1)
+	return 1, nil
+}
+
+func (q *qp) postChain(requests []driver.SendRequest) (count int, err error) {
 	send := &q.send
-	posted, retired := send.posted.Load(), send.retired.Load()
+	posted, retired := send.posted.load(), send.retired.load()
 	announced := posted // what the adapter has been told of
 	for ; count < len(requests); count++ {
 		request := &requests[count]
@@ -31,7 +56,7 @@ func (q *qp) PostSend(requests []driver.SendRequest) (count int, err error) {
 		}
 	}
 	if announced != posted {
-		send.posted.Store(posted)
+		send.posted.publish(posted)
 		send.doorbell.ringWork(posted)
 	}
 	return count, err
@@ -110,22 +135,34 @@ func (q *qp) writeSend(request *driver.SendRequest, op *operation, length uint32
 		size++
 	}
 
-	header[headerType] = op.wqeType
-	header[headerFlags] = headerFlagsOf(request, signaled)
+	q.finish(header, op.wqeType, headerFlagsOf(request, signaled), size)
+}
+
+func (q *qp) finish(header *element, wqeType, flags, size uint8) {
+	header[headerType] = wqeType
+	header[headerFlags] = flags
 	header[headerSize] = size
 	header[headerPreviousSize] = q.previousSize
 	q.previousSize = size
 }
 
+// requestFlags has an entry for each combination of a request's flags.
+var requestFlags = func() (table [8]uint8) {
+	for flags := range driver.SendFlags(len(table)) {
+		if flags&driver.Fence != 0 {
+			table[flags] |= flagFence
+		}
+		if flags&driver.Solicited != 0 {
+			table[flags] |= flagSolicited
+		}
+	}
+	return table
+}()
+
 func headerFlagsOf(request *driver.SendRequest, signaled bool) (flags uint8) {
+	flags = requestFlags[request.Flags%8]
 	if signaled {
 		flags |= flagSignaled
-	}
-	if request.Flags&driver.Fence != 0 {
-		flags |= flagFence
-	}
-	if request.Flags&driver.Solicited != 0 {
-		flags |= flagSolicited
 	}
 	if len(request.Inline) > 0 {
 		flags |= flagInline

@@ -60,7 +60,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 }
 
 func (s *srq) create(request driver.SRQRequest) (err error) {
-	if s.memory, err = s.allocRing(s.depth * (1 + int(s.device.limits.RecvElements)) * elementSize); err != nil {
+	if err = s.alloc(&s.holdings, s.depth*(1+int(s.device.limits.RecvElements))); err != nil {
 		return err
 	}
 	page, err := s.allocRing(len(uverbs.Bytes(&s.produced)))

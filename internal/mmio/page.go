@@ -102,7 +102,8 @@ func (p *Page) BurstWords(offset int, words []byte) {
 // at does the bounds check that the assembly lacks. Taking the address of an
 // element does not read it.
 func (p *Page) at(offset, size int) *byte {
-	return &p.memory[offset : offset+size][0]
+	_ = &p.memory[offset+size-1]
+	return &p.memory[offset]
 }
 
 // The reports hold the caller's value, not the page's: another goroutine may

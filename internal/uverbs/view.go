@@ -15,6 +15,13 @@ func View[T any](b []byte) *T {
 	return (*T)(unsafe.Pointer(unsafe.SliceData(b)))
 }
 
+// Elements returns b as an array of kernel structs. Indexing that costs one
+// bounds check, where slicing bytes costs several at every step.
+func Elements[T any](b []byte) []T {
+	var element T
+	return unsafe.Slice(View[T](b), uintptr(len(b))/unsafe.Sizeof(element))
+}
+
 // Address returns where b starts. The result stays true only for memory that
 // cannot move: pinned, or outside the Go heap.
 func Address(b []byte) uint64 {
