@@ -37,7 +37,7 @@ func TestKernelDiscovery(t *testing.T) {
 
 	port, err := device.QueryPort(1)
 	require.NoError(t, err)
-	assert.Equal(t, verbs.PortInfo{Active: true, MTU: verbs.MTU4096, Ethernet: true}, port)
+	assert.Equal(t, verbs.PortInfo{Active: true, MTU: verbs.MTU4096, Ethernet: true, GlobalOnly: true}, port)
 
 	_, err = verbs.Host{}.Open("mlx9")
 	require.ErrorIs(t, err, verbs.ErrNoDevice)
