@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_CHAIN = 64, MAX_SEGMENTS = 64, MAX_POLL = 64 };
+enum { MAX_CHAIN = 64, MAX_SEGMENTS = 64, MAX_POLL = 64, PATIENCE_SECONDS = 120 };
 
 static struct message in, out;
 static struct ibv_context *context;
@@ -402,8 +402,10 @@ int main(int argc, char **argv)
 			die("unknown verb");
 		begin(&out, REPLY);
 		put(&out, 0);
+		alarm(PATIENCE_SECONDS); // a provider that spins must not outlive the test
 		errno = 0;
 		out.words[0] = abs(verbs[in.kind]());
+		alarm(0);
 		report_stores();
 		transmit(&out);
 	}
