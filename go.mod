@@ -3,6 +3,7 @@ module github.com/rdmaconn/rdmaconn
 go 1.26.0
 
 require (
+	github.com/cilium/ebpf v0.22.0
 	github.com/docker/go-units v0.5.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/mdlayher/netlink v1.11.2

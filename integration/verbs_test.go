@@ -134,14 +134,18 @@ func TestKernelObjectsCloseInOrder(t *testing.T) {
 
 func TestKernelReportsAnOverrunCQ(t *testing.T) {
 	client, _ := rawPair(t)
-	for sent := 0; sent <= client.cq.Entries(); {
-		posted, err := client.qp.PostSend([]verbs.SendRequest{{Op: verbs.OpWrite, Flags: verbs.Signaled}})
+	client.overrunCQ()
+	require.ErrorContains(t, client.cq.Wait(bounded(t)), "overran")
+}
+
+func (e *rawEnd) overrunCQ() {
+	for sent := 0; sent <= e.cq.Entries(); {
+		posted, err := e.qp.PostSend([]verbs.SendRequest{{Op: verbs.OpWrite, Flags: verbs.Signaled}})
 		if sent += posted; posted == 0 {
-			require.ErrorIs(t, err, verbs.ErrQueueFull)
+			require.ErrorIs(e.t, err, verbs.ErrQueueFull)
 			time.Sleep(time.Millisecond)
 		}
 	}
-	require.ErrorContains(t, client.cq.Wait(bounded(t)), "overran")
 }
 
 func TestKernelReportsPortEvents(t *testing.T) {

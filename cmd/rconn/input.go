@@ -52,8 +52,10 @@ func (l *transportList) Set(text string) (err error) {
 	for name := range strings.SplitSeq(text, ",") {
 		config.Transports = append(config.Transports, rconn.Transport(name))
 	}
-	*l, err = config.EffectiveTransports()
-	return err
+	if *l, err = config.EffectiveTransports(); err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "Transports: ")) // the field's name means nothing here
+	}
+	return nil
 }
 
 func (l *transportList) Get() any      { return *l }
@@ -69,7 +71,7 @@ func (l transportList) config() (rconn.Config, error) {
 }
 
 // atLeast makes the Validator of a flag.
-func atLeast[T int | time.Duration](least T) func(T) error {
+func atLeast[T int | uint16 | time.Duration](least T) func(T) error {
 	return func(value T) error {
 		if value < least {
 			return fmt.Errorf("want at least %v", least)

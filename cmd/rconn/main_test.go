@@ -105,6 +105,8 @@ func TestWrongInputGetsOneLineThatNamesIt(t *testing.T) {
 		"proxy 127.0.0.1:0":                     "the target is missing",
 		"proxy -buffer 64q 127.0.0.1:0 [::1]:1": `"64q"`,
 		"proxy -max-conns 0":                    "-max-conns",
+		"trace -port 70000":                     `"70000"`,
+		"trace -buffer lots":                    `"lots"`,
 	} {
 		result, stdout, stderr := execute(t, strings.Fields(line)...)
 		assert.Equal(t, statusUsage, result, line)
