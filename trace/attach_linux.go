@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,10 +27,7 @@ func (t *Tracer) attach() error {
 	gaps, err := s.open(t.config.ringSize())
 	if err != nil {
 		_ = s.close()
-		if isDenied(err) {
-			return fmt.Errorf("%w: run as root, on a kernel whose lockdown is not \"confidentiality\" (%w)", ErrNoPrivilege, unix.EPERM)
-		}
-		return err
+		return blamePrivilege(err)
 	}
 	// After attaching, so that no connection falls between the two.
 	existing, err := existingEnds()
@@ -40,8 +38,16 @@ func (t *Tracer) attach() error {
 	return nil
 }
 
-// isDenied leaves EACCES out: that is the verifier's verdict on a program.
-func isDenied(err error) bool { return errors.Is(err, unix.EPERM) }
+func blamePrivilege(err error) error {
+	// Lockdown shows only as a program that the verifier does not like.
+	if mode, _ := os.ReadFile("/sys/kernel/security/lockdown"); bytes.Contains(mode, []byte("[confidentiality]")) {
+		return fmt.Errorf("%w: the kernel is in lockdown; boot it with lockdown=integrity", ErrNoPrivilege)
+	}
+	if errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w: run as root, and a container with --privileged", ErrNoPrivilege)
+	}
+	return err
+}
 
 func monotonicClock() func(uint64) time.Time {
 	var base unix.Timespec

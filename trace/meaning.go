@@ -103,7 +103,7 @@ func rejectionSent(_ *tracker, r *record, e *Event) bool {
 	e.Step, e.Code, e.Reason = RejectionSent, int(r.Status), rejectReason(r.Status)
 	if r.LowerID != r.LowerOfID {
 		disown(r, e)
-		if cm.RejectReason(r.Status) == cm.ByApplication { // no application has seen it
+		if cm.RejectReason(e.Code) == cm.ByApplication { // no application has seen it
 			e.Reason = "no listener took the request"
 		}
 	}
@@ -131,7 +131,8 @@ func requestUnmatched(t *tracker, r *record, e *Event) bool {
 	return rejected
 }
 
-// disown describes a request that has no rdma_cm id by what ib_cm knows of it.
+// disown describes a request that has no rdma_cm id by what ib_cm knows of it, and
+// clears the rest of the record.
 func disown(r *record, e *Event) {
 	const (
 		ipServices = 1 // the top five bytes of a service ID whose last two are a port
