@@ -114,7 +114,7 @@ func mlx5Subject(host mlx5Host) subject {
 		NewFamily: func() emulator.Family { return host }, Differences: mlx5Differences,
 		offer: offer{
 			QPTypes: []uverbs.QPType{uverbs.QPTypeRC, uverbs.QPTypeUC, uverbs.QPTypeUD}, Ops: allOps,
-			MaxSegments: 30, MaxInline: 1000, SendErrors: older.SendErrors, RecvErrors: older.RecvErrors,
+			MaxSegments: 30, MaxInline: 1000, MaxRate: 24, SendErrors: older.SendErrors, RecvErrors: older.RecvErrors,
 			Timestamps: true, Resizes: true, Resets: true, Cleans: true, OverfillsSends: true, OverfillsReceives: true,
 		},
 	}

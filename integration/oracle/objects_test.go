@@ -3,6 +3,7 @@
 package oracle
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
@@ -270,7 +271,7 @@ func (r *script) createAH() (twins [2]driver.AH) {
 	path := driver.Path{Ethernet: !r.InfiniBand, AHAttr: uverbs.AHAttr{
 		DGID: [16]byte(r.bytes(16)), FlowLabel: r.random.Uint32() >> 12, SGIDIndex: uint8(r.random.IntN(gidCount)),
 		HopLimit: uint8(r.random.Uint32()), TrafficClass: uint8(r.random.Uint32()), DLID: uint16(r.random.Uint32()),
-		SL: uint8(r.between(0, 15)), SrcPathBits: uint8(r.between(0, 127)), StaticRate: uint8(r.between(0, 10)),
+		SL: uint8(r.between(0, 15)), SrcPathBits: uint8(r.between(0, 127)), StaticRate: uint8(r.between(0, cmp.Or(r.MaxRate, 10))),
 		IsGlobal: uint8(flag(!r.InfiniBand || r.oneIn(2))), PortNum: 1,
 	}}
 	if path.Ethernet {

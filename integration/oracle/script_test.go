@@ -21,6 +21,8 @@ type offer struct {
 	// MaxSegments and MaxInline bound what a queue asks for, and the former also
 	// a request, whatever was granted.
 	MaxSegments, MaxInline int
+	// MaxRate is the highest static rate of a path. Zero means 10.
+	MaxRate int
 	// KeyBits is the width of a local key. Zero means 32.
 	KeyBits int
 	// SendErrors and RecvErrors are the statuses that the adapter can report.
