@@ -8,7 +8,11 @@
 //	}
 package fallback
 
-import "log/slog"
+import (
+	"errors"
+	"log/slog"
+	"syscall"
+)
 
 // A Reason says why a connection or listener does not use its first choice of
 // transport. Where RDMA is allowed no fallback, it is the error of the dial or listen.
@@ -29,7 +33,9 @@ func (r *Reason) Error() string {
 func (r *Reason) Unwrap() error { return r.Err }
 
 // Timeout reports whether the peer failed to answer in time.
-func (r *Reason) Timeout() bool { return r.Cause == PeerSilent }
+func (r *Reason) Timeout() bool {
+	return r.Cause == PeerSilent || r.Cause == NoSHM && errors.Is(r.Err, syscall.ETIMEDOUT)
+}
 
 // LogValue gives a logger the cause, the text and the advice.
 func (r *Reason) LogValue() slog.Value {
@@ -57,6 +63,8 @@ const (
 	PeerChoseTCP  Cause = "peer-chose-tcp"
 	PeerChoseQUIC Cause = "peer-chose-quic"
 	NoQUIC        Cause = "no-quic"
+	NoSHM         Cause = "no-shm"
+	SHMNameTaken  Cause = "shm-name-taken"
 	Failed        Cause = "failed"
 )
 
@@ -122,6 +130,14 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	NoQUIC: {
 		"the peer could not be reached over QUIC",
 		"add quic to the server's transports, and let UDP through to its port",
+	},
+	NoSHM: {
+		"shared memory could not be used",
+		"add shm to the server's transports, and run both ends on Linux, as one user, in one network namespace",
+	},
+	SHMNameTaken: {
+		"the name of the listener's shm socket is taken",
+		"find its holder with `ss -xlp`, or listen on another port",
 	},
 	Failed: {
 		"setting up RDMA failed",

@@ -156,8 +156,8 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 	require.NoError(t, drainer.Drain(bounded(t)), "nothing was written")
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]
-	// On QUIC, Write takes no more than the peer has room for.
-	if n.transport != rconn.QUIC {
+	// On QUIC and shm, a large Write takes no more than the peer has room for.
+	if n.transport != rconn.QUIC && n.transport != rconn.SHM {
 		// A slow machine can time a Write out while the peer still has room.
 		err := drainBriefly(t, drainer)
 		for giveUp := bounded(t); err == nil; err = drainBriefly(t, drainer) {

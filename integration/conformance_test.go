@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -18,6 +19,9 @@ func TestConformance(t *testing.T) {
 	t.Run("package net", packageNet.alsoAt(loopbackIPv6()).conform)
 	t.Run("TCP fallback", tcpFallback.alsoAt(loopbackIPv6()).conform)
 	t.Run("QUIC", quicOn("127.0.0.1").alsoAt(loopbackIPv6()).conform)
+	if runtime.GOOS == "linux" {
+		t.Run("shm", sharedMemory.alsoAt(loopbackIPv6()).conform)
+	}
 }
 
 func TestKernelConformance(t *testing.T) {

@@ -81,6 +81,7 @@ var (
 		resolving: func(resolver *net.Resolver) dialFunc { return (&net.Dialer{Resolver: resolver}).DialContext },
 	}
 	tcpFallback  = libraryNetwork("127.0.0.1", rconn.TCP, rconn.Config{})
+	sharedMemory = libraryNetwork("127.0.0.1", rconn.SHM, only(rconn.SHM))
 	softRoCE     = libraryNetwork(testbed.IPv4, rconn.RDMA, only(rconn.RDMA))
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))
 )

@@ -14,6 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/quicstream"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/shm"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -25,6 +26,7 @@ var openers = []struct {
 	open      func(ctx context.Context, l *Listener, address string) (door, error)
 }{
 	{rconn.TCP, openTCP},
+	{rconn.SHM, openSHM},
 	{rconn.QUIC, openQUIC},
 	{rconn.RDMA, openRDMA},
 }
@@ -60,6 +62,31 @@ func openTCP(ctx context.Context, l *Listener, address string) (door, error) {
 		return arrival{conn: conn, reset: func() { _, _ = conn.SetLinger(0), conn.Close() }}
 	}
 	return door{address: tcp.Addr().(*net.TCPAddr), chosen: fallback.PeerChoseTCP, next: next, close: tcp.Close}, nil
+}
+
+// errLeftShut is an opener's word that the listener goes on without its transport.
+var errLeftShut = errors.New("the transport is off")
+
+func openSHM(ctx context.Context, l *Listener, address string) (door, error) {
+	local, err := l.resolve(ctx, address)
+	if err != nil {
+		return door{}, err
+	}
+	shared, err := shm.Listen(local, shm.ListenOptions{
+		IPv6Only: l.network == "tcp6", PortHeld: len(l.doors) > 0, KeepAlive: l.config.KeepAlive,
+		Refused: func(err error) { l.log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
+	})
+	// Any user can take a socket's name, and that must not keep a server down.
+	switch reason, off := errors.AsType[*fallback.Reason](err); {
+	case off && len(l.config.Transports) > 1:
+		l.shmOff = reason
+		l.log(slog.LevelWarn, "not listening on shm", slog.Any("address", local), slog.Any("reason", reason))
+		return door{}, errLeftShut
+	case err != nil:
+		return door{}, l.listenError(local, err)
+	}
+	l.shmOff = nil
+	return streamDoor(l, shared, func(s *stream.Stream) net.Conn { return (*rconn.Conn)(s) }), nil
 }
 
 func openQUIC(ctx context.Context, l *Listener, address string) (door, error) {

@@ -56,7 +56,7 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 			return nil, err
 		}
 	}
-	if reason := l.Reason(); reason != nil {
+	if reason := l.Reason(); reason != nil && reason != l.shmOff {
 		l.logChange(reason)
 	}
 	close(l.started)
@@ -73,7 +73,9 @@ func (l *Listener) openDoors(ctx context.Context, address string) error {
 			continue
 		}
 		door, err := opener.open(ctx, l, address)
-		if err != nil {
+		if errors.Is(err, errLeftShut) {
+			continue
+		} else if err != nil {
 			return err
 		}
 		l.doors = append(l.doors, door)

@@ -20,8 +20,9 @@ type Listener struct {
 	config  Config
 	started chan struct{} // closed once the address is known
 
-	doors []door
-	rdma  *rdma.Listener // nil unless RDMA was asked for
+	doors  []door
+	rdma   *rdma.Listener   // nil unless RDMA was asked for
+	shmOff *fallback.Reason // nil unless shm was asked for in vain
 
 	arrivals chan arrival
 	pumping  sync.WaitGroup
@@ -88,12 +89,12 @@ func (l *Listener) Accept() (net.Conn, error) {
 func (l *Listener) Addr() net.Addr { return l.address }
 
 // Reason returns why the listener takes no RDMA at present, although it was asked
-// to. Otherwise it returns nil.
+// to; or else why it takes no shm. Otherwise it returns nil.
 func (l *Listener) Reason() *fallback.Reason {
 	if l.rdma == nil {
-		return nil
+		return l.shmOff
 	}
-	return l.rdma.Down()
+	return cmp.Or(l.rdma.Down(), l.shmOff)
 }
 
 // whyNotRDMA is the reason for a connection that comes through a door now.
@@ -101,7 +102,7 @@ func (l *Listener) whyNotRDMA(through door) *fallback.Reason {
 	if through.chosen == "" || l.rdma == nil {
 		return nil
 	}
-	return cmp.Or(l.Reason(), &fallback.Reason{Cause: through.chosen})
+	return cmp.Or(l.rdma.Down(), &fallback.Reason{Cause: through.chosen})
 }
 
 // SetDeadline sets the deadline of present and future Accepts.

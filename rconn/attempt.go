@@ -10,12 +10,14 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/quicstream"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/shm"
 )
 
 // dialers has a line for each transport. A dial that fails returns a
 // *net.OpError, and leaves nothing for the server to accept.
 var dialers = map[Transport]func(context.Context, attempt) (net.Conn, error){
 	RDMA: dialRDMA,
+	SHM:  dialSHM,
 	QUIC: dialQUIC,
 	TCP:  dialTCP,
 }
@@ -63,6 +65,22 @@ func dialRDMA(ctx context.Context, a attempt) (net.Conn, error) {
 		return nil, a.failure(lookupErr)
 	}
 	return nil, a.failure(rdma.ReasonFor(err))
+}
+
+func dialSHM(ctx context.Context, a attempt) (net.Conn, error) {
+	remotes, err := endpoint.Resolve(ctx, a.Resolver, a.network, a.address)
+	if err != nil {
+		return nil, a.failure(err)
+	}
+	dialer := shm.Dialer{Local: a.LocalAddr.AddrPort(), AnswerLimit: a.answerLimit, KeepAlive: a.KeepAlive}
+	s, err := dialer.Dial(ctx, a.network, remotes)
+	switch {
+	case err == nil:
+		return (*Conn)(s), nil
+	case ctx.Err() != nil:
+		return nil, a.failure(ctx.Err())
+	}
+	return nil, a.failure(shm.ReasonFor(err))
 }
 
 func (a attempt) source() net.Addr {

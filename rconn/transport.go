@@ -21,22 +21,25 @@ type Transport string
 const (
 	// RDMA is the rsocket protocol over a reliable queue pair.
 	RDMA Transport = "rdma"
+	// SHM is the same protocol over shared memory, between processes of one user
+	// on one Linux host. It is used only if both ends list it.
+	SHM Transport = "shm"
 	// QUIC is one stream of a QUIC connection, on the UDP port of the same number.
 	QUIC Transport = "quic"
 	// TCP is package net's own.
 	TCP Transport = "tcp"
 )
 
-var knownTransports = []Transport{RDMA, QUIC, TCP}
+var knownTransports = []Transport{RDMA, SHM, QUIC, TCP}
 
 func (t Transport) String() string { return string(t) }
 
 // TransportOf says what carries a connection. It sees through *tls.Conn, and any
 // other wrapper with a NetConn method. For anything else it returns "".
 func TransportOf(conn net.Conn) Transport {
-	switch wrapped.Innermost(conn).(type) {
+	switch conn := wrapped.Innermost(conn).(type) {
 	case *Conn:
-		return RDMA
+		return Transport(conn.stream().Route().Transport)
 	case *fallback.QUICConn:
 		return QUIC
 	case *net.TCPConn:

@@ -48,6 +48,13 @@ type Pair interface {
 	Close() error
 }
 
+// A DozingPair is a pair whose messages, after a quiet spell, reach the CQ a
+// little after their sender has seen them acknowledged.
+type DozingPair interface {
+	// Expect has the next Poll find them all. It needs no lock, and works after Close.
+	Expect()
+}
+
 // Memory is registered memory, like a verbs.MR. Each region of a pair has its own key.
 type Memory interface {
 	Bytes() []byte

@@ -3,6 +3,7 @@ package stream
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -22,6 +23,7 @@ const (
 // A Pool shares a few completion queues among all the streams of one device.
 type Pool struct {
 	createCQ   func(entries int) (CompletionQueue, error)
+	minEntries int
 	maxEntries int
 
 	mu      sync.Mutex
@@ -32,7 +34,14 @@ type Pool struct {
 
 // NewPool returns a pool for a device whose CQs hold up to maxEntries.
 func NewPool(maxEntries int, createCQ func(entries int) (CompletionQueue, error)) *Pool {
-	return &Pool{createCQ: createCQ, maxEntries: min(maxEntries, maxQueueEntries), peers: map[netip.Addr]*peer{}}
+	return &Pool{createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), peers: map[netip.Addr]*peer{}}
+}
+
+// NewUnboundedPool returns a pool whose streams share one CQ, which cannot overflow.
+func NewUnboundedPool(createCQ func() CompletionQueue) *Pool {
+	p := NewPool(0, func(int) (CompletionQueue, error) { return createCQ(), nil })
+	p.minEntries, p.maxEntries = math.MaxInt32, math.MaxInt32
+	return p
 }
 
 // Close frees a pool whose streams have all hung up or been abandoned.
@@ -125,7 +134,7 @@ func (p *Pool) reserve(remote netip.Addr) (seat, error) {
 }
 
 func (p *Pool) queueWithRoom() (*queue, error) {
-	entries := minQueueEntries
+	entries := p.minEntries
 	for _, q := range p.queues {
 		if q.hasRoom() {
 			return q, nil

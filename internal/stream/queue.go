@@ -89,11 +89,11 @@ func (q *queue) stopRelying() { q.reliant.Add(-1) }
 
 // drain handles at least the completions that are there when it is called.
 func (q *queue) drain() {
-	for handled := 0; handled < q.entries; handled += len(q.completions) {
+	for handled := len(q.completions); ; handled += len(q.completions) {
 		q.mu.Lock()
-		count := q.poll()
+		count, most := q.poll(), len(q.streams)*entriesPerStream
 		q.mu.Unlock()
-		if count < len(q.completions) {
+		if count < len(q.completions) || handled >= most {
 			return
 		}
 	}

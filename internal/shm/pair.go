@@ -1,0 +1,199 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+var (
+	errWildWindow = errors.New("the peer has published a window outside the shared segment")
+	errQueueFull  = errors.New("a work queue is full")
+)
+
+// A link is how a pair reaches beyond its segment.
+type link interface {
+	// ring wakes the peer, and never blocks.
+	ring()
+	// lose ends the connection.
+	lose(cause error)
+}
+
+// A pair is a reliable queue pair on a mapped segment.
+type pair struct {
+	queue *queue
+	link  link
+
+	// The stream's lock guards these.
+	regions
+	out producer
+
+	receives fifo[receive]
+	sent     fifo[verbs.RequestID] // signalled, and in the peer's inbox
+
+	// broken is set when the peer has misbehaved. Nothing completes after that.
+	broken atomic.Bool
+	// watched says that the pair is in its queue's list. It changes under the
+	// queue's lock, which also guards the rest.
+	watched atomic.Bool
+	in      consumer
+	quiet   int // what watching has cost since the last completion
+	state   pairState
+}
+
+type pairState int
+
+const (
+	// pairNew takes no messages, since its stream has not met the peer.
+	pairNew pairState = iota
+	pairOpen
+	pairClosed
+)
+
+type receive struct {
+	id   verbs.RequestID
+	slot []byte
+}
+
+func newPair(q *queue, l link, segment []byte, ours side) *pair {
+	own := inboxOf(segment, ours)
+	return &pair{
+		queue: q, link: l, regions: regions{arena: own.arena},
+		in: consumer{inbox: own}, out: producer{inbox: inboxOf(segment, ours.other())},
+	}
+}
+
+// MaxInline is unlimited, because every payload is copied during its post.
+func (p *pair) MaxInline() int { return math.MaxInt32 }
+
+func (p *pair) PostRecv(requests []verbs.RecvRequest) (int, error) {
+	for i := range requests {
+		slot, err := p.resolve(requests[i].Segments)
+		if err != nil {
+			return i, err
+		}
+		if !p.receives.push(receive{requests[i].ID, slot}) {
+			return i, errQueueFull
+		}
+	}
+	return len(requests), nil
+}
+
+func (p *pair) PostSend(requests []verbs.SendRequest) (posted int, err error) {
+	before, signalled := p.out.next, false
+	for ; posted < len(requests); posted++ {
+		request := &requests[posted]
+		if err = p.deliver(request); err != nil {
+			break
+		}
+		// What reaches a closed inbox may never be seen, so it never completes.
+		// The hang-up that follows ends the stream.
+		if request.Flags&verbs.Signaled == 0 || p.out.closed.Load() != 0 || p.broken.Load() {
+			continue
+		}
+		if signalled = true; !p.sent.push(request.ID) {
+			err = errQueueFull
+			break
+		}
+	}
+	if p.out.next != before && p.out.attentive.Load() == 0 && p.out.attentive.Swap(1) == 0 {
+		p.link.ring()
+	}
+	switch {
+	case signalled && (p.queue.armed.Load() || !p.watched.Load()):
+		p.queue.alert(p)
+	case !p.watched.Load():
+		p.Expect() // an answer is likely
+	}
+	return posted, err
+}
+
+// deliver fails for a bad request. A bad peer breaks the pair instead.
+func (p *pair) deliver(request *verbs.SendRequest) (err error) {
+	payload := request.Inline
+	if len(request.Segments) > 0 {
+		if payload, err = p.resolve(request.Segments); err != nil {
+			return err
+		}
+	}
+	if p.broken.Load() {
+		return nil
+	}
+	h := header{kind: kindSend, immediate: request.Immediate, length: uint32(len(payload))}
+	switch op := request.Op; {
+	case op == verbs.OpWrite || op == verbs.OpWriteImmediate:
+		target, inside := within(p.out.arena, request.Remote.Address, len(payload))
+		if !inside {
+			p.breakOff(errWildWindow)
+			return nil
+		}
+		copy(target, payload)
+		if op == verbs.OpWrite {
+			return nil
+		}
+		h.kind, payload = kindWrite, nil
+	case op != verbs.OpSendImmediate || len(payload) > maxPayload:
+		return fmt.Errorf("shared memory does not carry operation %d with %d bytes", op, len(payload))
+	}
+	if err := p.out.put(h, payload); err != nil {
+		p.breakOff(err)
+	}
+	return nil
+}
+
+func (p *pair) breakOff(cause error) {
+	p.broken.Store(true)
+	p.link.lose(cause)
+}
+
+func (p *pair) hasMessage() bool { return p.in.stirred() && !p.receives.empty() && !p.broken.Load() }
+func (p *pair) hasNews() bool    { return p.hasMessage() || !p.sent.empty() }
+
+// poll fills completions, as far as there are any.
+func (p *pair) poll(completions []verbs.Completion) (count int) {
+	for ; count < len(completions) && !p.sent.empty(); count++ {
+		completions[count] = verbs.Completion{ID: p.sent.pop()}
+	}
+	before := p.in.next
+	for ; count < len(completions) && p.hasMessage(); count++ {
+		r := p.receives.pop()
+		h, err := p.in.take(r.slot)
+		if err != nil {
+			p.breakOff(err)
+			break
+		}
+		kind := verbs.Received
+		if h.kind == kindWrite {
+			kind = verbs.ReceivedWrite
+		}
+		completions[count] = verbs.Completion{ID: r.id, Kind: kind, Length: h.length, Immediate: h.immediate, HasImmediate: true}
+	}
+	if p.in.next != before {
+		p.in.release()
+	}
+	return count
+}
+
+// Expect has the next Poll find all that has been sent to the pair, without
+// waiting for the bell.
+func (p *pair) Expect() {
+	if !p.watched.Load() {
+		p.queue.watch(p)
+	}
+}
+
+func (p *pair) Fail() error {
+	p.in.closed.Store(1)
+	p.queue.watch(p)
+	return nil
+}
+
+// Close leaves the segment to the connector, but never touches it again.
+func (p *pair) Close() error {
+	p.queue.remove(p)
+	p.freeAll()
+	return nil
+}

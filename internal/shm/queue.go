@@ -1,0 +1,159 @@
+package shm
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// A pair is watched until that has cost about as much as being woken for it.
+// The unit is one look at an empty ring.
+const (
+	quietLimit = 4096
+	armCost    = quietLimit / 8
+)
+
+// A queue is a completion queue without entries: Poll looks at the pairs
+// themselves. It watches only those that have been busy of late, so that idle
+// ones cost nothing. The peers of the others ring their bells.
+type queue struct {
+	events chan struct{}
+	closed chan struct{}
+	// armed changes under mu. While it is set, no pair is attentive unless its
+	// bell has been rung.
+	armed atomic.Bool
+
+	mu      sync.Mutex
+	watched []*pair
+	first   int // where Poll starts, so that no pair can crowd the others out
+}
+
+func newQueue() *queue { return &queue{events: make(chan struct{}, 1), closed: make(chan struct{})} }
+
+func (q *queue) Poll(completions []verbs.Completion) (count int, _ error) {
+	q.mu.Lock()
+	tired, at := false, q.first
+	for range q.watched {
+		if at >= len(q.watched) {
+			at = 0
+		}
+		p := q.watched[at]
+		at++
+		if !p.hasNews() {
+			p.quiet++
+			tired = tired || p.quiet > quietLimit
+			continue
+		}
+		p.quiet = 0
+		if count += p.poll(completions[count:]); count == len(completions) {
+			q.first = at
+			break
+		}
+	}
+	if tired {
+		q.dropQuiet()
+	}
+	q.mu.Unlock()
+	return count, nil
+}
+
+func (q *queue) dropQuiet() {
+	q.watched = slices.DeleteFunc(q.watched, func(p *pair) bool {
+		if p.quiet <= quietLimit {
+			return false
+		}
+		// Both stores come before the last look: whoever has news later sees one.
+		p.watched.Store(false)
+		p.in.attentive.Store(0)
+		if p.hasNews() {
+			p.watched.Store(true)
+			return false
+		}
+		return true
+	})
+}
+
+func (q *queue) Arm() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.armed.Store(true)
+	for _, p := range q.watched {
+		p.quiet += armCost
+		p.in.attentive.Store(0)
+	}
+	return nil
+}
+
+func (q *queue) Wait(ctx context.Context) error {
+	select {
+	case <-q.events:
+		return nil
+	case <-q.closed:
+		return net.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (q *queue) Close() error {
+	close(q.closed)
+	return nil
+}
+
+// open lets a new pair take messages, from its first bell on.
+func (q *queue) open(p *pair) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p.state = pairOpen
+}
+
+// watch has Poll look at a pair.
+func (q *queue) watch(p *pair) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.add(p)
+}
+
+func (q *queue) add(p *pair) {
+	if p.state != pairOpen || p.watched.Load() {
+		return
+	}
+	q.watched = append(q.watched, p)
+	p.quiet = 0
+	p.watched.Store(true)
+	if !q.armed.Load() {
+		p.in.attentive.Store(1)
+	}
+}
+
+// alert is watch for a pair that has news, and so ends a Wait.
+func (q *queue) alert(p *pair) {
+	q.mu.Lock()
+	q.add(p)
+	wasArmed := q.armed.Swap(false)
+	if wasArmed {
+		for _, other := range q.watched {
+			other.in.attentive.Store(1) // one bell is enough
+		}
+	}
+	q.mu.Unlock()
+	if wasArmed {
+		select {
+		case q.events <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (q *queue) remove(p *pair) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	p.state = pairClosed
+	if i := slices.Index(q.watched, p); i >= 0 {
+		q.watched = slices.Delete(q.watched, i, i+1)
+	}
+}

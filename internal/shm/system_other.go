@@ -1,0 +1,30 @@
+//go:build !linux
+
+package shm
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+)
+
+// supported stops Dial and Listen before they reach any of these.
+const supported = false
+
+func createSegment() (*os.File, error)    { return nil, errUnsupported }
+func mapSegment(*os.File) ([]byte, error) { return nil, errUnsupported }
+func unmap([]byte) error                  { return errUnsupported }
+func populate([]byte) error               { return errUnsupported }
+func discard([]byte)                      {}
+
+func peerUser(syscall.RawConn) (int, error)              { return 0, errUnsupported }
+func sendBell(uintptr)                                   {}
+func sendWithFile(*net.UnixConn, []byte, *os.File) error { return errUnsupported }
+
+func receiveWithFile(*net.UnixConn, int) ([]byte, *os.File, error) { return nil, nil, errUnsupported }
+
+func holdPort(address netip.AddrPort, _ bool) (io.Closer, netip.AddrPort, error) {
+	return nil, address, errUnsupported
+}
