@@ -1,0 +1,77 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+)
+
+// resultPrefix starts each line of the guest's console that holds a result.
+const resultPrefix = "result: "
+
+// measureInGuest has this program, with the same flags, run the guest's rows in one boot.
+func (o options) measureInGuest(ctx context.Context, report func(result) error) error {
+	programs, err := os.MkdirTemp("", "rdmaconn-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(programs)
+	if err := buildPrograms(ctx, programs); err != nil {
+		return err
+	}
+
+	console, guest := io.Pipe()
+	go func() {
+		guest.CloseWithError(testbed.Job{
+			Kernel: o.kernel, Programs: programs, Command: append([]string{"bench"}, os.Args[1:]...), Timeout: time.Hour, Console: guest,
+		}.Run(ctx))
+	}()
+	var failures error
+	var chatter strings.Builder
+	for lines := bufio.NewReader(console); ; {
+		line, err := lines.ReadString('\n')
+		if errors.Is(err, io.EOF) {
+			return failures
+		} else if err != nil {
+			return errors.Join(failures, fmt.Errorf("%w\n%s%s", err, &chatter, line))
+		}
+		var r result
+		if _, encoded, found := strings.Cut(line, resultPrefix); !found {
+			chatter.WriteString(line)
+		} else if err := json.Unmarshal([]byte(encoded), &r); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("a result from the guest is garbled: %w", err))
+		} else {
+			failures = errors.Join(failures, report(r))
+		}
+	}
+}
+
+func buildPrograms(ctx context.Context, directory string) error {
+	if _, err := os.Stat("integration/bench"); err != nil {
+		return errors.New("run this from the root of the module")
+	}
+	if err := testbed.Install(ctx); err != nil {
+		return err
+	}
+	for _, command := range [][]string{
+		{"env", "CGO_ENABLED=0", "go", "build", "-o", directory, "./integration/bench"},
+		{"gcc", "-O2", "-Wall", "-Werror", "-o", filepath.Join(directory, opener), "integration/bench/testdata/opener.c", "-lrdmacm"},
+	} {
+		if output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", strings.Join(command, " "), err, output)
+		}
+	}
+	return nil
+}
