@@ -48,6 +48,7 @@ func contests() []contest {
 		{name: "mlx5", skippedTags: 1, subject: mlx5Subject(mlx5Host{})},
 		{name: "mlx5 on a shared register", skippedTags: 1, subject: mlx5Subject(mlx5Host{crowded: true})},
 		{name: "mlx5 without BlueFlame", skippedTags: 1, subject: mlx5Subject(mlx5Host{Config: emulatedMLX5.Config{NoBlueFlame: true}})},
+		{name: "mthca", subject: arbelSubject()},
 		{name: "qlnxr", firstTag: 1, cqRegister: 0x260, subject: subject{
 			Backend: qlnxr.Backend(), Provider: "qedr", PCIVendor: 0x1077, PCIDevice: 0x8070, NewFamily: emulatedQLNXR.New,
 		}},
@@ -178,7 +179,7 @@ func (c contest) ourRunner(t testing.TB) *runner {
 	}})
 	require.NoError(t, err)
 	require.NoError(t, qp.Init(verbs.InitAttr{Port: 1}))
-	require.NoError(t, qp.ReadyToReceive(verbs.RecvAttr{MTU: verbs.MTU1024, Path: verbs.Path{Port: 1, Global: true, DestGID: localGID}}))
+	require.NoError(t, qp.ReadyToReceive(verbs.RecvAttr{MTU: verbs.MTU1024, Path: verbs.Path{Port: 1, Global: true, DestGID: localGID, DestLID: 1}}))
 	require.NoError(t, qp.ReadyToSend(verbs.SendAttr{}))
 
 	requests := []verbs.SendRequest{{Op: verbs.OpSend, Flags: verbs.Signaled, Inline: make([]byte, payloadSize)}}

@@ -39,6 +39,8 @@ var handlers = map[uverbs.Command]handler{
 	uverbs.CmdQueryDevice:       handle((*fakeKernel).queryDevice),
 	uverbs.CmdQueryPort:         handle((*fakeKernel).queryPort),
 	uverbs.CmdAllocPD:           handle((*fakeKernel).allocPD),
+	uverbs.CmdRegMR:             handle((*fakeKernel).regMR),
+	uverbs.CmdDeregMR:           handle((*fakeKernel).deregMR),
 	uverbs.CmdCreateCompChannel: handle(answerZero[bare]),
 	uverbs.CmdOpenXRCD:          handle(answerZero[uverbs.OpenXRCDRequest]),
 	uverbs.CmdCreateAH:          handle((*fakeKernel).createAH),
@@ -126,7 +128,7 @@ func (k *fakeKernel) createCQ(request *uverbs.CreateCQRequest, private uverbs.Pr
 	k.note(uverbs.CmdCreateCQ, private, request.CQE)
 	o := k.newObject(cqObject)
 	o.cq, err = k.context.CreateCQ(emulator.CQSpec{
-		Number: uint32(o.handle), Entries: request.CQE, Memory: o, Notify: func() { o.events++ },
+		Number: uint32(o.handle), Entries: request.CQE, Memory: o, Regions: o, Notify: func() { o.events++ },
 	}, private)
 	if err != nil {
 		return uverbs.CreateCQResponse{}, err
@@ -153,6 +155,7 @@ func (k *fakeKernel) createQP(request *uverbs.CreateQPRequest, private uverbs.Pr
 	spec := emulator.QPSpec{
 		Number: uint32(o.handle), Service: emulator.Service(request.QPType), Caps: request.QPCaps,
 		SendCQ: k.objects[request.SendCQHandle].cq, Memory: o, Doorbell: func() {},
+		SignalAll: request.SQSigAll != 0, PD: uint32(request.PDHandle), Regions: o,
 	}
 	if request.QPType != uverbs.QPTypeXRCSend {
 		spec.RecvCQ = k.objects[request.RecvCQHandle].cq
@@ -180,6 +183,7 @@ func (k *fakeKernel) createSRQ(request *uverbs.CreateSRQRequest, private uverbs.
 	o := k.newObject(srqObject)
 	o.srq, err = k.context.CreateSRQ(emulator.SRQSpec{
 		Number: uint32(o.handle), Depth: request.MaxWR, Segments: request.MaxSGE, Memory: o,
+		PD: uint32(request.PDHandle), Regions: o,
 	}, private)
 	if err != nil {
 		return uverbs.CreateSRQResponse{}, err

@@ -28,6 +28,8 @@ type subject struct {
 	// NewFamily makes the adapter. Two of them must answer the same calls alike.
 	NewFamily         func() emulator.Family
 	InfiniBand, IWARP bool
+	// NeverBursts says that a doorbell is always one store.
+	NeverBursts bool
 
 	offer
 	Differences []difference
@@ -45,6 +47,8 @@ type difference struct {
 	// These, if set, change a request so that the difference does not arise.
 	AvoidsInQP      func(uverbs.QPType, *uverbs.QPCaps)
 	AvoidsInSRQ     func(depth *uint32)
+	AvoidsInPath    func(*driver.Path)
+	AvoidsInSend    func(*driver.SendRequest)
 	AvoidsInReceive func(*driver.RecvRequest)
 }
 

@@ -40,19 +40,23 @@ var doorbellFaults = []fault{
 		p.Stores[0].Width ^= 4 | 8
 		return true
 	}},
-	{"a burst in the wrong order", "stores differ", func(p posting) bool {
-		slices.Reverse(p.Stores)
-		return len(p.Stores) > 1
-	}},
 	{"a doorbell ahead of its descriptor", "AtDoorbell:true", func(p posting) bool {
 		copy(p.AtDoorbells[0].memory, p.before)
 		return true
 	}},
 }
 
+var burstFault = fault{"a burst in the wrong order", "stores differ", func(p posting) bool {
+	slices.Reverse(p.Stores)
+	return len(p.Stores) > 1
+}}
+
 // catches makes each fault once, well into a run that is otherwise sound. The
 // comparison must stop at that very verb, and say what is wrong.
 func catches(t *testing.T, s subject, faults []fault) {
+	if !s.NeverBursts {
+		faults = append(faults, burstFault)
+	}
 	for _, fault := range append(faults, doorbellFaults...) {
 		t.Run(fault.name, func(t *testing.T) {
 			const soundVerbs = 300

@@ -35,9 +35,10 @@ type fakeKernel struct {
 	plain map[uint64][]byte
 
 	// objects are indexed by handle, which is also the number of a CQ or a QP.
-	objects   []*object
-	regions   []*region
-	doorbells map[uint64]emulator.OnStore // by the page's offset in the file
+	objects    []*object
+	regions    []*region
+	registered map[uint32]*registration    // by key
+	doorbells  map[uint64]emulator.OnStore // by the page's offset in the file
 
 	// seen is the outcome of the verb in progress, whose object is focus.
 	seen  *outcome
@@ -47,7 +48,7 @@ type fakeKernel struct {
 func newFakeKernel(t testing.TB, s *subject) *fakeKernel {
 	return &fakeKernel{
 		arena: newArena(t), subject: s, family: s.NewFamily(), seen: &outcome{},
-		objects: make([]*object, firstHandle), doorbells: map[uint64]emulator.OnStore{},
+		objects: make([]*object, firstHandle), doorbells: map[uint64]emulator.OnStore{}, registered: map[uint32]*registration{},
 	}
 }
 

@@ -63,6 +63,8 @@ func (r *script) newest() uverbs.Handle { return r.sides[ourSide].kernel.newest(
 func (r *script) depth() uint32 {
 	if r.Endures {
 		return 100
+	} else if r.LongChains {
+		return uint32(r.between(longChain/2, longChain))
 	}
 	return uint32(r.between(1, 40))
 }
@@ -286,6 +288,11 @@ func (r *script) createAH() (twins [2]driver.AH) {
 		}
 		mac := path.DestMAC
 		path.DGID = [16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], byte(middle >> 8), byte(middle), mac[3], mac[4], mac[5]}
+	}
+	for _, d := range r.Differences {
+		if d.AvoidsInPath != nil {
+			d.AvoidsInPath(&path)
+		}
 	}
 	r.must(verbCreateAH, 0, func(s *side, _ *outcome) (err error) {
 		twins[s.index], err = s.device.CreateAH(s.pd, path)

@@ -74,6 +74,11 @@ func (r *script) sendRequest(q *qp) driver.SendRequest {
 	default:
 		request.Segments = r.segments(r.between(leastSegments, min(int(q.caps.MaxSendSGE), r.MaxSegments)))
 	}
+	for _, d := range r.Differences {
+		if d.AvoidsInSend != nil {
+			d.AvoidsInSend(&request)
+		}
+	}
 	return request
 }
 
@@ -204,7 +209,7 @@ func (r *script) post(v verb, on uverbs.Handle, fit int, post func(side int) (in
 // poll compares the completions with each other, and with what the adapter meant.
 func (r *script) poll(c *cq) int {
 	room := r.between(1, 16)
-	if r.Endures {
+	if r.Endures || r.LongChains {
 		room *= 4
 	}
 	polled := r.must(verbPoll, c.handle, func(s *side, seen *outcome) error {

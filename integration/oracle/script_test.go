@@ -44,7 +44,12 @@ type offer struct {
 	// Endures gives all the work to one queue pair, which is never replaced, so
 	// that its 16-bit counters wrap.
 	Endures bool
+	// LongChains has deep queues, and posts more at once than a byte can count.
+	LongChains bool
 }
+
+// longChain is MAX_CHAIN of testdata/verbs.c.
+const longChain = 600
 
 // A script makes random verbs, and plays the adapter between them.
 type script struct {
@@ -163,6 +168,8 @@ func (r *script) chainLength() int {
 	switch {
 	case r.Endures && !r.oneIn(4):
 		return r.between(16, 48)
+	case r.LongChains && r.oneIn(2):
+		return pick(r, []int{255, 256, 257, r.between(200, longChain)})
 	case r.oneIn(2):
 		return 1
 	}

@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_CHAIN = 64, MAX_SEGMENTS = 64, MAX_POLL = 64, PATIENCE_SECONDS = 120 };
+enum { MAX_CHAIN = 600, MAX_SEGMENTS = 64, MAX_POLL = 64, PATIENCE_SECONDS = 120 };
 
 static struct message in, out;
 static struct ibv_context *context;

@@ -37,7 +37,7 @@ enum kind {
 
 struct message {
 	uint64_t kind, count;
-	uint64_t words[8192];
+	uint64_t words[32768];
 	size_t taken;
 };
 
