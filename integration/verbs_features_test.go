@@ -14,6 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulatedmlx4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	emulatedmlx5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	emulatedmthca "github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	emulatedqlnxr "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -32,6 +33,8 @@ var verbsFeatures = []struct {
 	{"signal all", featureSignalAll, nil},
 	{"solicited", featureSolicited, nil},
 	{"flush and reset", featureFlushAndReset, nil},
+	{"query", featureQuery, nil},
+	{"alternate path", featureAlternatePath, probeAlternatePath},
 	{"SRQ", featureSRQ, nil},
 	{"SRQ limit", featureSRQLimit, nil},
 	{"UC", featureUC, probeQP(verbs.UC)},
@@ -63,22 +66,31 @@ func runVerbsFeatures(t *testing.T, host verbs.Host, lacks ...string) {
 
 func TestKernelVerbsFeatures(t *testing.T) {
 	needKernel(t)
-	runVerbsFeatures(t, verbs.Host{}, "timestamps")
+	runVerbsFeatures(t, verbs.Host{}, "timestamps", "alternate path")
 }
 
 func TestEmulatedVerbsFeatures(t *testing.T) {
 	for name, adapter := range map[string]struct {
-		family emulator.Family
-		lacks  []string
+		family     emulator.Family
+		infiniBand bool
+		lacks      []string
 	}{
-		"mlx4":  {emulatedmlx4.New(), nil},
-		"mlx5":  {emulatedmlx5.New(), nil},
-		"qlnxr": {emulatedqlnxr.New(), []string{"UC", "UD", "resize", "timestamps"}},
+		"mlx4":               {emulatedmlx4.New(), false, []string{"alternate path"}},
+		"mlx4 on InfiniBand": {emulatedmlx4.New(), true, nil},
+		"mlx5":               {emulatedmlx5.New(), false, []string{"alternate path"}},
+		"mlx5 on InfiniBand": {emulatedmlx5.New(), true, nil},
+		"Tavor":              {emulatedmthca.NewTavor(), true, []string{"timestamps"}},
+		"Arbel":              {emulatedmthca.NewArbel(), true, []string{"timestamps"}},
+		"qlnxr":              {emulatedqlnxr.New(), false, []string{"alternate path", "UC", "UD", "resize", "timestamps"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fabric := emulator.NewFabric()
 			closeAtEnd(t, fabric)
-			kernel, err := fabric.AddHost(adapter.family, netip.MustParseAddr("192.0.2.1"))
+			add := fabric.AddHost
+			if adapter.infiniBand {
+				add = fabric.AddInfiniBandHost
+			}
+			kernel, err := add(adapter.family, netip.MustParseAddr("192.0.2.1"))
 			require.NoError(t, err)
 			runVerbsFeatures(t, verbs.Host{Kernel: kernel}, adapter.lacks...)
 			assert.Zero(t, kernel.Usage())
@@ -195,6 +207,54 @@ func featureFlushAndReset(t *testing.T, r *verbstest.Rig) {
 	}
 }
 
+func featureQuery(t *testing.T, r *verbstest.Rig) {
+	end, peer := r.NewEnd(verbs.QPConfig{}), r.NewEnd(verbs.QPConfig{})
+	var want verbs.QPInfo
+	requireAfter := func(step error, state verbs.QPState) {
+		require.NoError(t, step)
+		info, err := end.Query()
+		require.NoError(t, err)
+		want.State = state
+		require.Equal(t, want, info)
+	}
+	requireAfter(nil, verbs.StateReset)
+	want.Init = verbs.InitAttr{Port: 1, Access: verbs.RemoteWrite | verbs.RemoteRead}
+	requireAfter(end.Init(want.Init), verbs.StateInit)
+	want.Recv = verbs.RecvAttr{Path: r.Path, MTU: verbs.MTU512, PeerQP: peer.Number(), PeerPSN: 0x123456, RNRTimer: 9, Reads: 2}
+	requireAfter(end.ReadyToReceive(want.Recv), verbs.StateReadyToReceive)
+	want.Send = verbs.SendAttr{PSN: 0x654321, AckTimeout: 17, Retries: 5, RNRRetries: 3, Reads: 4}
+	requireAfter(end.ReadyToSend(want.Send), verbs.StateReadyToSend)
+	want = verbs.QPInfo{}
+	requireAfter(end.Reset(), verbs.StateReset)
+
+	keys, err := r.Device.PKeys(1)
+	require.NoError(t, err)
+	assert.Equal(t, verbs.PKey(0xffff), keys[0])
+}
+
+func probeAlternatePath(_ *testing.T, r *verbstest.Rig) error {
+	a, _ := r.Pair(verbs.QPConfig{}, verbs.QPConfig{})
+	return a.SetAlternatePath(verbs.AlternatePath{Path: r.Path})
+}
+
+func featureAlternatePath(t *testing.T, r *verbstest.Rig) {
+	events := make(chan verbs.EventType, 1)
+	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{OnEvent: func(e verbs.Event) { events <- e.Type }})
+	alternate := verbs.AlternatePath{Path: r.Path, AckTimeout: 18}
+	alternate.Path.ServiceLevel = 2
+	require.NoError(t, a.SetAlternatePath(alternate))
+	require.NoError(t, b.SetAlternatePath(alternate))
+	a.Send(inlineWrite(1, b))
+	a.Next()
+	require.NoError(t, a.Migrate())
+	a.Send(inlineWrite(2, b))
+	a.Next()
+	info, err := b.Query()
+	require.NoError(t, err)
+	require.Equal(t, alternate.Path, info.Recv.Path)
+	assert.Equal(t, verbs.PathMigrated, <-events)
+}
+
 func featureSRQ(t *testing.T, r *verbstest.Rig) {
 	srq := verbstest.Keep(r.PD.CreateSRQ(verbs.SRQConfig{Depth: 5, Segments: 2}))(t)
 	slots := verbstest.Keep(r.PD.Alloc(4096, verbs.LocalWrite))(t)
@@ -267,7 +327,7 @@ func featureUC(t *testing.T, r *verbstest.Rig) {
 
 func featureUD(t *testing.T, r *verbstest.Rig) {
 	path := r.Path
-	path.DestMAC = [6]byte{2, 0, 0, 0, 0, 1}
+	path.DestMAC, path.ServiceLevel = [6]byte{2, 0, 0, 0, 0, 1}, 3
 	ah := verbstest.Keep(r.PD.CreateAH(path))(t)
 	a, b := r.Pair(verbs.QPConfig{Type: verbs.UD}, verbs.QPConfig{Type: verbs.UD})
 	b.Receive(1, b.Memory.Segment(0, verbs.GRHSize+16))
@@ -281,7 +341,11 @@ func featureUD(t *testing.T, r *verbstest.Rig) {
 	assert.Equal(t, verbs.Sent, a.Next().Kind)
 	received := b.Next()
 	assert.Equal(t, a.Number(), received.SourceQP)
-	assert.True(t, received.HasGRH)
+	assert.Equal(t, path.Global, received.HasGRH)
+	if path.DestLID != 0 {
+		assert.Equal(t, path.DestLID, received.SourceLID)
+		assert.Equal(t, path.ServiceLevel, received.ServiceLevel)
+	}
 	assert.EqualValues(t, 0x01020304, received.Immediate)
 	assert.Equal(t, "datagram", string(b.Memory.Bytes()[verbs.GRHSize:received.Length]))
 	require.ErrorContains(t, failureOf(a.PostSend([]verbs.SendRequest{{Op: verbs.OpSend}})), "needs a Destination")

@@ -10,6 +10,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/verbstest"
@@ -19,6 +20,8 @@ import (
 func eachFamily(t *testing.T, test func(*testing.T, emulator.Family)) {
 	t.Run("mlx4", func(t *testing.T) { test(t, mlx4.New()) })
 	t.Run("mlx5", func(t *testing.T) { test(t, mlx5.New()) })
+	t.Run("Tavor", func(t *testing.T) { test(t, mthca.NewTavor()) })
+	t.Run("Arbel", func(t *testing.T) { test(t, mthca.NewArbel()) })
 	t.Run("qlnxr", func(t *testing.T) { test(t, qlnxr.New()) })
 }
 

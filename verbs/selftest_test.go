@@ -55,7 +55,7 @@ func TestSelfTestCatches(t *testing.T) {
 		"a ring that sticks":  {spoilt{misread: func(i int, _ *emulator.Send) bool { return i < 64 }}, "no completion event"},
 		"a wrong inline byte": {spoilt{misread: at(200, func(s *emulator.Send) { s.Inline[0]++ })}, "not those that were sent"},
 		"a short send":        {spoilt{misread: at(0, func(s *emulator.Send) { s.Inline = s.Inline[1:] })}, "a wrong completion"},
-		"a wrong index":       {spoilt{misread: at(0, func(s *emulator.Send) { s.Tag.Index += 1000 })}, "makes no sense"},
+		"a wrong index":       {spoilt{misread: at(0, func(s *emulator.Send) { s.Tag.Index += 1001 })}, "makes no sense"},
 		"a wrong key":         {spoilt{misread: at(theWrite, func(s *emulator.Send) { s.Remote.Key ^= 1 << 20 })}, "61440 bytes: "},
 		"a swapped immediate": {
 			spoilt{misread: at(theWrite, func(s *emulator.Send) { s.Immediate = bits.ReverseBytes32(s.Immediate) })}, "a wrong completion",
@@ -140,7 +140,11 @@ func TestEveryFailureToPinIsErrMemlock(t *testing.T) {
 			require.NotErrorIs(t, err, verbs.ErrSelfTest)
 			failures += err.Error()
 		}
-		for _, command := range []string{"register memory", "create CQ", "create QP"} {
+		commands := []string{"register memory", "create CQ", "create QP"}
+		if family.Model().Driver == uverbs.DriverMTHCA {
+			commands = commands[:1] // its rings are regions
+		}
+		for _, command := range commands {
 			assert.Contains(t, failures, command)
 		}
 	})
