@@ -85,7 +85,7 @@ func (n network) writingToAClosedPeer(t *testing.T) {
 	requireEOF(t, client)
 
 	write(t, client, []byte("TLS sends its closing alert now"))
-	assert.NotErrorIs(t, requireOpError(t, writeError(client), "write", syscall.EPIPE), net.ErrClosed)
+	require.NotErrorIs(t, requireOpError(t, writeError(client), "write", syscall.EPIPE), net.ErrClosed)
 	require.NoError(t, client.Close())
 }
 

@@ -118,7 +118,8 @@ func echoBody(w http.ResponseWriter, r *http.Request) {
 func (d dialect) session(n network, t *testing.T) {
 	held, release := make(chan struct{}), make(chan struct{})
 	s := n.newSite(t, d, func(w http.ResponseWriter, r *http.Request) {
-		assert.Equal(t, d, dialect{r.ProtoMajor, r.TLS != nil})
+		spoken := dialect{r.ProtoMajor, r.TLS != nil}
+		assert.Equal(t, d, spoken)
 		if r.URL.Path == "/held" {
 			close(held)
 			select {

@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"errors"
+
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
@@ -11,7 +13,7 @@ const canStopProcesses = true
 func (p *process) stop() (resume func()) {
 	require.NoError(p.t, p.cmd.Process.Signal(unix.SIGSTOP))
 	err := error(unix.EINTR)
-	for err == unix.EINTR {
+	for errors.Is(err, unix.EINTR) {
 		err = unix.Waitid(unix.P_PID, p.cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil)
 	}
 	require.NoError(p.t, err)
