@@ -214,7 +214,7 @@ func featureQuery(t *testing.T, r *verbstest.Rig) {
 		require.NoError(t, step)
 		info, err := end.Query()
 		require.NoError(t, err)
-		want.State = state
+		want.State, want.Recv.Path.HopLimit = state, info.Recv.Path.HopLimit // on RoCE that is the route's
 		require.Equal(t, want, info)
 	}
 	requireAfter(nil, verbs.StateReset)

@@ -4,7 +4,7 @@ import "github.com/rdmaconn/rdmaconn/internal/uverbs"
 
 // QPInfo is a queue pair as its device has it. What its type lacks, or what it
 // has not been given yet, is zero. A device may round Reads up, and may advance
-// the sequence numbers as packets pass.
+// the sequence numbers as packets pass. On RoCE the hop limit is the IP route's.
 type QPInfo struct {
 	State QPState
 	Init  InitAttr

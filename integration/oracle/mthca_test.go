@@ -4,6 +4,7 @@ package oracle
 
 import (
 	"encoding/binary"
+	"os"
 	"slices"
 	"testing"
 
@@ -131,8 +132,12 @@ func TestMTHCAMatchesTheVendor(t *testing.T) {
 	onEachMTHCA(t, func(t *testing.T, plain subject, _ bool) {
 		noisy := plain
 		noisy.NewFamily = func() emulator.Family { return noisyMTHCA{plain.NewFamily()} }
-		for seed, s := range []subject{plain, noisy, plain, noisy} {
-			covered := compare(t, s, uint64(seed), 22_500)
+		verbs := 12_500 // with the tests below, that is over 100,000 for the family
+		if os.Getenv("RCONN_FULL") == "1" {
+			verbs = 50_000
+		}
+		for seed, s := range []subject{plain, noisy} {
+			covered := compare(t, s, uint64(seed), verbs)
 			assert.Greater(t, covered.SRQLaps, 2)
 			assert.Positive(t, min(covered.Refusals, covered.Failures, covered.Cleaned, covered.Moved, covered.Verbs[verbReadEvent]))
 		}

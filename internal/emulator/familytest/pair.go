@@ -40,7 +40,12 @@ func NewPair(t *testing.T, family emulator.Family, kind verbs.QPType, shared boo
 	device := verbstest.Keep(verbs.Host{Kernel: host}.Open(family.Model().Name))(t)
 
 	const access = verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic
-	p := &Pair{t: t, Host: host, Device: device, PD: verbstest.Keep(device.AllocPD())(t), Path: verbs.Path{Port: 1, Global: true, DestGID: address.As16()}}
+	p := &Pair{t: t, Host: host, Device: device, PD: verbstest.Keep(device.AllocPD())(t)}
+	port, err := device.QueryPort(1)
+	require.NoError(t, err)
+	gids, err := device.GIDs(1)
+	require.NoError(t, err)
+	p.Path = verbs.Path{Port: 1, Global: true, DestGID: gids[0].GID, DestLID: port.LID}
 	p.Memory = verbstest.Keep(p.PD.Alloc(4096, access))(t)
 	p.Sends, p.Receives = verbstest.Keep(device.CreateCQ(7))(t), verbstest.Keep(device.CreateCQ(7))(t)
 	config := verbs.QPConfig{

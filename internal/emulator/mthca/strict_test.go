@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/verbstest"
@@ -60,6 +61,10 @@ func open(t *testing.T, family emulator.Family) *verbstest.Rig {
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
 	return verbstest.Open(t, verbs.Host{Kernel: host})
 }
+
+func TestTraffic(t *testing.T) { onEachKind(t, familytest.Traffic) }
+
+func TestArbelArming(t *testing.T) { familytest.Arming(t, mthca.NewArbel(), 8) }
 
 func TestMistakesInABatchFailItsRequest(t *testing.T) {
 	const lastSlot = (depth - 1) * slot // it leads to the first
