@@ -230,7 +230,8 @@ const (
 // echoAtEOF takes the connection over, and answers only after a half-close.
 func echoAtEOF(t *testing.T, w http.ResponseWriter) {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
-	if !assert.NoError(t, err) {
+	if err != nil {
+		t.Error(err)
 		return
 	}
 	defer conn.Close()
