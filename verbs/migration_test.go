@@ -63,7 +63,8 @@ func (p *twoPaths) arm(ofA, ofB verbs.AlternatePath) {
 func (p *twoPaths) requireOn(path verbs.AlternatePath, events ...verbs.EventType) {
 	for i, end := range []*verbstest.End{p.a, p.b} {
 		info := p.query(end)
-		require.Equal(p, path, verbs.AlternatePath{Path: info.Recv.Path, AckTimeout: info.Send.AckTimeout})
+		require.Equal(p, path.Path, info.Recv.Path)
+		require.Equal(p, path.AckTimeout, info.Send.AckTimeout)
 		require.Equal(p, verbs.NoAlternate, info.Migration)
 		require.Equal(p, events, p.events[i])
 	}
