@@ -82,3 +82,15 @@ func catches(t *testing.T, s subject, faults []fault) {
 		})
 	}
 }
+
+// differencesAreReal requires the comparison to fail without any one of the listed
+// differences: an excuse that is not needed could only hide a fault. Steering
+// comes before them, and brings about what chance would not.
+func differencesAreReal(t *testing.T, s subject, steering ...difference) {
+	listed := s.Differences
+	for i, d := range listed {
+		s.Differences = slices.Concat(steering, listed[:i], listed[i+1:])
+		_, err := runScript(t, s, 1, 12_500)
+		require.Error(t, err, d.Reason)
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/mlx4"
 )
 
+// mlx4Differences are those that a script can show. docs/adapters.md has them all.
 var mlx4Differences = []difference{
 	{
 		Reason: "We leave out an empty segment of a receive. The vendor writes a count of 0, which means 2 GiB.",
@@ -106,6 +107,7 @@ func onInfiniBand(s subject) subject {
 // The first four runs also show that the provider accepts the emulated adapter's
 // CQEs as they are, and that the adapter understands the provider's descriptors.
 func TestMLX4MatchesTheVendor(t *testing.T) {
+	t.Parallel()
 	large, small := emulated.Config{}, emulated.Config{SmallCQEs: true}
 	largeVirtual, smallVirtual := emulated.Config{NoBlueFlame: true}, emulated.Config{SmallCQEs: true, NoBlueFlame: true}
 	for seed, run := range []struct {
@@ -123,6 +125,7 @@ func TestMLX4MatchesTheVendor(t *testing.T) {
 		{"noisy 32-byte CQEs, InfiniBand", onInfiniBand(noisy(mlx4Subject(smallVirtual))), false},
 	} {
 		t.Run(run.name, func(t *testing.T) {
+			t.Parallel()
 			covered := compare(t, run.subject, uint64(seed), 12_500)
 			assert.Equal(t, run.blueFlame, covered.Bursts > 0)
 			assert.Greater(t, covered.SRQLaps, 2)
@@ -131,7 +134,19 @@ func TestMLX4MatchesTheVendor(t *testing.T) {
 	}
 }
 
+func TestMLX4DifferencesAreReal(t *testing.T) {
+	t.Parallel()
+	s := noisy(mlx4Subject(emulated.Config{}))
+	// Chance seldom picks a size for which the vendor doubles the slot.
+	differencesAreReal(t, s, difference{AvoidsInQP: func(kind uverbs.QPType, caps *uverbs.QPCaps) {
+		if kind == uverbs.QPTypeRawPacket {
+			caps.MaxInlineData, caps.MaxSendSGE = 104, 1
+		}
+	}})
+}
+
 func TestMLX4MatchesTheVendorPastTheWrapOfItsCounters(t *testing.T) {
+	t.Parallel()
 	s := mlx4Subject(emulated.Config{})
 	s.Endures, s.MaxSegments, s.MaxInline = true, 2, 64
 	covered := compare(t, s, 1, 25_000)

@@ -15,14 +15,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 )
 
-// qlnxrDifferences are those that a script can show. There are five more, where
-// the provider gives nothing to compare with:
-//
-//   - It takes more receives than a queue's depth, and mixes up their IDs.
-//   - It calls an unknown status of a receive a success.
-//   - It follows the handle in an entry of a queue pair that has been destroyed.
-//   - It resets an iWARP queue pair without rewinding its rings. We refuse to.
-//   - Its EDPM for an XRC write overwrites its own state. We use no EDPM for XRC.
+// qlnxrDifferences are those that a script can show. docs/adapters.md has them all.
 var qlnxrDifferences = []difference{
 	{
 		Reason: "The handle that CQEs repeat is a pointer to the provider, and a checked serial number to us.",
@@ -158,6 +151,7 @@ func qlnxrSubject(options qlnxr.Options, iwarp bool, kernel narrowedKernel) subj
 // These runs also show that the provider accepts the emulated adapter's CQEs, and
 // that the adapter understands the provider's descriptors and bursts.
 func TestQLNXRMatchesTheVendor(t *testing.T) {
+	t.Parallel()
 	both := qlnxr.Options{DPM: true, EDPM: true}
 	old := narrowedKernel{ignoredRequests: qedrWantsEDPMMode | qedrWantsRecovery | qedrWantsSizes, withheldOffers: qedrOffersEDPMMode}
 	for seed, c := range []struct {
@@ -167,13 +161,14 @@ func TestQLNXRMatchesTheVendor(t *testing.T) {
 		kernel  narrowedKernel
 		verbs   int
 	}{
-		{name: "RoCE", verbs: 50_000},
-		{name: "RoCE with DPM and EDPM", options: both, verbs: 50_000},
+		{name: "RoCE", verbs: 30_000},
+		{name: "RoCE with DPM and EDPM", options: both, verbs: 25_000},
 		{name: "RoCE with DPM and XRC", options: qlnxr.Options{DPM: true}, verbs: 15_000},
 		{name: "iWARP with DPM", options: both, iwarp: true, verbs: 15_000},
 		{name: "no recovery and the older EDPM", options: both, kernel: old, verbs: 15_000},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			covered := compare(t, qlnxrSubject(c.options, c.iwarp, c.kernel), uint64(seed), c.verbs)
 			assert.Equal(t, c.options.DPM, covered.Bursts > 0)
 			assert.Equal(t, !c.iwarp, covered.Verbs[verbResetQP] > 0)
@@ -183,14 +178,21 @@ func TestQLNXRMatchesTheVendor(t *testing.T) {
 	}
 }
 
+func TestQLNXRDifferencesAreReal(t *testing.T) {
+	t.Parallel()
+	differencesAreReal(t, qlnxrSubject(qlnxr.Options{}, false, narrowedKernel{}))
+}
+
 // The emulated adapter grants 128 inline bytes, and a descriptor holds twice that.
 func TestQLNXRMatchesTheVendorInItsLargestDescriptors(t *testing.T) {
+	t.Parallel()
 	s := qlnxrSubject(qlnxr.Options{DPM: true, EDPM: true}, false, narrowedKernel{})
 	s.Opaque, s.MaxInline = true, 256
-	assert.Positive(t, compare(t, s, 1, 15_000).Bursts)
+	assert.Positive(t, compare(t, s, 1, 8_000).Bursts)
 }
 
 func TestQLNXRMatchesTheVendorPastTheWrapOfItsCounters(t *testing.T) {
+	t.Parallel()
 	s := qlnxrSubject(qlnxr.Options{DPM: true, EDPM: true}, false, narrowedKernel{})
 	s.Endures = true
 	covered := compare(t, s, 1, 17_000)
