@@ -73,7 +73,11 @@ func crossBuild(ctx context.Context) (failures error) {
 }
 
 func (o options) testOnHost(ctx context.Context) error {
-	return o.environment().goTest(ctx, "-race", "-timeout", o.choose("10m", "2h"), "-skip", kernelTests, "./...")
+	packages, err := packagesToRace(ctx)
+	if err != nil {
+		return err
+	}
+	return o.environment().goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", kernelTests}, packages...)...)
 }
 
 func (e environment) goTest(ctx context.Context, args ...string) error {

@@ -82,6 +82,7 @@ func (o options) steps() (steps []step) {
 			{"arm64 assembly under qemu-user", testARM64},
 			{"use from another module", useFromAnotherModule},
 			{"tests on the host, with the race detector", o.testOnHost},
+			{"the comparison with the vendors' providers", o.compareWithVendors},
 			{"fuzzing", o.fuzz},
 		}
 		inGuests("tests", o.testInGuest)
