@@ -182,6 +182,8 @@ func traceRstream(t *testing.T, r *traceRun) {
 	endless := workload{size: 1, burst: 1, iterations: 1 << 30}
 	server := endless.rstream(t, "-p", "7471")
 	r.await(t, trace.Listening, ownedBy(server.cmd.Process.Pid))
+	first := r.seen[slices.IndexFunc(r.seen, ownedBy(server.cmd.Process.Pid))]
+	assert.Equal(t, trace.Listening, first.Event, "the id with which librdmacm probes the kernel is noise")
 	awaitListener(t, "7471")
 	client := endless.rstream(t, "-s", testbed.IPv4, "-p", "7471")
 	r.requireSteps(t, r.await(t, trace.Established, ownedBy(client.cmd.Process.Pid)), clientSteps...)

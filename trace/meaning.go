@@ -62,7 +62,7 @@ func managerEvent(_ *tracker, r *record, e *Event) bool {
 // idClosed leaves out the ids that librdmacm makes only to probe the kernel.
 func idClosed(t *tracker, r *record, e *Event) bool {
 	e.Step = Closed
-	return r.Local != sockaddr{} || t.open[r.ID] != nil
+	return r.Local.addrPort().IsValid() || r.QP != 0 || t.open[r.ID] != nil
 }
 
 func disconnectSent(_ *tracker, r *record, e *Event) bool {

@@ -54,7 +54,7 @@ func (r *relay) run(ctx context.Context, buffer size) error {
 		case err := <-results:
 			if _, ok := errors.AsType[writeError](err); ok && pending > 1 {
 				select {
-				case <-results:
+				case <-results: //nolint:errcheck // the first error is the cause
 				case <-ctx.Done():
 				case <-time.After(lastWordsWait):
 				}
