@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -44,9 +45,17 @@ func echoOverQUIC([]string) error {
 	return errors.Join(err, conn.Close(), conn.(drainable).Drain(context.Background()))
 }
 
-func TestQUICIsQuietWithoutPrivilege(t *testing.T) {
+// In a guest, because a host may grant all that quic-go asks for.
+func TestKernelQUICIsQuietWithSmallBuffers(t *testing.T) {
+	needKernel(t)
+	setting, err := os.ReadFile("/proc/sys/net/core/rmem_max")
+	require.NoError(t, err)
+	limit, err := strconv.Atoi(string(bytes.TrimSpace(setting)))
+	require.NoError(t, err)
+	require.Less(t, limit, 1<<20)
+
 	server := startRole(t, "QUIC echo")
-	conn, data := quicOn("127.0.0.1").connect(t, server.line()), noise(2<<20)
+	conn, data := quicOn("127.0.0.1").connect(t, server.line()), noise(1<<20)
 	sent := inBackground(func() error {
 		_, err := conn.Write(data)
 		return errors.Join(err, conn.CloseWrite())
@@ -84,10 +93,28 @@ func TestKernelQUICBesideRDMA(t *testing.T) {
 	}
 }
 
-func TestKernelQUICOnASmallLink(t *testing.T) {
+// isolateThisTest gives the test's goroutine, and the programs it starts, a network of their own.
+func isolateThisTest(t *testing.T) {
 	needKernel(t)
 	runtime.LockOSThread() // for good: the thread and its namespace end with the test
 	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
+}
+
+func TestKernelQUICKeepsTheZone(t *testing.T) {
+	isolateThisTest(t)
+	run(t, "ip link set lo up")
+	run(t, "ip address add fe80::1/64 dev lo nodad")
+	n := quicOn("")
+	l := n.listener(t)
+	address := net.JoinHostPort("fe80::1%lo", portOf(l.Addr()))
+	client, server := n.connect(t, address), n.accept(t, l)
+	assert.Equal(t, address, client.RemoteAddr().String())
+	assert.Equal(t, address, server.LocalAddr().String())
+	assert.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
+}
+
+func TestKernelQUICOnASmallLink(t *testing.T) {
+	isolateThisTest(t)
 	const smallest = 1200 + 28
 	n := quicOn("127.0.0.1")
 

@@ -274,3 +274,12 @@ func TestCloseSparesAcceptedStreams(t *testing.T) {
 		requireEcho(t, client, server)
 	})
 }
+
+func TestDialIntoSilence(t *testing.T) {
+	simulate(t, func(t *testing.T, n *network) {
+		began, l := time.Now(), link{remote: serverAddress}
+		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""))
+		require.ErrorIs(t, Dialer{}.dialError(err, false), errSilent)
+		assert.WithinDuration(t, began.Add(handshakeLimit), time.Now(), time.Second)
+	})
+}
