@@ -232,7 +232,7 @@ func TestClosesWaitOnceForAStoppedPeer(t *testing.T) {
 		n.mend()
 		requireEcho(t, clients[0], servers[0])
 		require.NoError(t, servers[0].Close())
-		assert.Error(t, servers[0].conn.Context().Err(), "a peer that was heard from is waited for")
+		require.Error(t, servers[0].conn.Context().Err(), "a peer that was heard from is waited for")
 		for _, client := range clients[1:] {
 			requireRest(t, client, []byte("bye"))
 		}
