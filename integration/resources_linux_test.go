@@ -61,11 +61,18 @@ func TestKernelReadAndWriteAllocateNothing(t *testing.T) {
 	for _, size := range []int{64, 4 << 10, 100 << 10} {
 		buffer := make([]byte, size)
 		var failure error
-		allocations := testing.AllocsPerRun(100, func() {
-			_, writeErr := client.Write(buffer)
-			_, readErr := io.ReadFull(server, buffer)
-			failure = errors.Join(failure, writeErr, readErr)
-		})
+		// The count is the whole process's, so a batch can catch a timer at work, or
+		// the connection growing.
+		allocations := math.Inf(1)
+		for batch := 0; batch < 10 && allocations > 0; batch++ {
+			allocations = testing.AllocsPerRun(1, func() {
+				for range 32 {
+					_, writeErr := client.Write(buffer)
+					_, readErr := io.ReadFull(server, buffer)
+					failure = errors.Join(failure, writeErr, readErr)
+				}
+			})
+		}
 		require.NoError(t, failure)
 		assert.Zero(t, allocations, "with %d bytes", size)
 	}
