@@ -1,6 +1,11 @@
 package mlx4
 
-import "structs"
+import (
+	"structs"
+
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
 
 // The layouts in this file are those of <rdma/mlx4-abi.h>: the driver's part of
 // each command, in the processor's byte order.
@@ -49,6 +54,12 @@ type ringRequest struct {
 	_      structs.HostLayout
 	Ring   uint64 `c:"buf_addr"`
 	Record uint64 `c:"db_addr"`
+}
+
+// ringPrivate is the driver's part of the command that makes a CQ or an SRQ.
+func ringPrivate(m mlx.Memory, response *numberResponse) uverbs.Private {
+	request := ringRequest{Ring: uverbs.Address(m.Rings), Record: m.RecordAddress()}
+	return uverbs.Private{Request: uverbs.Bytes(&request), Response: uverbs.Bytes(response)}
 }
 
 type resizeCQRequest struct {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/rdmaconn/rdmaconn/internal/abitest"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 )
 
 func TestLayoutsMatchTheHeaders(t *testing.T) {
@@ -22,9 +23,7 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 		"MLX4_WQE_CTRL_SOLICIT":   flagSolicited,
 		"MLX4_WQE_CTRL_CQ_UPDATE": flagCompletion,
 		"MLX4_WQE_CTRL_FENCE":     fenceBit,
-		"MLX4_INLINE_SEG":         inlineBit,
 		"MLX4_INLINE_ALIGN":       line,
-		"MLX4_INVALID_LKEY":       endKey,
 
 		"MLX4_CQE_OWNER_MASK":          uint64(cqeOddLap),
 		"MLX4_CQE_IS_SEND_MASK":        uint64(cqeSend),
@@ -40,11 +39,8 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 		"sizeof(struct mlx4_wqe_inline_seg)":        inlineHeaderSize,
 		"offsetof(struct mlx4_err_cqe, vendor_err)": 26,
 	}
-	for name, op := range map[string]opcode{
-		"OPCODE_SEND": opSend, "OPCODE_SEND_IMM": opSendImmediate, "OPCODE_SEND_INVAL": opSendInvalidate,
-		"OPCODE_RDMA_WRITE": opWrite, "OPCODE_RDMA_WRITE_IMM": opWriteImmediate, "OPCODE_RDMA_READ": opRead,
-		"OPCODE_ATOMIC_CS": opCompareSwap, "OPCODE_ATOMIC_FA": opFetchAdd,
-		"OPCODE_BIND_MW": opBindWindow, "OPCODE_LOCAL_INVAL": opLocalInvalidate,
+	for name, op := range map[string]mlx.Opcode{
+		"OPCODE_BIND_MW": mlx.OpBindWindow, "OPCODE_LOCAL_INVAL": mlx.OpLocalInvalidate,
 		"RECV_OPCODE_SEND": opReceived, "RECV_OPCODE_SEND_IMM": opReceivedImmediate,
 		"RECV_OPCODE_SEND_INVAL": opReceivedInvalidate, "RECV_OPCODE_RDMA_WRITE_IMM": opReceivedWrite,
 		"CQE_OPCODE_ERROR": opFailed, "CQE_OPCODE_RESIZE": opResized,
@@ -67,11 +63,7 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 			abitest.Is[createQPRequest]("mlx4_ib_create_qp"),
 
 			abitest.Is[controlSegment]("mlx4_wqe_ctrl_seg"),
-			abitest.Is[remoteSegment]("mlx4_wqe_raddr_seg"),
-			abitest.Is[atomicSegment]("mlx4_wqe_atomic_seg"),
 			abitest.Is[datagramSegment]("mlx4_wqe_datagram_seg"),
-			abitest.Is[dataSegment]("mlx4_wqe_data_seg"),
-			abitest.Is[linkSegment]("mlx4_wqe_srq_next_seg"),
 			abitest.Is[cqe]("mlx4_cqe"),
 		},
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -33,13 +34,13 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path) (ah driver.AH, err err
 		flow, vector.MAC = uint32(priority)<<29, path.DestMAC
 		if path.Tagged {
 			portPD |= withVLAN
-			vector.VLAN = big16(uint16(priority)<<13 | path.VLAN&0xfff)
+			vector.VLAN = mlx.Big16(uint16(priority)<<13 | path.VLAN&0xfff)
 		}
 		if path.DGID[0] == 0xff {
-			vector.LID = big16(multicastLID)
+			vector.LID = mlx.Big16(multicastLID)
 		}
 	} else {
-		flow, vector.LID, vector.GlobalBits = uint32(path.SL)<<28, big16(path.DLID), path.SrcPathBits&^withGRH
+		flow, vector.LID, vector.GlobalBits = uint32(path.SL)<<28, mlx.Big16(path.DLID), path.SrcPathBits&^withGRH
 	}
 	if path.IsGlobal != 0 {
 		flow |= uint32(path.TrafficClass)<<20 | path.FlowLabel&0xfffff
@@ -49,7 +50,7 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path) (ah driver.AH, err err
 	if path.StaticRate != 0 {
 		vector.StaticRate = staticRateBase + path.StaticRate
 	}
-	vector.PortPD, vector.Flow = big32(portPD), big32(flow)
+	vector.PortPD, vector.Flow = mlx.Big32(portPD), mlx.Big32(flow)
 	copy(ah.Vector[:], uverbs.Bytes(&vector))
 	return ah, nil
 }
@@ -57,7 +58,7 @@ func (d *device) CreateAH(pd driver.PD, path driver.Path) (ah driver.AH, err err
 func (l *wqeLine) putDatagram(to *driver.Destination) (end uint) {
 	*(*driver.AddressVector)(l[controlSize:]) = to.Vector
 	segment := uverbs.View[datagramSegment](l[controlSize:])
-	segment.QP, segment.QKey = big32(uint32(to.QP)), big32(uint32(to.QKey))
+	segment.QP, segment.QKey = mlx.Big32(uint32(to.QP)), mlx.Big32(uint32(to.QKey))
 	return controlSize + datagramSize
 }
 

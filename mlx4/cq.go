@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -21,7 +22,7 @@ const (
 // of it, so that it can tell an overflow from a lap.
 type cq struct {
 	device     *device
-	memory     queueMemory
+	memory     mlx.Memory
 	ring       cqRing
 	handle     uverbs.Handle
 	number     uint32
@@ -39,12 +40,12 @@ type cq struct {
 	xrcSRQs map[driver.SRQNumber]*srq
 }
 
-func (d *device) cqShape(entries int) (shape, error) {
+func (d *device) cqShape(entries int) (mlx.Shape, error) {
 	if entries < 1 || entries > maxCQEntries {
-		return shape{}, fmt.Errorf("mlx4: %w: a CQ of %d entries; the range is 1 to %d", driver.ErrInvalid, entries, maxCQEntries)
+		return mlx.Shape{}, fmt.Errorf("mlx4: %w: a CQ of %d entries; the range is 1 to %d", driver.ErrInvalid, entries, maxCQEntries)
 	}
 	// One slot is kept for the entry that marks a resize.
-	return shape{slots: powerOfTwo(uint32(entries) + 1), stride: d.cqeStride}, nil
+	return mlx.Shape{Slots: mlx.PowerOfTwo(uint32(entries) + 1), Stride: d.cqeStride}, nil
 }
 
 // CreateCQ leaves the ring zeroed, which looks full. The kernel or the firmware
@@ -58,27 +59,27 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 		device: d, timestamps: request.Timestamps, sequence: 1,
 		qps: map[driver.QPNumber]*qp{}, xrcSRQs: map[driver.SRQNumber]*srq{},
 	}
-	if c.memory, err = d.alloc(size.size(), true); err != nil {
+	if c.memory, err = d.memory.Alloc(size.Size()); err != nil {
 		return nil, err
 	}
-	c.ring = newCQRing(size, c.memory.rings)
+	c.ring = newCQRing(size, c.memory.Rings)
 
 	create := d.file.CreateCQ
 	if request.Timestamps {
 		create = d.file.CreateTimestampedCQ
 	}
 	var response numberResponse
-	request.CQE = size.slots - 1
-	created, err := create(request.CreateCQRequest, c.memory.private(&response))
+	request.CQE = size.Slots - 1
+	created, err := create(request.CreateCQRequest, ringPrivate(c.memory, &response))
 	if err != nil {
-		return nil, errors.Join(err, d.free(c.memory))
+		return nil, errors.Join(err, d.memory.Free(c.memory))
 	}
 	c.handle, c.number = created.CQHandle, response.Number
 	return c, nil
 }
 
 func (c *cq) Handle() uverbs.Handle { return c.handle }
-func (c *cq) Entries() int          { return int(c.ring.slots - 1) }
+func (c *cq) Entries() int          { return int(c.ring.Slots - 1) }
 
 // Arm gives the adapter our index, and so gets an event at once if there are
 // entries that we have not seen.
@@ -89,8 +90,8 @@ func (c *cq) Arm(solicitedOnly bool) error {
 	}
 	index := c.consumed & mask24
 	// The adapter falls back on the record if it has to drop the doorbell.
-	c.memory.record.arm.publish(command | index)
-	c.device.doorbells.Store64(cqDoorbell, uint64(big64(uint64(command|c.number)<<32|uint64(index))))
+	c.memory.Record[mlx.LastArm].Publish(command | index)
+	c.device.doorbells.Store64(cqDoorbell, uint64(mlx.Big64(uint64(command|c.number)<<32|uint64(index))))
 	return nil
 }
 
@@ -99,7 +100,41 @@ func (c *cq) EventRead() { c.sequence++ }
 // consume gives the adapter back the slots before end, after our use of them.
 func (c *cq) consume(end uint32) {
 	c.consumed = end
-	c.memory.record.count.publish(end & mask24)
+	c.memory.Record[mlx.Consumed].Publish(end & mask24)
+}
+
+func (c *cq) clean(drop func(*cqe) bool) {
+	c.consume(c.consumed + mlx.Clean(&c.ring, c.consumed, drop))
+}
+
+func (c *cq) Resize(entries int) error {
+	d := c.device
+	size, err := d.cqShape(entries)
+	if err != nil || size == c.ring.Shape {
+		return err
+	}
+	if pending := mlx.Pending(&c.ring, c.consumed); pending >= size.Slots {
+		return fmt.Errorf("mlx4: %w: a CQ of %d entries cannot keep the %d that are pending", driver.ErrInvalid, entries, pending)
+	}
+	spare, err := d.memory.AllocRings(size.Size())
+	if err != nil {
+		return err
+	}
+	request := resizeCQRequest{Ring: uverbs.Address(spare.Rings)}
+	if _, err = d.file.ResizeCQ(c.handle, size.Slots-1, uverbs.Private{Request: uverbs.Bytes(&request)}); err == nil {
+		old := c.ring
+		c.ring, c.memory.Rings, spare.Rings = newCQRing(size, spare.Rings), spare.Rings, c.memory.Rings
+		err = c.takeOver(&old)
+	}
+	return errors.Join(err, d.memory.Free(spare))
+}
+
+func (c *cq) takeOver(old *cqRing) error {
+	if !mlx.TakeOver(old, &c.ring, c.consumed, func(entry *cqe) bool { return entry.Kind.opcode() == opResized }) {
+		return fmt.Errorf("mlx4: %w: no entry marks the end of a resized CQ's old ring", driver.ErrBadCompletion)
+	}
+	c.consume(c.consumed + 1)
+	return nil
 }
 
 func (c *cq) forget(q *qp) {
@@ -108,5 +143,5 @@ func (c *cq) forget(q *qp) {
 }
 
 func (c *cq) Destroy() error {
-	return errors.Join(c.device.file.DestroyCQ(c.handle), c.device.free(c.memory))
+	return errors.Join(c.device.file.DestroyCQ(c.handle), c.device.memory.Free(c.memory))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -118,7 +119,7 @@ func TestEveryCQESizeOverManyLaps(t *testing.T) {
 		k := newKernel(t)
 		k.abi, k.cqeStride = test.abi, uint32(test.announced)
 		c := k.open().newCQ(2)
-		require.Equal(t, shape{4, uint32(test.stride)}, c.ring.shape)
+		require.Equal(t, mlx.Shape{Slots: 4, Stride: uint32(test.stride)}, c.ring.Shape)
 		q := k.newQP(qpRequest(uverbs.QPTypeRC, c))
 		for id := range driver.RequestID(20) {
 			require.Empty(t, c.drain())
@@ -133,14 +134,14 @@ func TestEveryCQESizeOverManyLaps(t *testing.T) {
 func TestCountersWrap(t *testing.T) {
 	for _, start := range []uint32{1<<16 - 128, 1<<24 - 128, 1<<32 - 128} {
 		_, q, c := newRC(t)
-		q.send.head, q.send.tail, q.recv.head, q.recv.tail, c.consumed, c.produced = start, start, start, start, start, start
+		q.send.Head, q.send.Tail, q.recv.Head, q.recv.Tail, c.consumed, c.produced = start, start, start, start, start, start
 		for index := start; index != start+300; index += 3 {
 			id := driver.RequestID(index)
 			mustSend(t, q, request{}, request{}, request{ID: id})
 			mustReceive(t, q, 1, 2, 3)
 			c.write(sent(q, index+2), received(q, 0), received(q, 0), received(q, 0))
 			require.Equal(t, []driver.RequestID{id, 1, 2, 3}, c.drainIDs())
-			require.Equal(t, 23, q.send.room(), "one entry retires the unsignalled sends before it")
+			require.Equal(t, 23, q.send.Room(), "one entry retires the unsignalled sends before it")
 			require.Equal(t, (index+3)%(1<<16), binary.BigEndian.Uint32(recordOf(q.memory)))
 			require.Equal(t, c.produced%(1<<24), binary.BigEndian.Uint32(recordOf(c.memory)))
 		}
@@ -210,7 +211,7 @@ func FuzzPoll(f *testing.F) {
 		mustReceive(t, s, 5, 6)
 		outstanding := map[driver.RequestID]bool{1: true, 2: true, 3: true, 4: true, 5: true, 6: true}
 
-		copy(c.ring.memory, ring)
+		copy(c.ring.Memory, ring)
 		for range 6 { // the rest is for the cleaning
 			var got [1]driver.Completion
 			if count, _ := c.Poll(got[:]); count > 0 {
@@ -253,7 +254,7 @@ func TestResetDropsOnlyItsOwnEntries(t *testing.T) {
 		k := newKernel(t).open()
 		c := k.newCQ(7)
 		going, staying := k.newQP(qpRequest(uverbs.QPTypeRC, c)), k.newQP(qpRequest(uverbs.QPTypeRC, c))
-		fresh := bytes.Clone(going.send.slot(0)[:8])
+		fresh := bytes.Clone(going.send.Slot(0)[:8])
 		c.startAt(staying, start)
 		mustReceive(t, going, 0, 0)
 		mustSend(t, going, request{})
@@ -263,7 +264,7 @@ func TestResetDropsOnlyItsOwnEntries(t *testing.T) {
 
 		require.NoError(t, going.Modify(moveTo(uverbs.QPReset)))
 		assert.EqualValues(t, start+3, binary.BigEndian.Uint32(recordOf(c.memory)))
-		assert.Zero(t, going.memory.record.count)
+		assert.Zero(t, going.memory.Record[mlx.ReceivesPosted])
 		c.write(mark(4))
 		got := c.drain()
 		require.Len(t, got, 4)
@@ -272,7 +273,7 @@ func TestResetDropsOnlyItsOwnEntries(t *testing.T) {
 		}
 
 		require.NoError(t, going.Modify(moveTo(uverbs.QPInit)))
-		assert.Equal(t, fresh[:4], going.send.slot(0)[:4])
+		assert.Equal(t, fresh[:4], going.send.Slot(0)[:4])
 		mustSend(t, going, request{ID: 5})
 		c.write(sent(going, 0))
 		assert.Equal(t, []driver.RequestID{5}, c.drainIDs())

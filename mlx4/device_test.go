@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -62,35 +63,35 @@ func TestRingSizes(t *testing.T) {
 	for name, test := range map[string]struct {
 		kind       uverbs.QPType
 		want       caps
-		send, recv shape
+		send, recv mlx.Shape
 		granted    [3]uint32 // sends, their segments, inline bytes
 	}{
-		"usual":            {uverbs.QPTypeRC, usualCaps, shape{32, 256}, shape{16, 32}, [3]uint32{23, 14, 208}},
-		"nothing":          {uverbs.QPTypeRC, caps{}, shape{64, 64}, shape{1, 16}, [3]uint32{31, 2, 28}},
-		"one line, full":   {uverbs.QPTypeUC, caps{MaxSendWR: 31, MaxInlineData: 28}, shape{64, 64}, shape{1, 16}, [3]uint32{31, 2, 28}},
-		"one byte more":    {uverbs.QPTypeUC, caps{MaxInlineData: 29}, shape{32, 128}, shape{1, 16}, [3]uint32{15, 6, 88}},
-		"one send more":    {uverbs.QPTypeRC, caps{MaxSendWR: 32}, shape{128, 64}, shape{1, 16}, [3]uint32{95, 2, 28}},
-		"datagram":         {uverbs.QPTypeUD, caps{MaxSendSGE: 1}, shape{32, 128}, shape{1, 16}, [3]uint32{15, 4, 60}},
-		"raw":              {uverbs.QPTypeRawPacket, caps{MaxSendSGE: 3}, shape{64, 64}, shape{1, 16}, [3]uint32{31, 3, 44}},
-		"largest":          {uverbs.QPTypeRC, caps{MaxInlineData: 912}, shape{4, 1024}, shape{1, 16}, [3]uint32{1, 61, 912}},
-		"receives rounded": {uverbs.QPTypeRC, caps{MaxRecvWR: 5, MaxRecvSGE: 5}, shape{64, 64}, shape{8, 128}, [3]uint32{31, 2, 28}},
+		"usual":            {uverbs.QPTypeRC, usualCaps, mlx.Shape{Slots: 32, Stride: 256}, mlx.Shape{Slots: 16, Stride: 32}, [3]uint32{23, 14, 208}},
+		"nothing":          {uverbs.QPTypeRC, caps{}, mlx.Shape{Slots: 64, Stride: 64}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{31, 2, 28}},
+		"one line, full":   {uverbs.QPTypeUC, caps{MaxSendWR: 31, MaxInlineData: 28}, mlx.Shape{Slots: 64, Stride: 64}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{31, 2, 28}},
+		"one byte more":    {uverbs.QPTypeUC, caps{MaxInlineData: 29}, mlx.Shape{Slots: 32, Stride: 128}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{15, 6, 88}},
+		"one send more":    {uverbs.QPTypeRC, caps{MaxSendWR: 32}, mlx.Shape{Slots: 128, Stride: 64}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{95, 2, 28}},
+		"datagram":         {uverbs.QPTypeUD, caps{MaxSendSGE: 1}, mlx.Shape{Slots: 32, Stride: 128}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{15, 4, 60}},
+		"raw":              {uverbs.QPTypeRawPacket, caps{MaxSendSGE: 3}, mlx.Shape{Slots: 64, Stride: 64}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{31, 3, 44}},
+		"largest":          {uverbs.QPTypeRC, caps{MaxInlineData: 912}, mlx.Shape{Slots: 4, Stride: 1024}, mlx.Shape{Slots: 1, Stride: 16}, [3]uint32{1, 61, 912}},
+		"receives rounded": {uverbs.QPTypeRC, caps{MaxRecvWR: 5, MaxRecvSGE: 5}, mlx.Shape{Slots: 64, Stride: 64}, mlx.Shape{Slots: 8, Stride: 128}, [3]uint32{31, 2, 28}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			k := newKernel(t).open()
 			request := qpRequest(test.kind, k.newCQ(1))
 			request.QPCaps = test.want
 			q := k.newQP(request)
-			assert.Equal(t, test.send, q.send.shape)
-			assert.Equal(t, test.recv, q.recv.shape)
+			assert.Equal(t, test.send, q.send.Shape)
+			assert.Equal(t, test.recv, q.recv.Shape)
 			assert.Equal(t, test.granted, [3]uint32{q.Caps().MaxSendWR, q.Caps().MaxSendSGE, q.Caps().MaxInlineData})
 
 			told := uverbs.View[createQPRequest](k.requests[uverbs.CmdCreateQP][1])
-			assert.Equal(t, test.send, shape{1 << told.LogSendSlots, 1 << told.LogSendStride})
-			first := q.send.ring
-			if test.recv.stride > test.send.stride {
-				first = q.recv.ring
+			assert.Equal(t, test.send, mlx.Shape{Slots: 1 << told.LogSendSlots, Stride: 1 << told.LogSendStride})
+			first := q.send.Ring
+			if test.recv.Stride > test.send.Stride {
+				first = q.recv.Ring
 			}
-			assert.Equal(t, uverbs.Address(first.memory), told.Rings, "the larger stride comes first")
+			assert.Equal(t, uverbs.Address(first.Memory), told.Rings, "the larger stride comes first")
 
 			// The kernel refuses a receive ring of nothing.
 			generic := uverbs.View[uverbs.CreateQPRequest](k.requests[uverbs.CmdCreateQP][0])
@@ -128,36 +129,4 @@ func TestKernelThatSizesTheReceiveRingOtherwise(t *testing.T) {
 	_, err := k.device.CreateQP(qpRequest(uverbs.QPTypeRC, k.newCQ(1)))
 	require.ErrorContains(t, err, "a ring for 32 receives of 2 segments, not 16 of 2")
 	assert.Contains(t, k.requests, uverbs.CmdDestroyQP)
-}
-
-func TestRecordsSharePages(t *testing.T) {
-	k := newKernel(t)
-	pool := recordPool{kernel: k}
-	perPage := pageSize / recordSize
-	taken := map[uint64]record{}
-	take := func() record {
-		r, err := pool.take()
-		require.NoError(t, err)
-		require.NotContains(t, taken, r.address())
-		require.Zero(t, *r.recordWords)
-		taken[r.address()] = r
-		r.count, r.arm = 1, 1
-		return r
-	}
-	first := take()
-	for range 2*perPage - 1 {
-		take()
-	}
-	assert.Len(t, k.blocks, 2)
-
-	require.NoError(t, pool.release(first))
-	delete(taken, first.address())
-	assert.Equal(t, first.address(), take().address(), "a vacancy is filled before a page is added")
-	take()
-	assert.Len(t, k.blocks, 3)
-
-	for _, r := range taken {
-		require.NoError(t, pool.release(r))
-	}
-	assert.Empty(t, pool.open)
 }

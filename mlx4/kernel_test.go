@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -135,7 +136,7 @@ func (k *kernel) Command(cmd uverbs.Command, request, response []byte, private u
 	case uverbs.CmdCreateQP:
 		caps := uverbs.View[uverbs.CreateQPRequest](request).QPCaps
 		if caps.MaxRecvWR > 0 {
-			caps.MaxRecvWR, caps.MaxRecvSGE = powerOfTwo(caps.MaxRecvWR), powerOfTwo(caps.MaxRecvSGE)
+			caps.MaxRecvWR, caps.MaxRecvSGE = mlx.PowerOfTwo(caps.MaxRecvWR), mlx.PowerOfTwo(caps.MaxRecvSGE)
 		}
 		*uverbs.View[uverbs.CreateQPResponse](response) = uverbs.CreateQPResponse{QPN: k.nextQP, QPCaps: caps}
 		k.nextQP++
@@ -202,14 +203,14 @@ func (e rawCQE) with(offset int, field ...byte) rawCQE {
 
 func (c *testCQ) write(entries ...rawCQE) {
 	for _, entry := range entries {
-		offset := c.produced & (c.ring.slots - 1) * c.ring.stride
-		if c.ring.stride == 64 {
+		offset := c.produced & (c.ring.Slots - 1) * c.ring.Stride
+		if c.ring.Stride == 64 {
 			offset += 32
 		}
-		if c.produced&c.ring.slots != 0 {
+		if c.produced&c.ring.Slots != 0 {
 			entry[31] |= 0x80
 		}
-		copy(c.ring.memory[offset:], entry[:])
+		copy(c.ring.Memory[offset:], entry[:])
 		c.produced++
 	}
 }

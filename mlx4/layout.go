@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -19,7 +20,7 @@ const (
 
 // A layout is the shapes of a queue pair's rings, and what they hold.
 type layout struct {
-	send, recv shape
+	send, recv mlx.Shape
 	caps       uverbs.QPCaps
 }
 
@@ -30,22 +31,22 @@ func newLayout(kind uverbs.QPType, want uverbs.QPCaps, receives bool) (layout, e
 			driver.ErrInvalid, want.MaxSendWR, want.MaxRecvWR, want.MaxRecvSGE)
 	}
 	var l layout
-	for l.send.stride = line; ; l.send.stride *= 2 {
-		l.caps.MaxSendSGE, l.caps.MaxInlineData = payloadRoom(kind, l.send.stride)
+	for l.send.Stride = line; ; l.send.Stride *= 2 {
+		l.caps.MaxSendSGE, l.caps.MaxInlineData = payloadRoom(kind, l.send.Stride)
 		if l.caps.MaxSendSGE >= want.MaxSendSGE && l.caps.MaxInlineData >= want.MaxInlineData {
 			break
 		}
-		if l.send.stride == maxSendStride {
+		if l.send.Stride == maxSendStride {
 			return layout{}, fmt.Errorf("mlx4: %w: sends of %d segments or %d inline bytes; the most is %d and %d",
 				driver.ErrInvalid, want.MaxSendSGE, want.MaxInlineData, l.caps.MaxSendSGE, l.caps.MaxInlineData)
 		}
 	}
-	l.send.slots = powerOfTwo(want.MaxSendWR + l.spare())
-	l.caps.MaxSendWR = l.send.slots - l.spare()
+	l.send.Slots = mlx.PowerOfTwo(want.MaxSendWR + l.spare())
+	l.caps.MaxSendWR = l.send.Slots - l.spare()
 
 	if receives {
-		l.caps.MaxRecvWR, l.caps.MaxRecvSGE = powerOfTwo(want.MaxRecvWR), powerOfTwo(want.MaxRecvSGE)
-		l.recv = shape{slots: l.caps.MaxRecvWR, stride: l.caps.MaxRecvSGE * dataSize}
+		l.caps.MaxRecvWR, l.caps.MaxRecvSGE = mlx.PowerOfTwo(want.MaxRecvWR), mlx.PowerOfTwo(want.MaxRecvSGE)
+		l.recv = mlx.Shape{Slots: l.caps.MaxRecvWR, Stride: l.caps.MaxRecvSGE * dataSize}
 	}
 	return l, nil
 }
@@ -60,20 +61,20 @@ func payloadRoom(kind uverbs.QPType, stride uint32) (segments, inline uint32) {
 	case uverbs.QPTypeRawPacket:
 		start = controlSize
 	}
-	pieces := roundUp(end, line)/line - start/line
+	pieces := mlx.RoundUp(end, line)/line - start/line
 	return uint32((end - start) / dataSize), uint32(end - start - pieces*inlineHeaderSize)
 }
 
 // spare is how many send slots always stay free: those that the adapter may be
 // prefetching, and the one that is being stamped.
-func (l layout) spare() uint32 { return prefetchSize/l.send.stride + 1 }
+func (l layout) spare() uint32 { return prefetchSize/l.send.Stride + 1 }
 
-func (l layout) size() int { return l.send.size() + l.recv.size() }
+func (l layout) size() int { return l.send.Size() + l.recv.Size() }
 
 // split puts the ring with the larger stride first, so that both are aligned.
-func (l layout) split(memory []byte) (send, recv ring) {
-	if l.recv.stride > l.send.stride {
-		return ring{l.send, memory[l.recv.size():l.size()]}, ring{l.recv, memory[:l.recv.size()]}
+func (l layout) split(memory []byte) (send, recv mlx.Ring) {
+	if l.recv.Stride > l.send.Stride {
+		return l.send.In(memory[l.recv.Size():]), l.recv.In(memory)
 	}
-	return ring{l.send, memory[:l.send.size()]}, ring{l.recv, memory[l.send.size():l.size()]}
+	return l.send.In(memory), l.recv.In(memory[l.send.Size():])
 }

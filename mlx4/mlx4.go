@@ -14,6 +14,7 @@ import (
 	"os"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -32,8 +33,7 @@ const (
 )
 
 type device struct {
-	kernel uverbs.Kernel
-	file   uverbs.Device
+	file uverbs.Device
 
 	cqeStride uint32
 	capFlags  uint32
@@ -42,11 +42,11 @@ type device struct {
 	mappings  [][]byte
 	doorbells *mmio.Page
 	blueFlame blueFlame
-	records   recordPool
+	memory    mlx.Allocator
 }
 
 func open(request driver.OpenRequest) (driver.Device, uverbs.GetContextResponse, error) {
-	d := &device{kernel: request.Kernel, file: request.File, records: recordPool{kernel: request.Kernel}}
+	d := &device{file: request.File, memory: mlx.Allocator{Kernel: request.Kernel}}
 	response, context, err := d.getContext(request.Info.ABI)
 	if err == nil {
 		err = d.setUp(context)
@@ -73,7 +73,7 @@ func (d *device) setUp(context contextResponse) (err error) {
 	if context.DevCaps&capLargeCQE != 0 {
 		d.cqeStride = context.CQESize
 	}
-	if d.cqeStride < cqeSize || d.cqeStride > maxCQEStride || d.cqeStride != powerOfTwo(d.cqeStride) {
+	if d.cqeStride < cqeSize || d.cqeStride > maxCQEStride || d.cqeStride != mlx.PowerOfTwo(d.cqeStride) {
 		return fmt.Errorf("mlx4: the kernel announces CQEs of %d bytes", d.cqeStride)
 	}
 	if err := d.queryPorts(); err != nil {
@@ -106,7 +106,7 @@ func (d *device) queryPorts() error {
 
 // mapBlueFlame cannot fail: without BlueFlame a send is only a little slower.
 func (d *device) mapBlueFlame(size uint32) {
-	if size < 2*line || size != powerOfTwo(size) || int(size) > pageSize {
+	if size < 2*line || size != mlx.PowerOfTwo(size) || int(size) > pageSize {
 		return
 	}
 	if page, err := d.mapPage(blueFlamePage); err == nil {

@@ -2,6 +2,7 @@ package mlx4
 
 import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -23,12 +24,12 @@ func writeInline(lines []wqeLine, at int, headers uint, data []byte) (size uint)
 		moveUnit(l[20:], data)
 		moveUnit(l[32:], data[12:28])
 		moveUnit(l[48:], data[28:44])
-		l.word(controlSize).publish(inlineBit | sendPiece)
+		l.word(controlSize).Publish(mlx.InlineBit | sendPiece)
 		at, start, data = at+1, 0, data[sendPiece:]
 	case start == controlSize+remoteSize && len(data) > writePiece:
 		moveUnit(l[36:], data)
 		moveUnit(l[48:], data[12:28])
-		l.word(controlSize + remoteSize).publish(inlineBit | writePiece)
+		l.word(controlSize + remoteSize).Publish(mlx.InlineBit | writePiece)
 		at, start, data = at+1, 0, data[writePiece:]
 	case start == line: // a datagram's headers
 		at, start = at+1, 0
@@ -39,18 +40,18 @@ func writeInline(lines []wqeLine, at int, headers uint, data []byte) (size uint)
 		moveUnit(l[16:], data[12:28])
 		moveUnit(l[32:], data[28:44])
 		moveUnit(l[48:], data[44:60])
-		l.word(0).publish(inlineBit | wholePiece)
+		l.word(0).Publish(mlx.InlineBit | wholePiece)
 	}
 	start &= line - unit // changes nothing, but spares bounds checks
 	l, count := &lines[at], len(data)
-	size = roundUp(uint(at-first)*line+start+inlineHeaderSize+uint(count), unit)
+	size = mlx.RoundUp(uint(at-first)*line+start+inlineHeaderSize+uint(count), unit)
 	if to := l[start+inlineHeaderSize:][:count]; unit <= count && count <= 2*unit {
 		moveUnit(to, data)
 		moveUnit(to[count-unit:], data[count-unit:])
 	} else {
 		copy(to, data)
 	}
-	l.word(start).publish(inlineBit | uint32(count))
+	l.word(start).Publish(mlx.InlineBit | uint32(count))
 	return size
 }
 
@@ -60,13 +61,13 @@ func moveUnit(to, from []byte) { *(*[unit]byte)(to) = [unit]byte(from) }
 // after all the segments in that line.
 func writeGather(to []byte, segments []driver.Segment) (size uint) {
 	for i := len(segments) - 1; i >= 0; i-- {
-		segment, entry := segments[i], uverbs.View[dataSegment](to[i*dataSize:])
-		entry.Key, entry.Address = big32(uint32(segment.Key)), big64(segment.Address)
+		segment, entry := segments[i], uverbs.View[mlx.DataSegment](to[i*dataSize:])
+		entry.Key, entry.Address = mlx.Big32(uint32(segment.Key)), mlx.Big64(segment.Address)
 		count := segment.Length
 		if count == 0 {
-			count = inlineBit // an empty inline piece is the only way to say nothing
+			count = mlx.InlineBit // an empty inline piece is the only way to say nothing
 		}
-		entry.ByteCount.publish(count)
+		entry.ByteCount.Publish(count)
 	}
 	return uint(len(segments)) * dataSize
 }

@@ -7,34 +7,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
 )
 
-type cqRing struct {
-	ring
-	// cells is the ring in steps of 32 bytes, from the first entry on.
-	cells []cqe
-	// An index's cell is index * step & wrap.
-	step, wrap uint32
-}
-
-// newCQRing knows that the entry is the second half of a 64-byte slot. Larger
-// slots only pad a 32-byte entry to the processor's cache line.
-func newCQRing(size shape, memory []byte) cqRing {
-	r := cqRing{ring: ring{size, memory}, step: size.stride / cqeSize}
-	r.wrap = size.slots*r.step - 1
-	if r.cells = elements[cqe](r.ring); size.stride == 2*cqeSize {
-		r.cells = r.cells[1:]
-	}
-	return r
-}
-
-func (r *cqRing) entry(index uint32) *cqe { return &r.cells[index*r.step&r.wrap] }
-
-// written says whether the adapter has got to an index's entry on this lap. If
-// so, mmio.FromDevice must follow, or we could read the rest of the entry, or the
-// message, from before the owner bit.
-func (r *cqRing) written(entry *cqe, index uint32) bool {
-	return entry.loadKind().oddLap() == r.oddLap(index)
-}
-
 // Poll trusts no field of an entry. It stops at one that makes no sense, which it
 // consumes with no change to any work queue.
 func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
@@ -51,7 +23,7 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 		case entry.Kind.isPlainSend() && q != nil && q.number == completion.QP && q.sendCQ == c:
 			// The usual entry has nothing to decode, and is spared the call to completeSend.
 			var outstanding bool
-			if completion.ID, outstanding = q.send.retire(q.send.before(entry)); !outstanding {
+			if completion.ID, outstanding = q.send.Retire(q.send.before(entry)); !outstanding {
 				err = badCQE(entry, unknownRequest)
 			}
 		case entry.Kind.isSend():
@@ -91,7 +63,7 @@ func (c *cq) completeSend(entry *cqe, completion *driver.Completion) error {
 		return badCQE(entry, unknownOpcode)
 	}
 	var outstanding bool
-	if completion.ID, outstanding = q.send.retire(q.send.before(entry)); !outstanding {
+	if completion.ID, outstanding = q.send.Retire(q.send.before(entry)); !outstanding {
 		return badCQE(entry, unknownRequest)
 	}
 	return nil
@@ -118,9 +90,9 @@ func (c *cq) completeReceive(entry *cqe, completion *driver.Completion) error {
 	}
 	var outstanding bool
 	if shared != nil {
-		completion.ID, outstanding = shared.retire(entry.Index.value())
+		completion.ID, outstanding = shared.Retire(entry.Index.Value())
 	} else {
-		completion.ID, outstanding = q.recv.retire(0)
+		completion.ID, outstanding = q.recv.Retire(0)
 	}
 	if !outstanding {
 		return badCQE(entry, unknownRequest)
@@ -141,5 +113,5 @@ func badCQE(entry *cqe, why string) error {
 		queue = "send"
 	}
 	return fmt.Errorf("mlx4: %w: QP %#x, %s %d, opcode %#x: %s",
-		driver.ErrBadCompletion, entry.qp(), queue, entry.Index.value(), entry.Kind.opcode(), why)
+		driver.ErrBadCompletion, entry.qp(), queue, entry.Index.Value(), entry.Kind.opcode(), why)
 }

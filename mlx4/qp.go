@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -16,7 +17,7 @@ const (
 
 type qp struct {
 	device *device
-	memory queueMemory
+	memory mlx.Memory
 	handle uverbs.Handle
 	number driver.QPNumber
 	kind   uverbs.QPType
@@ -25,7 +26,7 @@ type qp struct {
 	send   sendQueue
 	sendCQ *cq
 
-	recv   workQueue // has no slots if there is an SRQ, or on an XRC sender
+	recv   mlx.WorkQueue // has no slots if there is an SRQ, or on an XRC sender
 	srq    *srq
 	recvCQ *cq
 
@@ -49,12 +50,16 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	if q.memory, err = d.alloc(layout.size(), receives); err != nil {
+	alloc := d.memory.AllocRings
+	if receives {
+		alloc = d.memory.Alloc
+	}
+	if q.memory, err = alloc(layout.size()); err != nil {
 		return nil, err
 	}
-	send, recv := layout.split(q.memory.rings)
+	send, recv := layout.split(q.memory.Rings)
 	q.caps = layout.caps
-	q.send, q.recv = newSendQueue(send, q.caps.MaxSendWR), newWorkQueue(recv, q.caps.MaxRecvWR)
+	q.send, q.recv = newSendQueue(send, q.caps.MaxSendWR), mlx.NewWorkQueue(recv, q.caps.MaxRecvWR)
 	if request.SQSigAll != 0 {
 		q.send.flags |= flagCompletion
 	}
@@ -63,7 +68,7 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	}
 
 	if err := q.create(request.CreateQPRequest); err != nil {
-		return nil, errors.Join(err, d.free(q.memory))
+		return nil, errors.Join(err, d.memory.Free(q.memory))
 	}
 	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
 	return q, nil
@@ -71,17 +76,17 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 
 func (q *qp) create(request uverbs.CreateQPRequest) error {
 	private := createQPRequest{
-		Rings:         uverbs.Address(q.memory.rings),
-		LogSendSlots:  log2(q.send.slots),
-		LogSendStride: log2(q.send.stride),
+		Rings:         uverbs.Address(q.memory.Rings),
+		LogSendSlots:  mlx.Log2(q.send.Slots),
+		LogSendStride: mlx.Log2(q.send.Stride),
 	}
-	if q.recv.slots == 0 {
+	if q.recv.Slots == 0 {
 		request.MaxRecvWR, request.MaxRecvSGE = 0, 0
 	} else {
 		// The kernel rounds these up as we did, but refuses zero. They must not be
 		// rounded first, since its limit is not a power of two.
 		request.MaxRecvWR, request.MaxRecvSGE = max(request.MaxRecvWR, 1), max(request.MaxRecvSGE, 1)
-		private.Record = q.memory.record.address()
+		private.Record = q.memory.RecordAddress()
 	}
 	created, err := q.device.file.CreateQP(request, uverbs.Private{Request: uverbs.Bytes(&private)})
 	if err != nil {
@@ -99,6 +104,10 @@ func (q *qp) create(request uverbs.CreateQPRequest) error {
 func (q *qp) Handle() uverbs.Handle   { return q.handle }
 func (q *qp) Number() driver.QPNumber { return q.number }
 func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
+
+func (q *qp) PostRecv(requests []driver.RecvRequest) (int, error) {
+	return q.recv.PostRecv(requests, q.memory.Record)
+}
 
 func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 	moves := request.AttrMask&uverbs.QPAttrState != 0
@@ -130,9 +139,9 @@ func (q *qp) usePort(port uint8) {
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
 	q.dropCompletions()
-	q.send.head, q.send.tail, q.recv.head, q.recv.tail = 0, 0, 0, 0
-	if q.recv.slots > 0 {
-		q.memory.record.count.publish(0)
+	q.send.Head, q.send.Tail, q.recv.Head, q.recv.Tail = 0, 0, 0, 0
+	if q.recv.Slots > 0 {
+		q.memory.Record[mlx.ReceivesPosted].Publish(0)
 	}
 }
 
@@ -144,7 +153,7 @@ func (q *qp) dropCompletions() {
 			return false
 		}
 		if q.srq != nil && !entry.Kind.isSend() {
-			q.srq.retire(entry.Index.value())
+			q.srq.Retire(entry.Index.Value())
 		}
 		return true
 	}
@@ -159,5 +168,5 @@ func (q *qp) Destroy() error {
 	q.dropCompletions()
 	q.sendCQ.forget(q)
 	q.recvCQ.forget(q)
-	return errors.Join(err, q.device.free(q.memory))
+	return errors.Join(err, q.device.memory.Free(q.memory))
 }

@@ -9,12 +9,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 const endHex = " 00000000 00000100 0000000000000000 "
 
-func recordOf(m queueMemory) []byte { return uverbs.Bytes(m.record.recordWords) }
+func recordOf(m mlx.Memory) []byte { return uverbs.Bytes(m.Record) }
+
+func ringOf(s *srq) *mlx.Ring {
+	depth, segments := s.Caps()
+	ring := mlx.SharedShape(uint32(depth), uint32(segments)).In(s.memory.Rings)
+	return &ring
+}
 
 func TestReceiveDescriptors(t *testing.T) {
 	k, q, _ := newRC(t)
@@ -28,7 +35,7 @@ func TestReceiveDescriptors(t *testing.T) {
 	require.ErrorIs(t, err, driver.ErrInvalid)
 	assert.Equal(t, 4, posted)
 	want := unhex(t, oneSegmentHex+oneSegmentHex+oneSegmentHex+endHex+oneSegmentHex+endHex+endHex)
-	assert.Equal(t, append(want, make([]byte, 48)...), q.recv.memory[:160])
+	assert.Equal(t, append(want, make([]byte, 48)...), q.recv.Memory[:160])
 	assert.Equal(t, unhex(t, "00000004"), recordOf(q.memory)[:4])
 	assert.Empty(t, k.takeStores())
 }
@@ -39,10 +46,10 @@ func TestFullReceiveQueue(t *testing.T) {
 	require.ErrorIs(t, err, driver.ErrQueueFull)
 	assert.Equal(t, 16, posted)
 
-	ring, more := bytes.Clone(q.memory.rings), []driver.RecvRequest{{Segments: oneSegment}}
+	ring, more := bytes.Clone(q.memory.Rings), []driver.RecvRequest{{Segments: oneSegment}}
 	_, err = q.PostRecv(more)
 	require.ErrorIs(t, err, driver.ErrQueueFull)
-	assert.Equal(t, ring, q.memory.rings)
+	assert.Equal(t, ring, q.memory.Rings)
 
 	c.write(received(q, 0))
 	c.drain()
@@ -67,7 +74,7 @@ func newShared(k *kernel, c *testCQ) (*srq, driver.QPRequest) {
 // links follows the ring's own links, as the adapter does.
 func links(s *srq, from byte, count int) (path []byte) {
 	for range count {
-		from = s.ring.slot(uint32(from))[3]
+		from = ringOf(s).Slot(uint32(from))[3]
 		path = append(path, from)
 	}
 	return path
@@ -84,11 +91,11 @@ func TestSRQReusesSlotsInTheOrderOfCompletion(t *testing.T) {
 	assert.Equal(t, []int{3, 2}, []int{depth, segments})
 
 	mustReceive(t, s, 10, 11, 12)
-	assert.Equal(t, unhex(t, "00000001 00000000 00000000 00000000"+oneSegmentHex+endHex+endHex), s.ring.slot(0))
-	ring := bytes.Clone(s.ring.memory)
+	assert.Equal(t, unhex(t, "00000001 00000000 00000000 00000000"+oneSegmentHex+endHex+endHex), ringOf(s).Slot(0))
+	ring := bytes.Clone(s.memory.Rings)
 	_, err := s.PostRecv(make([]driver.RecvRequest, 1))
 	require.ErrorIs(t, err, driver.ErrQueueFull)
-	assert.Equal(t, ring, s.ring.memory)
+	assert.Equal(t, ring, s.memory.Rings)
 
 	c.write(received(q, 2), received(q, 0))
 	assert.Equal(t, []driver.RequestID{12, 10}, c.drainIDs())
@@ -110,9 +117,11 @@ func TestDestroyingAQPFreesItsSRQSlots(t *testing.T) {
 	c.write(received(going, 0), received(staying, 1), sent(going, 1), received(going, 2))
 	require.NoError(t, going.Destroy())
 
-	assert.Equal(t, 2, s.room)
+	posted, err := s.PostRecv(make([]driver.RecvRequest, 3))
+	require.ErrorIs(t, err, driver.ErrQueueFull)
+	assert.Equal(t, 2, posted)
 	assert.Equal(t, []driver.RequestID{11}, c.drainIDs())
-	mustReceive(t, s, 13, 14, 15)
+	mustReceive(t, s, 13)
 }
 
 func TestXRCReceivesAreFoundByTheirSRQ(t *testing.T) {

@@ -4,22 +4,12 @@ import (
 	"fmt"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // maxReadSegments is what fits the 512 bytes that a read's WQE may have.
 const maxReadSegments = (512 - controlSize - remoteSize) / dataSize
-
-var opcodes = [...]opcode{
-	driver.OpWrite:          opWrite,
-	driver.OpWriteImmediate: opWriteImmediate,
-	driver.OpSend:           opSend,
-	driver.OpSendImmediate:  opSendImmediate,
-	driver.OpRead:           opRead,
-	driver.OpCompareSwap:    opCompareSwap,
-	driver.OpFetchAdd:       opFetchAdd,
-	driver.OpSendInvalidate: opSendInvalidate,
-}
 
 // controlFlags has an entry for each combination of a request's flags.
 var controlFlags = func() (table [8]uint32) {
@@ -51,15 +41,15 @@ func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
 	}
 	request, sq := &requests[0], &q.send
 	if request.Op != driver.OpSend || request.Flags&driver.Fence != 0 || len(request.Inline) == 0 ||
-		q.kind != uverbs.QPTypeRC || sq.room() == 0 {
+		q.kind != uverbs.QPTypeRC || sq.Room() == 0 {
 		return q.postChain(requests)
 	}
-	index := sq.head
-	sq.push(request.ID)
+	index := sq.Head
+	sq.Push(request.ID)
 	at := sq.firstLine(index)
 	control := sq.lines[at].control()
-	control.Flags, control.Immediate = big32(sq.flags|controlFlags[request.Flags%8]), 0
-	owner := sq.owner(index, opSend)
+	control.Flags, control.Immediate = mlx.Big32(sq.flags|controlFlags[request.Flags%8]), 0
+	owner := sq.owner(index, mlx.OpSend)
 	size := writeInline(sq.lines, at, controlSize, request.Inline)
 	control.FenceSize = uint8(size / unit)
 	if blueFlame := &q.device.blueFlame; blueFlame.acquire(size) {
@@ -67,7 +57,7 @@ func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
 		blueFlame.send(sq.whole(at, size))
 		blueFlame.release()
 	} else {
-		control.OwnerOpcode.publish(owner)
+		control.OwnerOpcode.Publish(owner)
 		q.device.doorbells.Store32(sendDoorbell, uint32(sq.doorbell))
 	}
 	sq.stamp(sq.firstLine(index + sq.spare))
@@ -91,7 +81,7 @@ func (q *qp) postChain(requests []driver.SendRequest) (int, error) {
 
 // admitSends says how many requests can be posted, and why not the next.
 func (q *qp) admitSends(requests []driver.SendRequest) (int, error) {
-	room := q.send.room()
+	room := q.send.Room()
 	for i := range requests {
 		if i == room {
 			return i, driver.ErrQueueFull
@@ -100,8 +90,8 @@ func (q *qp) admitSends(requests []driver.SendRequest) (int, error) {
 		if len(segments) > maxReadSegments && requests[i].Op == driver.OpRead {
 			return i, fmt.Errorf("mlx4: %w: a read into %d segments; the most is %d", driver.ErrInvalid, len(segments), maxReadSegments)
 		}
-		if !countable(segments) {
-			return i, errSegmentSize
+		if !mlx.Countable(segments) {
+			return i, mlx.ErrSegmentSize
 		}
 	}
 	return len(requests), nil
@@ -110,13 +100,13 @@ func (q *qp) admitSends(requests []driver.SendRequest) (int, error) {
 // post writes a WQE, hands it over, and stamps the slot that it brings near.
 func (q *qp) post(request *driver.SendRequest, place place) {
 	sq := &q.send
-	index := sq.head
-	sq.push(request.ID)
+	index := sq.Head
+	sq.Push(request.ID)
 
 	at := sq.firstLine(index)
 	first := &sq.lines[at]
 	control := first.control()
-	control.Flags, control.Immediate = big32(sq.flags|controlFlags[request.Flags%8]), 0
+	control.Flags, control.Immediate = mlx.Big32(sq.flags|controlFlags[request.Flags%8]), 0
 	size := uint(controlSize)
 	if request.Op != driver.OpSend || q.kind != uverbs.QPTypeRC {
 		size = q.writeHeaders(first, request)
@@ -124,20 +114,20 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 	if len(request.Inline) > 0 {
 		size = writeInline(sq.lines, at, size, request.Inline)
 	} else {
-		size += writeGather(sq.slot(index)[size:], request.Segments)
+		size += writeGather(sq.Slot(index)[size:], request.Segments)
 	}
 	control.FenceSize = uint8(size / unit)
 	if request.Flags&driver.Fence != 0 {
 		control.FenceSize |= fenceBit
 	}
 
-	owner := sq.owner(index, opcodes[request.Op])
+	owner := sq.owner(index, mlx.OpcodeOf(request.Op))
 	if blueFlame := &q.device.blueFlame; place == alone && fetchesNothing(request) && blueFlame.acquire(size) {
 		control.publishWhole(owner, index, sq.number)
 		blueFlame.send(sq.whole(at, size))
 		blueFlame.release()
 	} else {
-		control.OwnerOpcode.publish(owner)
+		control.OwnerOpcode.Publish(owner)
 		if place != notLast {
 			q.device.doorbells.Store32(sendDoorbell, uint32(sq.doorbell))
 		}
@@ -150,7 +140,7 @@ func (q *qp) post(request *driver.SendRequest, place place) {
 // publishWhole adds what the adapter needs to place a copy that comes by BlueFlame.
 func (c *controlSegment) publishWhole(owner, index uint32, number [3]byte) {
 	c.QP = number
-	c.OwnerOpcode.publish(owner | (index&0xffff)<<8)
+	c.OwnerOpcode.Publish(owner | (index&0xffff)<<8)
 }
 
 // fetchesNothing says that the WQE is all that the adapter needs to begin. Only
@@ -167,42 +157,40 @@ func (q *qp) writeHeaders(first *wqeLine, request *driver.SendRequest) (end uint
 	end = controlSize
 	switch request.Op {
 	case driver.OpSendImmediate:
-		control.Immediate = big32(request.Immediate)
+		control.Immediate = mlx.Big32(request.Immediate)
 	case driver.OpSendInvalidate:
-		control.Immediate = big32(uint32(request.Invalidate))
+		control.Immediate = mlx.Big32(uint32(request.Invalidate))
 	case driver.OpWriteImmediate:
-		control.Immediate = big32(request.Immediate)
+		control.Immediate = mlx.Big32(request.Immediate)
 		end = first.putRemote(request.Remote)
 	case driver.OpWrite, driver.OpRead:
 		end = first.putRemote(request.Remote)
-	case driver.OpCompareSwap:
-		end = first.putAtomic(request.Remote, request.Swap, request.Compare)
-	case driver.OpFetchAdd:
-		end = first.putAtomic(request.Remote, request.Add, 0)
+	case driver.OpCompareSwap, driver.OpFetchAdd:
+		end = first.putAtomic(request)
 	}
 
 	switch q.kind {
 	case uverbs.QPTypeUD:
 		end = first.putDatagram(request.To)
 	case uverbs.QPTypeXRCSend:
-		control.Flags |= big32(uint32(request.RemoteSRQ) << 8)
+		control.Flags |= mlx.Big32(uint32(request.RemoteSRQ) << 8)
 	case uverbs.QPTypeRawPacket:
 		if q.ethernet {
 			high, low := loopbackMAC(request)
-			control.Flags |= big32(uint32(high) << 16)
-			control.Immediate = big32(low)
+			control.Flags |= mlx.Big32(uint32(high) << 16)
+			control.Immediate = mlx.Big32(low)
 		}
 	}
 	return end
 }
 
 func (l *wqeLine) putRemote(remote driver.Remote) (end uint) {
-	*uverbs.View[remoteSegment](l[controlSize:]) = remoteSegment{Address: big64(remote.Address), Key: big32(uint32(remote.Key))}
+	uverbs.View[mlx.RemoteSegment](l[controlSize:]).Set(remote)
 	return controlSize + remoteSize
 }
 
-func (l *wqeLine) putAtomic(remote driver.Remote, swapAdd, compare uint64) (end uint) {
-	end = l.putRemote(remote)
-	*uverbs.View[atomicSegment](l[end:]) = atomicSegment{SwapAdd: big64(swapAdd), Compare: big64(compare)}
+func (l *wqeLine) putAtomic(request *driver.SendRequest) (end uint) {
+	end = l.putRemote(request.Remote)
+	uverbs.View[mlx.AtomicSegment](l[end:]).Set(request)
 	return end + atomicSize
 }

@@ -2,6 +2,7 @@ package mlx4
 
 import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -14,22 +15,22 @@ import (
 //   - in the others it is a byte count. Until then it holds a stamp, which we put
 //     there before the slot comes within the adapter's reach.
 type sendQueue struct {
-	workQueue
+	mlx.WorkQueue
 	lines []wqeLine
 	step  uint32 // lines in a slot
 	spare uint32 // slots
 	flags uint32 // those of every control segment
 	// The queue pair's number, for the doorbell and for BlueFlame.
-	doorbell be32
+	doorbell mlx.BE32
 	number   [3]byte
 }
 
-func newSendQueue(r ring, depth uint32) sendQueue {
-	return sendQueue{workQueue: newWorkQueue(r, depth), lines: elements[wqeLine](r), step: r.stride / line, spare: r.slots - depth}
+func newSendQueue(r mlx.Ring, depth uint32) sendQueue {
+	return sendQueue{WorkQueue: mlx.NewWorkQueue(r, depth), lines: uverbs.Elements[wqeLine](r.Memory), step: r.Stride / line, spare: r.Slots - depth}
 }
 
 func (s *sendQueue) name(qp driver.QPNumber) {
-	s.doorbell = big32(uint32(qp) << 8)
+	s.doorbell = mlx.Big32(uint32(qp) << 8)
 	s.number = [3]byte(uverbs.Bytes(&s.doorbell))
 }
 
@@ -37,8 +38,8 @@ func (s *sendQueue) name(qp driver.QPNumber) {
 func (s *sendQueue) firstLine(index uint32) int { return int(index*s.step) & (len(s.lines) - 1) }
 
 // owner is the word that hands over the WQE for an index.
-func (s *sendQueue) owner(index uint32, op opcode) uint32 {
-	if s.oddLap(index) {
+func (s *sendQueue) owner(index uint32, op mlx.Opcode) uint32 {
+	if s.OddLap(index) {
 		return ownerBit | uint32(op)
 	}
 	return uint32(op)
@@ -46,11 +47,11 @@ func (s *sendQueue) owner(index uint32, op opcode) uint32 {
 
 // whole returns all the lines of a WQE.
 func (s *sendQueue) whole(at int, size uint) []byte {
-	return s.memory[at*line : at*line+int(roundUp(size, line))]
+	return s.Memory[at*line : at*line+int(mlx.RoundUp(size, line))]
 }
 
 // before counts the unsignalled sends ahead of an entry's, which get none of their own.
-func (s *sendQueue) before(entry *cqe) uint32 { return uint32(entry.Index.value() - uint16(s.tail)) }
+func (s *sendQueue) before(entry *cqe) uint32 { return uint32(entry.Index.Value() - uint16(s.Tail)) }
 
 // stamp takes back the lines that the last WQE at a slot's first line used. The
 // others still have their stamps.
@@ -65,10 +66,10 @@ func (s *sendQueue) stamp(at int) {
 // init makes each slot look left over from an odd lap, on which it was full. The
 // command that follows is the barrier.
 func (s *sendQueue) init() {
-	for index := range s.slots {
+	for index := range s.Slots {
 		at := s.firstLine(index)
 		control := s.lines[at].control()
-		control.OwnerOpcode, control.FenceSize = big32(ownerBit), uint8(min(s.stride, maxWQESize)/unit)
+		control.OwnerOpcode, control.FenceSize = mlx.Big32(ownerBit), uint8(min(s.Stride, maxWQESize)/unit)
 		s.stamp(at)
 	}
 }

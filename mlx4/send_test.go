@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -67,7 +68,7 @@ func TestSendDescriptors(t *testing.T) {
 			q := k.open().newQP(qpRequest(test.kind, k.newCQ(1)))
 			mustSend(t, q, test.request)
 			want := unhex(t, test.want)
-			assert.Equal(t, want, q.send.slot(0)[:len(want)])
+			assert.Equal(t, want, q.send.Slot(0)[:len(want)])
 			assert.Equal(t, []store{doorbellStore}, k.takeStores())
 		})
 	}
@@ -79,7 +80,7 @@ func TestSignalAll(t *testing.T) {
 	create.SQSigAll = 1
 	q := k.newQP(create)
 	mustSend(t, q, request{Op: driver.OpSend})
-	assert.Equal(t, unhex(t, "0000000c"), q.send.slot(0)[8:12])
+	assert.Equal(t, unhex(t, "0000000c"), q.send.Slot(0)[8:12])
 }
 
 // Each stride's largest inline message must fit, and be countable.
@@ -98,7 +99,7 @@ func TestInlinePiecesStayInTheirLines(t *testing.T) {
 			for index := range q.Caps().MaxInlineData {
 				send.Inline = counting(int(index) + 1)
 				mustSend(t, q, send)
-				slot, got, offset := q.send.slot(index), []byte(nil), header
+				slot, got, offset := q.send.Slot(index), []byte(nil), header
 				for len(got) < len(send.Inline) {
 					length := int(binary.BigEndian.Uint32(slot[offset:]) - 1<<31)
 					require.LessOrEqual(t, offset%64+4+length, 64)
@@ -121,13 +122,13 @@ func TestOwnershipAndStampsOverManyLaps(t *testing.T) {
 		create := qpRequest(uverbs.QPTypeRC, c)
 		create.MaxInlineData = inline
 		q := k.newQP(create)
-		owned := func(index uint32) bool { return uint32(q.send.slot(index)[0]>>7) == index/q.send.slots%2 }
+		owned := func(index uint32) bool { return uint32(q.send.Slot(index)[0]>>7) == index/q.send.Slots%2 }
 
-		for head := uint32(0); head < 5*q.send.slots; {
-			for ahead := head; ahead <= head+2048/q.send.stride; ahead++ {
+		for head := uint32(0); head < 5*q.send.Slots; {
+			for ahead := head; ahead <= head+2048/q.send.Stride; ahead++ {
 				require.False(t, owned(ahead))
-				for offset := 64; offset < int(q.send.stride); offset += 64 {
-					require.Equal(t, unhex(t, "ffffffff"), q.send.slot(ahead)[offset:][:4], "WQE %d, offset %d", ahead, offset)
+				for offset := 64; offset < int(q.send.Stride); offset += 64 {
+					require.Equal(t, unhex(t, "ffffffff"), q.send.Slot(ahead)[offset:][:4], "WQE %d, offset %d", ahead, offset)
 				}
 			}
 			batch := slices.Repeat([]request{{Op: driver.OpSend, Inline: counting(int(inline - head*37%inline))}}, int(head%3+1))
@@ -168,7 +169,7 @@ func TestWhatGoesByBlueFlame(t *testing.T) {
 			mustSend(t, q, test.requests...)
 			want := doorbellStore
 			if test.burst > 0 {
-				want = store{1, 0, q.send.slot(0)[:test.burst]}
+				want = store{1, 0, q.send.Slot(0)[:test.burst]}
 			}
 			assert.Equal(t, []store{want}, k.takeStores())
 		})
@@ -232,11 +233,11 @@ func TestChainStopsAtTheRequestThatFails(t *testing.T) {
 			assert.Equal(t, before, posted)
 			assert.Equal(t, []store{doorbellStore}, k.takeStores())
 
-			ring := bytes.Clone(q.memory.rings)
+			ring := bytes.Clone(q.memory.Rings)
 			posted, err = q.PostSend([]request{test.bad})
 			require.ErrorIs(t, err, test.want)
 			assert.Zero(t, posted)
-			assert.Equal(t, ring, q.memory.rings)
+			assert.Equal(t, ring, q.memory.Rings)
 			assert.Empty(t, k.takeStores())
 		})
 	}
@@ -278,16 +279,16 @@ func cycle(tb testing.TB) func() {
 	q := k.newQP(qpRequest(uverbs.QPTypeRC, c))
 	requests := []request{{Op: driver.OpSend, Flags: driver.Signaled, Inline: counting(64)}}
 	completions := make([]driver.Completion, 1)
-	for range c.ring.slots {
+	for range c.ring.Slots {
 		c.write(sent(q, 0).with(31, 0xca))
 	}
 	return func() {
-		index := q.send.head
+		index := q.send.Head
 		if _, err := q.PostSend(requests); err != nil {
 			tb.Fatal(err)
 		}
 		entry := c.ring.entry(index)
-		entry.Index = big16(uint16(index))
+		entry.Index = mlx.Big16(uint16(index))
 		entry.Kind ^= cqeOddLap
 		if count, err := c.Poll(completions); count != 1 {
 			tb.Fatal(count, err)

@@ -1,6 +1,9 @@
 package mlx5
 
-import "github.com/rdmaconn/rdmaconn/internal/mlx"
+import (
+	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
 
 // A cqRing is an mlx.CQRing.
 type cqRing struct {
@@ -12,7 +15,7 @@ type cqRing struct {
 
 // newCQRing marks each entry, since a zeroed one looks like a send of the first lap.
 func newCQRing(ring mlx.Ring) cqRing {
-	r := cqRing{ring, mlx.Elements[cqe](ring)[ring.Stride/cqeSize-1:]}
+	r := cqRing{ring, uverbs.Elements[cqe](ring.Memory)[ring.Stride/cqeSize-1:]}
 	for index := range r.Slots {
 		r.entry(index).Kind = cqeUnwritten
 	}

@@ -3,6 +3,7 @@ package mthca
 import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A cqe is a completion queue entry.
@@ -53,7 +54,7 @@ const (
 type cqRing []cqe
 
 func newCQRing(memory []byte, slots uint32) cqRing {
-	ring := cqRing(mlx.Elements[cqe](mlx.Shape{Slots: slots, Stride: cqeSize}.In(memory)))
+	ring := cqRing(uverbs.Elements[cqe](memory[:slots*cqeSize]))
 	for i := range ring {
 		ring[i].Kind = mlx.Big32(adaptersOwn)
 	}

@@ -2,11 +2,9 @@ package mlx
 
 import (
 	"math/bits"
-	"unsafe"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
 // A Shape is the size of a ring. Both numbers are powers of two.
@@ -45,13 +43,6 @@ func (r *Ring) Slot(index uint32) []byte {
 
 // OddLap gives the parity of an index's lap.
 func (r *Ring) OddLap(index uint32) bool { return index&r.Slots != 0 }
-
-// Elements views a ring as an array of a type that holds no pointers. Indexing
-// that costs one bounds check, where slicing bytes costs several at every step.
-func Elements[T any](r Ring) []T {
-	var element T
-	return unsafe.Slice(uverbs.View[T](r.Memory), uintptr(len(r.Memory))/unsafe.Sizeof(element))
-}
 
 // A WorkQueue is a ring of requests, one to a slot, that complete in order. The
 // requests from Tail up to Head are outstanding.
