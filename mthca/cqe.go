@@ -3,6 +3,7 @@ package mthca
 import (
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
@@ -68,11 +69,18 @@ func (r cqRing) at(index uint32) *cqe { return &r[index&uint32(len(r)-1)] }
 func (e *cqe) written() bool { return e.Kind.Load()&adaptersOwn == 0 }
 
 // giveBack comes after our last use of the entry.
-func (e *cqe) giveBack() { e.Kind.Publish(e.Kind.Value()&^0xff | adaptersOwn) }
+func (e *cqe) giveBack() {
+	mmio.Publish32((*uint32)(&e.Kind), uint32(e.Kind&^mlx.Big32(0xff)|mlx.Big32(adaptersOwn)))
+}
 
 func (e *cqe) qp() driver.QPNumber { return driver.QPNumber(e.QP.Value()) }
 func (e *cqe) opcode() uint8       { return uint8(e.Kind.Value() >> 24) }
 func (e *cqe) failed() bool        { return e.opcode() >= failedReceive }
+
+// isPlainSend says that the entry is for an OpSend that has succeeded.
+func (e *cqe) isPlainSend() bool {
+	return e.Kind&mlx.Big32(0xff<<24|sendBit) == mlx.Big32(uint32(mlx.OpSend)<<24|sendBit)
+}
 
 func (e *cqe) isSend() bool {
 	if e.failed() {

@@ -31,8 +31,9 @@ func (d *device) newRing(slots, wqeSize uint32) ring {
 	return ring{slots: slots, shift: mlx.Log2(max(wqeSize, minStride))}
 }
 
-func (r *ring) stride() uint32            { return 1 << r.shift }
-func (r *ring) offset(slot uint32) uint32 { return r.start + slot<<r.shift }
+// Taking the shift modulo 32 spares the compiler a test for one that is too large.
+func (r *ring) stride() uint32            { return 1 << (r.shift % 32) }
+func (r *ring) offset(slot uint32) uint32 { return r.start + slot<<(r.shift%32) }
 func (r *ring) end() uint32               { return r.offset(r.slots) }
 
 func (r *ring) wqe(slot uint32) []byte { return r.memory[r.offset(slot):r.offset(slot+1)] }
@@ -42,7 +43,7 @@ func (r *ring) next(slot uint32) *nextSegment {
 }
 
 // slotAt is beyond the ring for an offset that is not in it.
-func (r *ring) slotAt(offset uint32) uint32 { return (offset - r.start) >> r.shift }
+func (r *ring) slotAt(offset uint32) uint32 { return (offset - r.start) >> (r.shift % 32) }
 
 func (r *ring) after(slot uint32) uint32 {
 	if slot+1 == r.slots {

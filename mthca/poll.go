@@ -18,16 +18,25 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 			break
 		}
 		mmio.FromDevice()
+		completion := &completions[count]
+		if q := c.recent; entry.isPlainSend() && q != nil && q.number == entry.qp() && q.sendCQ == c {
+			// The usual entry has nothing to decode.
+			if id, outstanding := q.send.retire(q.send.slotAt(entry.WQE.Value())); outstanding {
+				*completion = driver.Completion{ID: id, QP: q.number, Kind: driver.Sent}
+				c.consumeOne()
+				count++
+				continue
+			}
+		}
 		var from *workQueue
-		if from, err = c.complete(entry, &completions[count]); err != nil {
+		if from, err = c.complete(entry, completion); err != nil {
 			c.consumeOne()
 			break
 		}
 		count++
-		if entry.failed() && !c.device.memFree && from != nil && entry.passOn(from) {
-			continue
+		if !entry.failed() || c.device.memFree || from == nil || !entry.passOn(from) {
+			c.consumeOne()
 		}
-		c.consumeOne()
 	}
 	c.report(since)
 	return count, err
@@ -74,14 +83,14 @@ func (e *cqe) passOn(from *workQueue) bool {
 		return false
 	}
 	next, detail := from.requests[from.oldest], e.Detail.Value()
-	if next.counted {
+	if next.size&awaitDoorbell != 0 {
 		if uint16(detail) == 0 {
 			return false
 		}
 		detail--
 	}
 	e.Detail = mlx.Big32(syndromeFlushed<<24 | detail&(1<<24-1))
-	e.WQE = mlx.Big32(from.offset(from.oldest) | uint32(next.units))
+	e.WQE = mlx.Big32(from.offset(from.oldest) | uint32(next.size&unitsMask))
 	return true
 }
 

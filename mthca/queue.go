@@ -22,10 +22,9 @@ type workQueue struct {
 
 // A request is our own account of a WQE, which no store to the ring can spoil.
 type request struct {
-	id    driver.RequestID
-	units uint8
-	// counted says that the link to it has awaitDoorbell.
-	counted bool
+	id driver.RequestID
+	// size is as in the link to it: its units, and awaitDoorbell.
+	size uint8
 }
 
 func newWorkQueue(r ring, memory []byte) workQueue {
@@ -42,15 +41,12 @@ func (w *workQueue) startOver() {
 // vacancies is how many more requests can be posted.
 func (w *workQueue) vacancies() int { return int(w.slots - (w.posted - mmio.Load32(&w.retired))) }
 
-// push makes the request in the free slot outstanding, and returns the segment
-// that must lead to it. It must come before the adapter can see the request, or
-// its completion could look like a forgery.
-func (w *workQueue) push(r request) (previous *nextSegment) {
-	previous = w.next(w.latest)
+// push makes the request in the free slot outstanding. It must come before the
+// adapter can see the request, or its completion could look like a forgery.
+func (w *workQueue) push(r request) {
 	w.requests[w.free] = r
 	w.latest, w.free = w.free, w.after(w.free)
 	mmio.Publish32(&w.posted, w.posted+1)
-	return previous
 }
 
 func (w *workQueue) outstanding() uint32 { return mmio.Load32(&w.posted) - w.retired }

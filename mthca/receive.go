@@ -42,7 +42,9 @@ func (q *qp) receiveTavor(batch []driver.RecvRequest) {
 		next := rq.next(rq.free)
 		next.Size, next.Flags = mlx.Big32(awaitDoorbell), mlx.Big32(flagCompletion)
 		units := (nextSize + writeSegments(rq.wqe(rq.free)[nextSize:], batch[i].Segments)) / unit
-		rq.push(request{id: batch[i].ID, units: uint8(units), counted: true}).Size.Publish(awaitDoorbell | units)
+		previous := rq.next(rq.latest)
+		rq.push(request{id: batch[i].ID, size: uint8(awaitDoorbell | units)})
+		previous.Size.Publish(awaitDoorbell | units)
 		if i == 0 {
 			first |= units
 		}

@@ -6,16 +6,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
 
-const (
-	// maxMemFreeBatch is as many sends as a doorbell can count. Tavor's counts
-	// none: it follows the links.
-	maxMemFreeBatch = 255
-	doorbellFence   = 1 << 5
-)
+// maxMemFreeBatch is as many sends as a doorbell can count. Tavor's counts none: it
+// follows the links.
+const maxMemFreeBatch = 255
 
 var errNoInvalidate = notOffered("a send with invalidate")
 
 func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
+	if len(requests) == 1 && len(requests[0].Segments) == 0 && requests[0].Op != driver.OpSendInvalidate && q.send.vacancies() > 0 {
+		q.postBatch(requests) // the case whose latency counts
+		return 1, nil
+	}
 	count, refusal := q.admitSends(requests)
 	rest := requests[:count]
 	for ; q.device.memFree && len(rest) > maxMemFreeBatch; rest = rest[maxMemFreeBatch:] {
@@ -43,65 +44,66 @@ func (q *qp) admitSends(requests []driver.SendRequest) (int, error) {
 	return len(requests), nil
 }
 
-// postBatch rings once. The doorbell describes the first WQE, for an adapter that
-// had stopped at the end of the list and will not read the link to it.
+// postBatch adds WQEs to the list, and rings once. The doorbell describes the first,
+// for an adapter that had stopped at the end of the list and will not read the link.
 func (q *qp) postBatch(batch []driver.SendRequest) {
 	d, sq := q.device, &q.send
-	where := sq.offset(sq.free)
+	first, second := sq.offset(sq.free), uint32(q.number)<<8
 	if d.memFree {
-		where = uint32(len(batch))<<24 | (sq.posted&0xffff)<<8
+		first = uint32(len(batch))<<24 | (sq.posted&0xffff)<<8
 	}
-	units := q.link(&batch[0], true)
-	for i := 1; i < len(batch); i++ {
-		q.link(&batch[i], d.memFree)
+	for i := range batch {
+		r, offset := &batch[i], sq.offset(sq.free)
+		opcode, units := uint32(mlx.OpcodeOf(r.Op)), q.write(sq.memory[offset:], r)/unit
+		var fence uint32
+		if r.Flags&driver.Fence != 0 {
+			fence = fenceBit
+		}
+		if i == 0 {
+			first, second = first|opcode|fence>>1, second|units // a doorbell has the fence a bit lower
+		}
+		// Within a batch, a Tavor goes straight from one WQE to the next.
+		var counted uint32
+		if i == 0 || d.memFree {
+			counted = awaitDoorbell
+		}
+		previous := sq.next(sq.latest)
+		sq.push(request{id: r.ID, size: uint8(counted | units)})
+		previous.Link = mlx.Big32(offset | opcode)
+		previous.Size.Publish(counted | fence | units) // after the WQE and the link, which it makes valid
 	}
 	if d.memFree {
 		q.memory.records[sendRecord].count.Publish(sq.posted & 0xffff)
 	}
-	first := uint32(mlx.OpcodeOf(batch[0].Op))
-	if batch[0].Flags&driver.Fence != 0 {
-		first |= doorbellFence
-	}
-	d.ring(sendDoorbell, where|first, uint32(q.number)<<8|units)
+	d.doorbells.Store64(sendDoorbell, pair(first, second))
 }
 
-// link writes a WQE, adds it to the list, and returns its size. Unless the WQE is
-// counted, an adapter that is running the one before it goes straight on.
-func (q *qp) link(r *driver.SendRequest, counted bool) (units uint32) {
-	sq := &q.send
-	offset := sq.offset(sq.free)
-	units = q.write(sq.wqe(sq.free), r) / unit
-	size := units
-	if counted {
-		size |= awaitDoorbell
+// sendFlags has an entry for each combination of a request's flags.
+var sendFlags = func() (table [8]mlx.BE32) {
+	for flags := range driver.SendFlags(len(table)) {
+		table[flags] = mlx.Big32(flagAlways)
+		if flags&driver.Signaled != 0 {
+			table[flags] |= mlx.Big32(flagCompletion)
+		}
+		if flags&driver.Solicited != 0 {
+			table[flags] |= mlx.Big32(flagSolicited)
+		}
 	}
-	if r.Flags&driver.Fence != 0 {
-		size |= fenceBit
-	}
-	previous := sq.push(request{id: r.ID, units: uint8(units), counted: counted})
-	previous.Link = mlx.Big32(offset | uint32(mlx.OpcodeOf(r.Op)))
-	previous.Size.Publish(size) // after the WQE and the link, which it makes valid
-	return units
-}
+	return table
+}()
 
 func (q *qp) write(wqe []byte, r *driver.SendRequest) (size uint32) {
 	next := uverbs.View[nextSegment](wqe)
 	if !q.device.memFree {
 		next.Link, next.Size = 0, 0 // the list ends here; a mem-free adapter goes by the count
 	}
-	flags := uint32(flagAlways)
-	if r.Flags&driver.Signaled != 0 {
-		flags |= flagCompletion
+	next.Flags, size = sendFlags[r.Flags%8], nextSize
+	if r.Op != driver.OpSend || q.kind == uverbs.QPTypeUD {
+		if r.Op == driver.OpSendImmediate || r.Op == driver.OpWriteImmediate {
+			next.Immediate = mlx.Big32(r.Immediate)
+		}
+		size += q.writeTarget(wqe[nextSize:], r)
 	}
-	if r.Flags&driver.Solicited != 0 {
-		flags |= flagSolicited
-	}
-	next.Flags = mlx.Big32(flags)
-	if r.Op == driver.OpSendImmediate || r.Op == driver.OpWriteImmediate {
-		next.Immediate = mlx.Big32(r.Immediate)
-	}
-
-	size = nextSize + q.writeTarget(wqe[nextSize:], r)
 	if len(r.Inline) == 0 {
 		return size + writeSegments(wqe[size:], r.Segments)
 	}
@@ -118,7 +120,7 @@ func (q *qp) writeTarget(to []byte, r *driver.SendRequest) (size uint32) {
 			Path: [vectorSize]byte(r.To.Vector[:]), QP: mlx.Big32(uint32(r.To.QP)), QKey: mlx.Big32(uint32(r.To.QKey)),
 		}
 		return datagramSize
-	case r.Op == driver.OpSend, r.Op == driver.OpSendImmediate:
+	case r.Op == driver.OpSendImmediate:
 		return 0
 	}
 	uverbs.View[mlx.RemoteSegment](to).Set(r.Remote)
