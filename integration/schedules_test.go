@@ -146,9 +146,11 @@ func (s *schedule) injectFaults(d dice) {
 			host.SetMemlockLimit(uint64(d.size(22)))
 		case 6:
 			command := []rconntest.Command{rconntest.RegisterMemory, rconntest.CreateQP, rconntest.ModifyQP, rconntest.Accept}[d.IntN(4)]
-			assert.NoError(s.t, host.FailCommand(command, syscall.EIO))
+			err := host.FailCommand(command, syscall.EIO)
 			time.Sleep(d.span(22))
-			assert.NoError(s.t, host.FailCommand(command, nil))
+			if err = errors.Join(err, host.FailCommand(command, nil)); err != nil {
+				s.t.Error(err)
+			}
 		case 7, 8:
 			s.harmful.Store(true)
 			link.Cut()
@@ -305,7 +307,7 @@ func (s *schedule) judge(f *flow) {
 	assert.LessOrEqual(t, f.read, f.taken, story)
 	for end, err := range map[*scheduledEnd]error{f.from: f.writeFailure, f.to: f.ending} {
 		if err != nil && err != io.EOF { //nolint:errorlint // it must be bare
-			assert.ErrorAs(t, err, new(*net.OpError), story)
+			require.ErrorAs(t, err, new(*net.OpError), story)
 			assert.True(t, end.early.Load() || !errors.Is(err, net.ErrClosed), story)
 		}
 	}
@@ -316,7 +318,7 @@ func (s *schedule) judge(f *flow) {
 		assert.Equal(t, f.taken, f.read, "Drain promised too much: %s", story)
 	}
 	if !s.harmful.Load() && !f.from.early.Load() && !f.to.early.Load() {
-		assert.NoError(t, f.writeFailure, story)
+		require.NoError(t, f.writeFailure, story)
 		assert.Equal(t, len(f.bytes), f.read, story)
 		assert.ErrorIs(t, f.ending, io.EOF, story)
 	}

@@ -40,8 +40,8 @@ const noGoodbye rsocket.Message = 0
 // briefly for that, and the stream goes on in the background. But if bytes from
 // the peer are unread, or more come before ours have left, the connection is reset.
 func (s *Stream) Close() error {
-	if pair, dozes := s.pair.(DozingPair); dozes {
-		pair.Expect()
+	if s.dozing != nil {
+		s.dozing.Expect()
 	}
 	s.seat.queue.drain() // bytes that the device has acknowledged count as unread
 	s.mu.Lock()

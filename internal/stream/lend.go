@@ -66,7 +66,7 @@ func (s *Stream) Reserve(loan *Loan, standIn []byte, exact bool) error {
 		if !waiting {
 			return err
 		}
-		s.writer.await(s.seat.queue)
+		s.await(&s.writer)
 	}
 }
 

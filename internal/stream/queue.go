@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,13 @@ type queue struct {
 	callerSpun atomic.Bool  // one has since the goroutine last looked
 	reliant    atomic.Int32 // how many are waiting and not polling
 	recalled   chan struct{}
-	tick       *time.Timer
+	// callerManners belong to whoever has set spinning.
+	callerManners manners
+
+	// These are the goroutine's.
+	tick      *time.Timer
+	manners   manners
+	lingering backoff
 
 	// mu is held from a poll until its completions are handled, which keeps
 	// them in order whoever polls.
@@ -55,6 +62,28 @@ func (q *queue) run() error {
 		if err := q.cq.Wait(context.Background()); err != nil {
 			return err
 		}
+		q.linger()
+	}
+}
+
+// linger polls for parked callers while their completions keep coming, which
+// spares each of those an event.
+func (q *queue) linger() {
+	q.drain()
+	if q.reliant.Load() == 0 || runtime.GOMAXPROCS(0) == 1 || !q.lingering.allows() {
+		return
+	}
+	// A caller that polls does the work as well, and a second thread would only
+	// take the CPU from it.
+	done := func(handled int) bool { return handled > 0 || q.reliant.Load() == 0 || q.spinning.Load() }
+	for q.manners.spin(q, &q.lingering, done) && q.reliant.Load() > 0 && !q.spinning.Load() {
+		continue
+	}
+}
+
+func (q *queue) noteCallerSpun() {
+	if !q.callerSpun.Load() { // loading first keeps the cache line shared
+		q.callerSpun.Store(true)
 	}
 }
 

@@ -75,7 +75,7 @@ func (s *Stream) awaitUnread() error {
 			return err
 		}
 		s.mu.Unlock()
-		s.reader.await(s.seat.queue)
+		s.await(&s.reader)
 	}
 }
 

@@ -29,6 +29,7 @@ import (
 type Stream struct {
 	connector     Connector
 	pair          Pair
+	dozing        DozingPair // the pair, if it is one
 	local, remote netip.AddrPort
 	route         Route
 	seat          seat
@@ -76,6 +77,7 @@ func (p *Pool) Open(connector Connector) (*Stream, error) {
 		s.seat.leave()
 		return nil, err
 	}
+	s.dozing, _ = s.pair.(DozingPair)
 	s.seat.queue.attach(s)
 	return s, nil
 }

@@ -80,7 +80,7 @@ func (s *Stream) write(p []byte, more bool) (total int, err error) {
 		case finished:
 			return total, err
 		case taken == 0:
-			s.writer.await(s.seat.queue)
+			s.await(&s.writer)
 		}
 	}
 }
