@@ -83,10 +83,12 @@ func TestRingSizes(t *testing.T) {
 			q := k.newQP(request)
 			assert.Equal(t, test.send, q.send.Shape)
 			assert.Equal(t, test.recv, q.recv.Shape)
-			assert.Equal(t, test.granted, [3]uint32{q.Caps().MaxSendWR, q.Caps().MaxSendSGE, q.Caps().MaxInlineData})
+			granted := [3]uint32{q.Caps().MaxSendWR, q.Caps().MaxSendSGE, q.Caps().MaxInlineData}
+			assert.Equal(t, test.granted, granted)
 
 			told := uverbs.View[createQPRequest](k.requests[uverbs.CmdCreateQP][1])
-			assert.Equal(t, test.send, mlx.Shape{Slots: 1 << told.LogSendSlots, Stride: 1 << told.LogSendStride})
+			toldShape := mlx.Shape{Slots: 1 << told.LogSendSlots, Stride: 1 << told.LogSendStride}
+			assert.Equal(t, test.send, toldShape)
 			first := q.send.Ring
 			if test.recv.Stride > test.send.Stride {
 				first = q.recv.Ring

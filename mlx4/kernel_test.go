@@ -59,7 +59,7 @@ func newKernel(t testing.TB) *kernel {
 		refuse: map[uverbs.Command]error{}, refusePage: map[int]error{},
 		blocks: map[uint64][]byte{}, requests: map[uverbs.Command][2][]byte{},
 	}
-	t.Cleanup(func() { assert.Empty(t, len(k.blocks), "memory or mappings were left behind") })
+	t.Cleanup(func() { assert.Empty(t, k.blocks, "memory or mappings were left behind") })
 	return k
 }
 

@@ -28,7 +28,7 @@ var mlx5Differences = []difference{
 	},
 	{
 		Reason: "We tell the kernel the inline size that was asked for, and the vendor the one that it grants. The kernel uses neither.",
-		Adjust: func(ours, vendors *outcome) {
+		Adjust: func(ours, _ *outcome) {
 			if ours.Verb == verbCreateQP && len(ours.Commands) == 1 {
 				const inline = 4
 				ours.Commands[0].Sizes[inline] = ours.Values[inline]
@@ -37,7 +37,7 @@ var mlx5Differences = []difference{
 	},
 	{
 		Reason: "We leave it to the kernel to round an SRQ up to its ring. The vendor rounds first.",
-		Adjust: func(ours, vendors *outcome) {
+		Adjust: func(ours, _ *outcome) {
 			if ours.Verb == verbCreateSRQ && len(ours.Commands) == 1 {
 				ours.Commands[0].Sizes = ours.Values
 			}

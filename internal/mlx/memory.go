@@ -12,16 +12,18 @@ import (
 
 var pageSize = os.Getpagesize()
 
-// A Record, or doorbell record, is two counts in our memory that the adapter
-// reads when it needs to. Advancing one costs no store to a register.
+// A Record is a doorbell record: two counts in our memory that the adapter reads
+// when it needs to. Advancing one costs no store to a register.
 type Record [2]BE32
 
 // The words of a record.
 const (
 	// ReceivesPosted is in the record of a queue pair or an SRQ.
 	ReceivesPosted = 0
-	// Consumed is in the record of a CQ, and so is a copy of its last doorbell.
-	Consumed, LastArm = 0, 1
+	// Consumed is in the record of a CQ.
+	Consumed = 0
+	// LastArm repeats the last doorbell of a CQ.
+	LastArm = 1
 )
 
 // recordStride gives each record a cache line, since different processors write

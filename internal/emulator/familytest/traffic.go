@@ -137,7 +137,7 @@ func postsBesidePolls(t *testing.T, family emulator.Family) {
 						continue
 					}
 					_, err := p.SRQ.PostRecv([]verbs.RecvRequest{{Segments: p.Segments(inbox, 100)}})
-					assert.NoError(t, err)
+					assert.NoError(t, err) //nolint:testifylint // this is not the test's goroutine
 				}
 				for posted := 0; posted == 0 && !t.Failed(); runtime.Gosched() {
 					var err error
