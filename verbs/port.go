@@ -59,7 +59,7 @@ type GIDEntry struct {
 	RoCEv2 bool
 }
 
-// GIDs returns the addresses that a port has now.
+// GIDs returns the addresses that a port has now, in this network namespace.
 func (d *Device) GIDs(port Port) (entries []GIDEntry, err error) {
 	const reachable = 1 << 8 // a Path has one byte for the index
 	err = d.users.during(func() error {

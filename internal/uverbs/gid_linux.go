@@ -5,8 +5,10 @@ package uverbs
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,5 +43,28 @@ func (d *deviceFile) QueryGID(port uint8, index int) (GIDEntry, error) {
 	if errors.Is(err, unix.EINVAL) { // the address has just been removed
 		return GIDEntry{}, nil
 	}
-	return GIDEntry{GID: gid.As16(), RoCEv2: kind == "RoCE v2"}, err
+	entry := GIDEntry{GID: gid.As16(), RoCEv2: kind == "RoCE v2"}
+	// InfiniBand's entries have no interface, and iWARP's hold no IP address.
+	if name, unnamed := d.portEntry(port, "gid_attrs/ndevs", index); unnamed == nil && (entry.RoCEv2 || gid.Is4In6()) && isForeign(name, gid) {
+		return GIDEntry{}, nil
+	}
+	return entry, err
+}
+
+// isForeign recognizes the entries of other network namespaces, which share the
+// table. The interface's name is not enough, since every container has an eth0.
+func isForeign(interfaceName string, gid netip.Addr) bool {
+	interfaces, err := net.Interfaces()
+	at := slices.IndexFunc(interfaces, func(i net.Interface) bool { return i.Name == interfaceName })
+	if at < 0 {
+		return err == nil
+	}
+	if !gid.Is4In6() && gid.IsLinkLocalUnicast() {
+		return false // it comes from the MAC address, and the interface need not have it
+	}
+	addresses, err := interfaces[at].Addrs()
+	return err == nil && !slices.ContainsFunc(addresses, func(address net.Addr) bool {
+		prefix, ok := address.(*net.IPNet)
+		return ok && prefix.IP.Equal(gid.AsSlice())
+	})
 }
