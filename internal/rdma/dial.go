@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -11,13 +12,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
+// longestWait is about TCP's. The kernel gives a request up too, but never if its
+// own queue pair has failed.
+const longestWait = 2 * time.Minute
+
 // DialOptions adjust a dial.
 type DialOptions struct {
 	// Local is the address to dial from. The route chooses what it leaves open.
 	Local netip.AddrPort
 	// AnswerLimit bounds the wait for the peer, from when the request is sent.
 	// A peer that outlasts it is not asked again for a while. If it is zero, the
-	// peer is always asked, and only the context and the kernel end the wait.
+	// peer is always asked, and has two minutes at most.
 	AnswerLimit time.Duration
 	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
 	KeepAlive time.Duration
@@ -69,20 +74,26 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 		return nil, why
 	}
 	outgoing, err := stack.Resolve(ctx, options.localFor(remote), remote)
+	if errors.Is(err, cm.ErrNoRoute) {
+		// The stack outlives the host's last device for as long as it has users.
+		if _, absent := h.devices(); absent != nil {
+			err = absent
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	connector := h.newConnector(&outgoing.Conn)
+	connector, limit := h.newConnector(&outgoing.Conn), cmp.Or(options.AnswerLimit, longestWait)
 	s, err := connector.openStream(ctx, stack)
 	if err == nil {
-		if err = introduce(ctx, outgoing, s, options.AnswerLimit); err == nil {
+		if err = introduce(ctx, outgoing, s, limit); err == nil {
 			s.Start(options.KeepAlive)
 			return s, nil
 		}
 		s.Abandon()
 	}
 	if errors.Is(err, errNoAnswerYet) {
-		err = explainSilence(connector.device, options.AnswerLimit)
+		err = explainSilence(connector.device, limit)
 		h.silent.remember(outgoing, connector.Close, err)
 	} else {
 		go connector.Close() // it can sleep, and the next transport should not wait
@@ -96,12 +107,8 @@ func introduce(ctx context.Context, outgoing *cm.Outgoing, s *stream.Stream, ans
 	if err := outgoing.Request(s.Hello().Marshal()); err != nil {
 		return err
 	}
-	answer := ctx
-	if answerLimit > 0 {
-		var cancel context.CancelFunc
-		answer, cancel = context.WithTimeout(ctx, answerLimit)
-		defer cancel()
-	}
+	answer, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
 	reply, err := outgoing.Reply(answer)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return errNoAnswerYet
