@@ -128,7 +128,7 @@ func setAcceptDeadline(t testing.TB, l net.Listener, fromNow time.Duration) {
 func (n network) adopt(t testing.TB, conn net.Conn, err error) halfCloser {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	require.Equal(t, n.transport, rconn.TransportOf(conn))
+	require.Equal(t, n.transport, transportOf(conn))
 	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
 	return conn.(halfCloser)
 }
@@ -155,6 +155,14 @@ func (n network) makePipe() (client, server net.Conn, stop func(), err error) {
 		return nil, nil, nil, errors.Join(err, client.Close())
 	}
 	return client, server, func() { _, _ = client.Close(), server.Close() }, nil
+}
+
+// transportOf is rconn.TransportOf, also for an end that is in another process.
+func transportOf(conn net.Conn) rconn.Transport {
+	if far, ok := conn.(interface{ Transport() rconn.Transport }); ok {
+		return far.Transport()
+	}
+	return rconn.TransportOf(conn)
 }
 
 func portOf(address net.Addr) string {

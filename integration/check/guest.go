@@ -16,24 +16,46 @@ import (
 // tooSlowToRace matches tests that repeat, many thousand times, what others do.
 const tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
 
+// A boot is one run of package integration's test binary.
+type boot struct {
+	kernel testbed.Kernel
+	race   bool
+	cable  bool // with a second guest, which runs an agent
+}
+
 func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	var output strings.Builder
-	err := o.boot(ctx, kernel, false, &output, "-test.v", "-test.run", cmp.Or(o.only, kernelTests))
-	return judge(output.String(), err)
+	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests))
 }
 
 func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	var output strings.Builder
-	err := o.boot(ctx, kernel, true, &output, "-test.v", "-test.run", kernelTests, "-test.skip", tooSlowToRace)
-	return judge(output.String(), err)
+	return o.test(ctx, boot{kernel: kernel, race: true}, "-test.run", kernelTests, "-test.skip", tooSlowToRace)
+}
+
+func (o options) testOnCable(ctx context.Context, kernel testbed.Kernel) error {
+	// The parallel tests mostly wait, so one core takes them all.
+	return o.test(ctx, boot{kernel: kernel, cable: true},
+		"-test.run", cmp.Or(o.only, cableTests), "-test.skip", o.choose(cableTests+"Full", "^$"), "-test.parallel", "64")
 }
 
 func (o options) benchmarkInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.boot(ctx, kernel, false, os.Stdout, "-test.run", "^$", "-test.bench", "^BenchmarkKernel", "-test.benchtime", "9x")
+	return o.run(ctx, boot{kernel: kernel}, os.Stdout, "-test.run", "^$", "-test.bench", "^BenchmarkKernel", "-test.benchtime", "9x")
 }
 
-// boot runs the test binary of package integration in a guest.
-func (o options) boot(ctx context.Context, kernel testbed.Kernel, race bool, console io.Writer, args ...string) error {
+func (o options) test(ctx context.Context, b boot, args ...string) error {
+	var output strings.Builder
+	console := io.Writer(&output)
+	if o.verbose {
+		console = io.MultiWriter(console, os.Stdout)
+	}
+	err := o.run(ctx, b, console, append(args, "-test.v")...)
+	if o.verbose {
+		_, _, verdict := tally(output.String())
+		return errors.Join(err, verdict)
+	}
+	return judge(output.String(), err)
+}
+
+func (o options) run(ctx context.Context, b boot, console io.Writer, args ...string) error {
 	programs, err := os.MkdirTemp("", "rdmaconn-programs")
 	if err != nil {
 		return err
@@ -43,7 +65,7 @@ func (o options) boot(ctx context.Context, kernel testbed.Kernel, race bool, con
 	const tests = "integration.test"
 	static := environment{"CGO_ENABLED=0"}
 	build, flags := static, []string{"test", "-c", "-o", filepath.Join(programs, tests)}
-	if race {
+	if b.race {
 		build, flags = environment{"CGO_ENABLED=1"}, append(flags, "-race")
 	}
 	if err := errors.Join(
@@ -59,7 +81,11 @@ func (o options) boot(ctx context.Context, kernel testbed.Kernel, race bool, con
 	}
 	// The tests' own limit comes first, because it shows where they are stuck.
 	command := append(append([]string{"env"}, o.environment()...), tests, "-test.timeout", limit.String())
-	return testbed.Job{
-		Kernel: kernel, Programs: programs, Command: append(command, args...), Timeout: limit + time.Minute, Console: console,
-	}.Run(ctx)
+	job := testbed.Job{
+		Kernel: b.kernel, Programs: programs, Command: append(command, args...), Timeout: limit + time.Minute, Console: console,
+	}
+	if b.cable {
+		job.PeerCommand = append(append([]string{"env"}, o.environment()...), "RCONN_TEST_ROLE=second guest", tests)
+	}
+	return job.Run(ctx)
 }

@@ -13,6 +13,10 @@ const (
 	linter = "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0"
 	// kernelTests matches the tests that only a guest can run.
 	kernelTests = "^TestKernel"
+	// cableTests matches those that need two guests.
+	cableTests = "^TestCable"
+	// notOnHost adds the suite that users run on two hosts, as one of those does.
+	notOnHost = kernelTests + "|" + cableTests + "|^TestTwoHosts$"
 	// fullVariable tells the tests to make their long runs.
 	fullVariable = "RCONN_FULL"
 )
@@ -77,7 +81,7 @@ func (o options) testOnHost(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return o.environment().goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", kernelTests}, packages...)...)
+	return o.environment().goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", notOnHost}, packages...)...)
 }
 
 func (e environment) goTest(ctx context.Context, args ...string) error {

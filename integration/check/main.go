@@ -1,5 +1,5 @@
 // Check installs what the tests need from Debian's packages, and then lints,
-// builds and tests everything, on the host and in a guest with Soft-RoCE. A
+// builds and tests everything, on the host and in guests with Soft-RoCE. A
 // skipped test is a failure here. Run it from the module's root:
 //
 //	go run ./integration/check
@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,6 +23,7 @@ type options struct {
 	kernels []testbed.Kernel
 	full    bool
 	bench   bool
+	verbose bool
 	only    string
 }
 
@@ -39,7 +41,8 @@ func main() {
 	})
 	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot both kernels")
 	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else")
-	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else")
+	flag.BoolVar(&o.verbose, "v", false, "show all that the guests print, as they print it")
+	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else; with Cable in it, on two guests")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "check takes no argument such as %q; see -help\n", flag.Arg(0))
@@ -73,6 +76,8 @@ func (o options) steps() (steps []step) {
 	case o.bench:
 		steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
 		inGuests("benchmarks", o.benchmarkInGuest)
+	case strings.Contains(o.only, "Cable"):
+		inGuests("tests between two guests", o.testOnCable)
 	case o.only != "":
 		inGuests("tests", o.testInGuest)
 	default:
@@ -87,6 +92,7 @@ func (o options) steps() (steps []step) {
 		}
 		inGuests("tests", o.testInGuest)
 		inGuests("tests with the race detector", o.raceInGuest)
+		inGuests("tests between two guests", o.testOnCable)
 	}
 	return steps
 }

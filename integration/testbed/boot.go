@@ -20,13 +20,16 @@ type Job struct {
 	Programs string
 	// Command is run as root. The job passes if it exits with status 0.
 	Command []string
+	// PeerCommand, if there is one, is run in a second guest at the other end of
+	// the cables. It must go on until that guest is switched off, when Command ends.
+	PeerCommand []string
 	// Timeout bounds the whole life of the guest, its boot included.
 	Timeout time.Duration
-	// Console takes all that the guest prints.
+	// Console takes all that the guests print. The second one's lines start with "peer: ".
 	Console io.Writer
 }
 
-// Run boots a guest and runs the job in it. The working directory must be
+// Run boots the guests and runs the job in them. The working directory must be
 // inside this module, from which the guest's first process is built.
 func (j Job) Run(ctx context.Context) error {
 	image, err := cachedImage(ctx, j.Kernel)
@@ -39,24 +42,46 @@ func (j Job) Run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(work)
 
-	initramfs, verdictFile := filepath.Join(work, "initramfs"), filepath.Join(work, "verdict")
-	if err := j.pack(ctx, image, filepath.Join(work, "root"), initramfs); err != nil {
+	m := machines{image: image, work: work}
+	if err := j.pack(ctx, image, filepath.Join(work, "root"), m.initramfs()); err != nil {
 		return fmt.Errorf("packing the guest's files: %w", err)
 	}
 
 	ctx, cancel := context.WithTimeoutCause(ctx, j.Timeout, fmt.Errorf("the guest did not finish in %v", j.Timeout))
 	defer cancel()
+	if len(j.PeerCommand) > 0 {
+		return m.bootPair(ctx, j.Console)
+	}
+	return m.boot(ctx, Alone, j.Console, nil)
+}
+
+// machines is what the guests of one job boot from.
+type machines struct {
+	image image
+	work  string
+}
+
+func (m machines) initramfs() string { return filepath.Join(m.work, "initramfs") }
+
+// boot runs one guest to its end. Each plug becomes a network interface.
+func (m machines) boot(ctx context.Context, seat Seat, console io.Writer, plugs []*os.File) error {
+	verdictFile := filepath.Join(m.work, "verdict-"+string(seat))
+	cores := "1" // for each of two, so that a small host can run both at once
+	if seat == Alone {
+		cores = "2"
+	}
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
-		"-accel", accelerator(), "-cpu", "max", "-smp", "2", "-m", "4G",
+		"-accel", accelerator(), "-cpu", "max", "-smp", cores, "-m", "4G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-serial", "file:"+verdictFile,
-		"-kernel", image.kernel(), "-initrd", initramfs,
+		"-kernel", m.image.kernel(), "-initrd", m.initramfs(),
 		// Only a dying kernel speaks on the console, and a panic ends the guest.
 		// The kernel's checks of its timers fail whenever the host is busy.
-		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable",
+		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable "+clockRate()+" "+SeatEnv+"="+string(seat),
 		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
 	)
-	qemu.Stdout, qemu.Stderr = j.Console, j.Console
+	qemu.Args, qemu.ExtraFiles = append(qemu.Args, networkCards(seat, len(plugs))...), plugs
+	qemu.Stdout, qemu.Stderr = console, console
 	if err := qemu.Run(); err != nil {
 		return errors.Join(context.Cause(ctx), fmt.Errorf("qemu: %w", err))
 	}
@@ -89,7 +114,7 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 			return err
 		}
 	}
-	command, err := json.Marshal(j.Command)
+	command, err := json.Marshal(map[Seat][]string{Alone: j.Command, First: j.Command, Second: j.PeerCommand})
 	if err != nil {
 		return err
 	}
@@ -104,6 +129,19 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 	const archiveAll = `chmod -R a+rX . && find . | cpio --create --quiet --format=newc --owner=0:0 >"$0"`
 	_, err = tool(ctx, root, "sh", "-c", archiveAll, archive)
 	return err
+}
+
+// clockRate tells the guest how fast the time stamp counter runs, which it shares
+// with the host. On a busy host its own measurement can be wrong tenfold, and then
+// so is every timeout.
+func clockRate() string {
+	cpu, _ := os.ReadFile("/proc/cpuinfo")
+	_, rest, _ := strings.Cut(string(cpu), "bogomips")
+	var twiceMHz float64
+	if _, err := fmt.Sscanf(strings.TrimLeft(rest, " \t:"), "%f", &twiceMHz); err != nil {
+		return ""
+	}
+	return fmt.Sprintf("tsc_early_khz=%.0f", twiceMHz*500)
 }
 
 // accelerator picks KVM where it works. Some virtual machines have /dev/kvm on

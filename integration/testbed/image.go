@@ -36,7 +36,11 @@ func ParseKernel(name string) (Kernel, error) {
 
 // modules are loaded at boot. rxe asks for its checksum by name when a device
 // is made, so no dependency brings crc32_generic in.
-var modules = []string{"virtio_pci", "9pnet_virtio", "9p", "dummy", "crc32_generic", "rdma_rxe", "rdma_ucm"}
+var modules = []string{
+	"virtio_pci", "9pnet_virtio", "9p", "dummy", "crc32_generic", "rdma_rxe", "rdma_ucm",
+	"virtio_net", "veth", "8021q", // links
+	"sch_netem", "sch_ingress", "cls_u32", "act_gact", // faults
+}
 
 // An image is a cached directory that holds a kernel and its modules.
 type image string

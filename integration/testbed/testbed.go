@@ -1,5 +1,5 @@
 // Package testbed runs a program in a throw-away QEMU guest that has a Debian
-// kernel and a real Soft-RoCE device.
+// kernel and a real Soft-RoCE device, or in two that are joined by a cable.
 //
 // The guest has no link to the outside. It sees the host's /usr read-only,
 // which gives it iproute2 and librdmacm's programs. The host must be Debian 12
@@ -18,18 +18,39 @@ const (
 	IPv4      = "192.0.2.1"
 	IPv6      = "fd00::1"
 
-	// PlainIPv4 is the address of an interface that has no RDMA device.
-	PlainIPv4 = "198.51.100.1"
+	// PlainIPv4 is the address of PlainInterface, which has no RDMA device.
+	PlainInterface = "plain0"
+	PlainIPv4      = "198.51.100.1"
+
+	// PeerIPv4, PeerIPv6 and PeerPlainIPv4 are the same for the second guest, if
+	// there is one. Each pair of interfaces has a cable of its own, so the plain
+	// one still works while a test breaks the other.
+	PeerIPv4      = "192.0.2.2"
+	PeerIPv6      = "fd00::2"
+	PeerPlainIPv4 = "198.51.100.2"
+
+	// SeatEnv holds the guest's Seat.
+	SeatEnv = "RCONN_TESTBED_SEAT"
 
 	// BinDir holds the job's programs and is first on the PATH.
 	BinDir = "/job"
+)
+
+// A Seat says which guest of a job this is.
+type Seat string
+
+// The seats.
+const (
+	Alone  Seat = "alone"
+	First  Seat = "first"
+	Second Seat = "second"
 )
 
 // What the host and the guest's first process agree on.
 const (
 	// ModuleDir holds kernel modules, to be loaded in the order of their names.
 	ModuleDir = "/modules"
-	// CommandFile holds the job's command as a JSON array.
+	// CommandFile holds the command of each Seat, as a JSON object of arrays.
 	CommandFile = "/command.json"
 	// UsrTag names the share that holds the host's /usr.
 	UsrTag = "usr"

@@ -94,17 +94,36 @@ func mountUsr() error {
 	return os.Setenv("PATH", testbed.BinDir+":/usr/bin:/usr/sbin")
 }
 
+// seat comes from the kernel's command line.
+var seat = testbed.Seat(os.Getenv(testbed.SeatEnv))
+
 func makeNetwork() error {
-	for _, line := range []string{
-		"ip link set lo up",
-		// The MTU leaves room for RoCE's largest packet, 4096 bytes of payload.
+	// The MTU leaves room for RoCE's largest packet, 4096 bytes of payload.
+	links := []string{
 		"ip link add " + testbed.Interface + " up mtu 4200 type dummy",
-		"ip address add " + testbed.IPv4 + "/24 dev " + testbed.Interface,
-		"ip address add " + testbed.IPv6 + "/64 nodad dev " + testbed.Interface,
-		"ip link add plain0 up type dummy",
-		"ip address add " + testbed.PlainIPv4 + "/24 dev plain0",
-		"rdma link add " + testbed.Device + " type rxe netdev " + testbed.Interface,
-	} {
+		"ip link add " + testbed.PlainInterface + " up type dummy",
+	}
+	if seat != testbed.Alone {
+		links = []string{
+			"ip link set eth0 name " + testbed.Interface + " mtu 4200 up",
+			"ip link set eth1 name " + testbed.PlainInterface + " up",
+		}
+	}
+	ipv4, ipv6, plain := testbed.IPv4, testbed.IPv6, testbed.PlainIPv4
+	if seat == testbed.Second {
+		ipv4, ipv6, plain = testbed.PeerIPv4, testbed.PeerIPv6, testbed.PeerPlainIPv4
+	}
+	// Otherwise a link that has been down would come back without its IPv6 address.
+	if err := os.WriteFile("/proc/sys/net/ipv6/conf/all/keep_addr_on_down", []byte("1"), 0); err != nil {
+		return err
+	}
+	for _, line := range append(links,
+		"ip link set lo up",
+		"ip address add "+ipv4+"/24 dev "+testbed.Interface,
+		"ip address add "+ipv6+"/64 nodad dev "+testbed.Interface,
+		"ip address add "+plain+"/24 dev "+testbed.PlainInterface,
+		"rdma link add "+testbed.Device+" type rxe netdev "+testbed.Interface,
+	) {
 		if err := run(strings.Fields(line)); err != nil {
 			return err
 		}
@@ -117,11 +136,11 @@ func runJob() error {
 	if err != nil {
 		return err
 	}
-	var command []string
-	if err := json.Unmarshal(text, &command); err != nil || len(command) == 0 {
-		return fmt.Errorf("%s holds no command: %q", testbed.CommandFile, text)
+	var commands map[testbed.Seat][]string
+	if err := json.Unmarshal(text, &commands); err != nil || len(commands[seat]) == 0 {
+		return fmt.Errorf("%s holds no command for the seat %q: %q", testbed.CommandFile, seat, text)
 	}
-	return run(command)
+	return run(commands[seat])
 }
 
 func run(command []string) error {

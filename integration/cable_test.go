@@ -1,0 +1,187 @@
+//go:build linux
+
+package integration
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+)
+
+// The TestCable tests run in the first of two guests, the near one. They reach
+// the far one through agents, over the cable that has no RDMA and no faults.
+
+const agentsAddress = testbed.PeerPlainIPv4 + ":7481"
+
+func init() { roles["second guest"] = serveAgents }
+
+func serveAgents([]string) error {
+	l, err := net.Listen("tcp", agentsAddress)
+	for err == nil {
+		var conn net.Conn
+		if conn, err = l.Accept(); err == nil {
+			go runAgent(conn.(*net.TCPConn)) //nolint:errcheck // tests kill some, and notice any other failure
+		}
+	}
+	return err
+}
+
+// farAgent starts a process in the far guest, which ends with the test.
+func farAgent(t *testing.T) agent {
+	if testbed.Seat(os.Getenv(testbed.SeatEnv)) != testbed.First {
+		leaveOut(t, "the TestCable tests need two guests; `go run ./integration/check` runs them")
+	}
+	var control net.Conn
+	eventually(t, func() (err error) { // that guest may still be booting
+		control, err = net.Dial("tcp", agentsAddress)
+		return err
+	})
+	return newAgent(t, control)
+}
+
+// A victim is a far process that can be stopped or killed.
+type victim struct {
+	agent
+	send func(syscall.Signal)
+}
+
+func newVictim(t *testing.T, far agent) victim {
+	v := farAgent(t)
+	pid := v.pid(t)
+	return victim{v, func(signal syscall.Signal) { far.signal(t, pid, signal) }}
+}
+
+func (v victim) stop(t *testing.T) (resume func()) {
+	v.send(syscall.SIGSTOP)
+	stopped := true
+	resume = func() {
+		if stopped {
+			stopped = false
+			v.send(syscall.SIGCONT)
+		}
+	}
+	t.Cleanup(resume)
+	return resume
+}
+
+// A lane is a VLAN on the RDMA cable. A fault on one lane leaves the others
+// alone, so tests that mostly wait can do so together.
+type lane struct {
+	name              string
+	nearHost, farHost string
+	far               agent
+}
+
+var lanes atomic.Int32
+
+// newLane's lane lasts as long as the guests.
+func newLane(t *testing.T, far agent) lane {
+	id := lanes.Add(1)
+	require.Less(t, id, int32(256), "out of subnets")
+	l := lane{fmt.Sprint("lane", id), fmt.Sprintf("10.0.%d.1", id), fmt.Sprintf("10.0.%d.2", id), far}
+	link := fmt.Sprintf("ip link add link %s name %s up type vlan id %d", testbed.Interface, l.name, id)
+	run(t, link)
+	run(t, "ip address add "+l.nearHost+"/24 dev "+l.name)
+	far.run(t, link)
+	far.run(t, "ip address add "+l.farHost+"/24 dev "+l.name)
+	return l
+}
+
+func (l lane) anyPort() string { return l.farHost + ":0" }
+
+// impair applies netem's options to both directions.
+func (l lane) impair(t *testing.T, options string) {
+	command := "tc qdisc add dev " + l.name + " root netem " + options
+	run(t, command)
+	l.far.run(t, command)
+}
+
+// dropAtFarEnd drops the arriving packets that match tc-u32's selectors.
+func (l lane) dropAtFarEnd(t *testing.T, selectors ...string) (restore func()) {
+	l.far.run(t, "tc qdisc add dev "+l.name+" ingress")
+	for _, selector := range selectors {
+		l.far.run(t, "tc filter add dev "+l.name+" ingress protocol ip u32 "+selector+" action drop")
+	}
+	return func() { l.far.run(t, "tc qdisc delete dev "+l.name+" ingress") }
+}
+
+const roceOnly = "match ip protocol 17 0xff match ip dport 4791 0xffff"
+
+// cut loses every packet in both directions, and tells neither guest. One tc
+// process stays for the repair, since starting another could take a second.
+func (l lane) cut(t *testing.T) (repair func()) {
+	tc := exec.CommandContext(bounded(t), "tc", "-batch", "-")
+	tc.Stderr = os.Stderr
+	commands, err := tc.StdinPipe()
+	require.NoError(t, err)
+	answers, err := tc.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, tc.Start())
+	t.Cleanup(func() { _ = tc.Wait() }) // the test's context has ended, which kills it
+
+	lines := bufio.NewReader(answers)
+	do := func(batch string) {
+		// A batch ends at its first error, so the last command's line means success.
+		_, err := io.WriteString(commands, strings.ReplaceAll(batch, "LANE", l.name)+"qdisc show dev lo\n")
+		require.NoError(t, err)
+		_, err = lines.ReadString('\n')
+		require.NoError(t, err)
+	}
+	do("qdisc add dev LANE ingress\nfilter add dev LANE ingress u32 match u32 0 0 action drop\nqdisc add dev LANE root netem loss 100%\n")
+	return func() { do("qdisc delete dev LANE root\nqdisc delete dev LANE ingress\n") }
+}
+
+// requireNoQueuePairsLeft looks at both guests once the test and its subtests have ended.
+func requireNoQueuePairsLeft(t *testing.T, far agent) {
+	t.Cleanup(func() {
+		if t.Failed() {
+			return
+		}
+		eventually(t, func() error {
+			var near string // not with run, whose context has ended
+			require.NoError(t, guestService{}.Run("rdma resource show qp", &near))
+			if both := near + far.run(t, "rdma resource show qp"); strings.Contains(both, " pid ") {
+				return fmt.Errorf("queue pairs are left:\n%s", both)
+			}
+			return nil
+		})
+	})
+}
+
+// TestCableRunsTheSuiteAsUsersDo follows docs/testbed.md.
+func TestCableRunsTheSuiteAsUsersDo(t *testing.T) {
+	far := farAgent(t)
+	transports, cases := "rdma", "TestTwoHosts/rdma/^(0[1-3]|1[15-7]|2[2-4])_"
+	if fullRun {
+		transports, cases = "rdma,quic,tcp", "TestTwoHosts"
+	}
+	command := "env -u RCONN_FULL -u " + roleVariable + " -u " + testbed.Env +
+		" integration.test -test.v -test.run " + cases + " -transports " + transports + " -peer "
+
+	var reports [2]string
+	farRun := make(chan error, 1)
+	go func() { farRun <- far.Control.Call("Guest.Run", command+testbed.IPv4, &reports[1]) }()
+	assert.NoError(t, guestService{}.Run(command+testbed.PeerIPv4, &reports[0]))
+	require.NoError(t, <-farRun)
+	for _, report := range reports {
+		require.Contains(t, report, "--- PASS: TestTwoHosts/rdma/15_CloseWrite")
+		_, report, _ = strings.Cut(report, "\nFrom ")
+		t.Log("From", report)
+		assert.Contains(t, report, "device  "+testbed.Device+", driver rxe")
+		for transport := range strings.SplitSeq(transports, ",") {
+			assert.Regexp(t, transport+" +passed", report)
+		}
+	}
+}
