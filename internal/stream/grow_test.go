@@ -40,7 +40,7 @@ func TestMemoryGrowsWhileStreamingAndShrinksWhenIdle(t *testing.T) {
 		for range 3 {
 			for range 3 {
 				a.stream(2 << 20)
-				time.Sleep(idleTick)
+				time.Sleep(idleTick * 3 / 4) // never to a tick's own instant, where the order is open
 				require.InDelta(t, 512<<10, a.pinned(), idleMemory)
 				require.InDelta(t, 1<<20, b.pinned(), idleMemory)
 			}
