@@ -23,6 +23,7 @@ type spare struct {
 	lendable bool
 	// wantLendable is set by a caller who would work in the region itself.
 	wantLendable bool
+	unlendable   bool   // no lendable region of this size was to be had
 	leaving      bool   // the ring shrinks as soon as it can
 	pressure     int    // bytes that have passed in large pieces
 	movedAtTick  uint64 // the direction's byte count, at the last tick
@@ -41,7 +42,7 @@ func (d *spare) grow(pair Pair, steps []step, access verbs.Access, coming int) (
 	demand := d.pressure + coming
 	for _, step := range slices.Backward(steps) {
 		larger := step.size > d.size
-		if demand < step.after || !larger && (step.size < d.size || d.lendable || !d.wantLendable) {
+		if demand < step.after || !larger && (step.size < d.size || d.lendable || d.unlendable || !d.wantLendable) {
 			continue
 		}
 		d.pressure = -coming
@@ -52,6 +53,8 @@ func (d *spare) grow(pair Pair, steps []step, access verbs.Access, coming int) (
 		if grown.region != nil {
 			return grown, true
 		}
+		// Asking again would use up the pressure that the next step needs.
+		d.unlendable = d.unlendable || !larger
 	}
 	return spare{}, false
 }

@@ -53,7 +53,7 @@ const (
 )
 
 // Reserve sets a loan to room for the next bytes to write: exactly as much as
-// standIn has or, unless exact, any amount. Commit must follow a success.
+// standIn has or, unless exact, more. Commit must follow a success.
 func (s *Stream) Reserve(loan *Loan, standIn []byte, exact bool) error {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
@@ -76,10 +76,10 @@ func (s *Stream) tryReserve(loan *Loan, standIn []byte, exact bool) bool {
 		return true
 	}
 	room := s.ring.run(s.written, s.ring.chunk())
+	if len(room) < len(standIn) {
+		return true // a reader of datagrams would drop what does not fit
+	}
 	if exact {
-		if len(standIn) > len(room) {
-			return true
-		}
 		room = room[:len(standIn)]
 	}
 	if len(room) > s.ringFree() {
@@ -144,6 +144,7 @@ func (s *Stream) Peek(loan *Loan, standIn []byte, borrower Borrower) error {
 	default:
 		loan.Bytes = standIn[:copy(standIn, oldest)]
 	}
+	s.lent = len(loan.Bytes)
 	return nil
 }
 
@@ -151,7 +152,7 @@ func (s *Stream) Peek(loan *Loan, standIn []byte, borrower Borrower) error {
 func (s *Stream) Discard(loan *Loan, count int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.borrower, s.windowLent = nobody, false
+	s.borrower, s.lent, s.windowLent = nobody, 0, false
 	err := checkCount(count, loan)
 	if err == nil {
 		// Meanwhile they may have moved to the backlog, or been dropped by a close.

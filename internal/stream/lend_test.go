@@ -2,8 +2,10 @@ package stream
 
 import (
 	"io"
+	"math"
 	"net"
 	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -153,5 +155,71 @@ func TestGatheredBuffersLeaveTogether(t *testing.T) {
 		posted := a.dataPosted()
 		require.Len(t, posted, 1)
 		assert.Equal(t, "one message", string(posted[0].Inline))
+	})
+}
+
+func TestGatheredBodyDoesNotWaitBehindItsHeader(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.inline[0] = math.MaxInt32 // as in shared memory
+		a, b := n.connect()
+		header, body := noise(10), noise(baseRing+1000)
+		assert.Zero(t, elapsed(func() {
+			_, err := a.WriteBuffers([][]byte{header, body})
+			require.NoError(t, err)
+		}))
+		require.NoError(t, a.Close())
+		b.requireRest(slices.Concat(header, body), nil)
+	})
+}
+
+// What a copy has passed on can be answered, and the connection closed, before
+// the copy runs again.
+func TestLentBytesDoNotMakeCloseAReset(t *testing.T) {
+	for _, c := range []struct {
+		later  string
+		ending error
+	}{{"", nil}, {"never seen", syscall.ECONNRESET}} {
+		inBubble(t, func(t *testing.T, n *network) {
+			a, b := n.connect()
+			a.write([]byte("request"))
+			loan := b.peek(Copier)
+			a.write([]byte(c.later))
+			b.write([]byte("answer"))
+			require.NoError(t, b.Close())
+			require.NoError(t, b.Discard(loan, len(loan.Bytes)))
+			a.requireRest([]byte("answer"), c.ending)
+		})
+	}
+}
+
+// A reader of datagrams drops what does not fit its buffer.
+func TestLoanAtTheEndOfTheRingIsNotShort(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connectLending()
+		standIn := make([]byte, 32<<10)
+		for range 100 {
+			var loan Loan
+			require.NoError(t, a.Reserve(&loan, standIn, false))
+			require.GreaterOrEqual(t, len(loan.Bytes), len(standIn))
+			_, err := a.Commit(&loan, 1400)
+			require.NoError(t, err)
+			_, err = io.CopyN(io.Discard, b, 1400)
+			require.NoError(t, err)
+		}
+	})
+}
+
+func TestWindowThatCannotBeLentStillGrows(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connect()
+		b.lendsNothing = true
+		const size = 4 << 20
+		go a.write(noise(size))
+		for left := size; left > 0; {
+			loan := b.peek(Copier)
+			require.NoError(t, b.Discard(loan, len(loan.Bytes)))
+			left -= len(loan.Bytes)
+		}
+		assert.Greater(t, b.pinned(), 1<<20)
 	})
 }

@@ -19,6 +19,7 @@ type inbound struct {
 	receiveSegments      [batchSize]verbs.Segment
 
 	borrower   Borrower
+	lent       int  // how many of the unread bytes the borrower has seen
 	windowLent bool // the borrower has the window itself, which must not be published over
 
 	readerWaiting bool
@@ -121,14 +122,14 @@ func (s *Stream) discard(count int) {
 	}
 }
 
-// discardUnread reports whether there was anything to discard.
+// discardUnread reports whether it dropped any bytes that nobody has seen.
 func (s *Stream) discardUnread() bool {
 	unread := s.unread()
 	if s.windowLent && !s.released {
 		s.moveWindow(spare{})
 	}
 	s.discard(unread)
-	return unread > 0
+	return unread > s.lent
 }
 
 // CloseRead makes Read give EOF, and drops whatever the peer has sent or sends.

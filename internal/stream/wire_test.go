@@ -99,6 +99,8 @@ type end struct {
 	peer   *end
 	inline int
 	scarce bool // it has no spare memory
+	// lendsNothing leaves it only spare memory that cannot be lent.
+	lendsNothing bool
 
 	cq       *memoryCQ
 	regions  []region
@@ -143,7 +145,7 @@ func (p endPair) alloc(size int, lendable bool) Memory {
 }
 
 func (p endPair) Spare(size int, _ verbs.Access, lendable bool) Memory {
-	if p.scarce {
+	if p.scarce || lendable && p.lendsNothing {
 		return nil
 	}
 	return p.alloc(size, lendable)

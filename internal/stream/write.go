@@ -66,9 +66,12 @@ func (s *Stream) write(p []byte, more bool) (total int, err error) {
 		total += taken
 		finished := err != nil || total == len(p)
 		s.writerWaiting = !finished && taken == 0
-		if !finished || !more || err != nil {
+		if before := s.posted; !finished || !more || err != nil {
 			s.pump()
+			// The bytes that were in the way may have left, with no completion to follow.
+			s.writerWaiting = s.writerWaiting && s.posted == before
 		}
+		waiting := s.writerWaiting
 		left := finished && (!more || err != nil) && s.posted < s.written
 		attended := s.attended
 		s.mu.Unlock()
@@ -79,7 +82,7 @@ func (s *Stream) write(p []byte, more bool) (total int, err error) {
 			fallthrough
 		case finished:
 			return total, err
-		case taken == 0:
+		case waiting:
 			s.await(&s.writer)
 		}
 	}
