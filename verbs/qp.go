@@ -220,6 +220,8 @@ func (qp *QP) Close() error {
 	qp.backend, qp.ops = nil, 0
 	defer qp.parents.leave()
 	qp.device.events.remove(qp.name)
-	defer qp.cqs.lock()()
+	if _, detached := backend.(driver.DetachedQP); !detached {
+		defer qp.cqs.lock()()
+	}
 	return backend.Destroy()
 }

@@ -146,6 +146,11 @@ type QP interface {
 	Destroy() error
 }
 
+// A DetachedQP has no trace in its CQs to clean, so polls go on during its Destroy.
+type DetachedQP interface {
+	Detached()
+}
+
 // An SRQRequest is the kernel's request, and the objects that it names.
 type SRQRequest struct {
 	uverbs.CreateSRQRequest
