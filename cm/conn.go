@@ -29,7 +29,8 @@ type Conn struct {
 	manager *Manager
 	id      *id
 	placement
-	qp *verbs.QP
+	path PathOptions
+	qp   *verbs.QP
 }
 
 // LocalAddr returns the address of this end.
@@ -82,6 +83,7 @@ func (c *Conn) activate() error {
 	if err != nil {
 		return err
 	}
+	attr.AHAttr.TrafficClass = c.path.trafficClass(attr.AHAttr.TrafficClass)
 	err = c.qp.ReadyToReceive(verbs.RecvAttr{
 		Path:     pathOf(attr.AHAttr),
 		MTU:      verbs.MTU(attr.PathMTU),
@@ -97,7 +99,7 @@ func (c *Conn) activate() error {
 	}
 	// Our own counts, because the kernel's are the ones that the peer asked for.
 	return c.qp.ReadyToSend(verbs.SendAttr{
-		PSN: verbs.PSN(attr.SQPSN), AckTimeout: min(attr.Timeout, maxAckTimeout), Retries: retries, RNRRetries: rnrRetries,
+		PSN: verbs.PSN(attr.SQPSN), AckTimeout: c.path.ackTimeout(attr.Timeout), Retries: retries, RNRRetries: rnrRetries,
 	})
 }
 

@@ -22,6 +22,8 @@ var errTCPPortTaken = errors.New("the address covers an iWARP device, which need
 type ListenOptions struct {
 	// IPv6Only keeps IPv4 peers from a listener on the IPv6 wildcard.
 	IPv6Only bool
+	// Path is for each of the listener's connections.
+	Path PathOptions
 }
 
 // A Listener takes requests for connections.
@@ -29,6 +31,7 @@ type Listener struct {
 	manager *Manager
 	id      *id
 	address netip.AddrPort
+	path    PathOptions
 }
 
 // Listen listens on an address, which may be a wildcard. Port 0 picks a free
@@ -41,7 +44,7 @@ func (m *Manager) Listen(address netip.AddrPort, options ListenOptions) (*Listen
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{manager: m, id: id}
+	l := &Listener{manager: m, id: id, path: options.Path}
 	if err := l.listen(address, options); err != nil {
 		_ = l.Close()
 		return nil, asRouteError(err)
@@ -56,9 +59,10 @@ func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
 	if options.IPv6Only || address.Addr().Unmap().Is4() {
 		ownFamilyOnly = 1
 	}
-	value := uverbs.Bytes(&ownFamilyOnly)
-	option := uverbs.CMSetOptionRequest{ID: id.number, Optname: uverbs.CMOptionAFOnly, Optlen: uint32(len(value))}
-	if err := id.command("set option", uverbs.CMSetOption, uverbs.Bytes(&option), value); err != nil {
+	if err := id.setOption(uverbs.CMOptionAFOnly, uverbs.Bytes(&ownFamilyOnly)); err != nil {
+		return err
+	}
+	if err := l.path.apply(id); err != nil {
 		return err
 	}
 
@@ -110,7 +114,7 @@ func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
 	for {
 		select {
 		case request := <-l.id.requests:
-			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id}, privateData: request.privateData}
+			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id, path: l.path}, privateData: request.privateData}
 			var err error
 			if in.placement, err = in.id.placement(); err == nil {
 				return in, nil

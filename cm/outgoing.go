@@ -18,11 +18,16 @@ type Outgoing struct {
 // Resolve finds the device and the route to remote, which hears nothing yet.
 // If local is the zero value, the route chooses that too.
 func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort) (*Outgoing, error) {
+	return m.ResolveWith(ctx, local, remote, PathOptions{})
+}
+
+// ResolveWith is Resolve for a connection with options.
+func (m *Manager) ResolveWith(ctx context.Context, local, remote netip.AddrPort, path PathOptions) (*Outgoing, error) {
 	id, err := m.channel.createID()
 	if err != nil {
 		return nil, err
 	}
-	o := &Outgoing{Conn{manager: m, id: id}}
+	o := &Outgoing{Conn{manager: m, id: id, path: path}}
 	if err := o.resolve(ctx, local, remote); err != nil {
 		_ = o.Close()
 		return nil, asRouteError(err)
@@ -31,6 +36,9 @@ func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort) (*O
 }
 
 func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (err error) {
+	if err := o.path.apply(o.id); err != nil {
+		return err
+	}
 	address := uverbs.CMResolveAddrRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
 	if address.DstAddr, address.DstSize, err = encodeAddress(remote); err != nil {
 		return err

@@ -73,7 +73,7 @@ func openSHM(ctx context.Context, l *Listener, address string) (door, error) {
 		return door{}, err
 	}
 	shared, err := shm.Listen(local, shm.ListenOptions{
-		IPv6Only: l.network == "tcp6", PortHeld: len(l.doors) > 0, KeepAlive: l.config.KeepAlive,
+		IPv6Only: l.network == "tcp6", PortHeld: len(l.doors) > 0, KeepAlive: l.config.KeepAlive, Sizes: l.config.sizes(),
 		Refused: func(err error) { l.log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
 	})
 	// Any user can take a socket's name, and that must not keep a server down.
@@ -112,7 +112,8 @@ func openRDMA(ctx context.Context, l *Listener, address string) (door, error) {
 		return door{}, err
 	}
 	l.rdma, err = rdma.HostOf(ctx).Listen(local, rdma.ListenOptions{
-		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6"},
+		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6", Path: l.config.path()},
+		Sizes:         l.config.sizes(),
 		KeepAlive:     l.config.KeepAlive,
 		MayStartDown:  len(l.doors) > 0,
 		Refused: func(peer netip.AddrPort, err error) {
@@ -124,7 +125,7 @@ func openRDMA(ctx context.Context, l *Listener, address string) (door, error) {
 		},
 	})
 	if err != nil {
-		if !errors.Is(err, syscall.EADDRINUSE) {
+		if !errors.Is(err, syscall.EADDRINUSE) && !stream.BeyondLimit(err) {
 			err = rdma.ReasonFor(err)
 		}
 		return door{}, l.listenError(local, err)

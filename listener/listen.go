@@ -17,14 +17,27 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // Config holds the options for listening, which are those of rconn.Config. The
 // listener takes all the Transports that it can, whatever their order.
 type Config rconn.Config
+
+func (c *Config) sizes() stream.Sizes {
+	return stream.Sizes{
+		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
+		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer,
+	}
+}
+
+func (c *Config) path() cm.PathOptions {
+	return cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout}
+}
 
 // Listen is like net.Listen, for the networks "tcp", "tcp4" and "tcp6". The
 // result is a *Listener.
@@ -36,10 +49,11 @@ func Listen(network, address string) (net.Listener, error) {
 //
 // If RDMA cannot be had and another transport may be used, that is no error: the
 // Listener's Reason says why, and it takes RDMA as soon as it can. But a port
-// that is taken on any of the transports is one.
+// that is taken on any of the transports is one, and so is an option that is
+// beyond the limit of every device.
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	transports, err := rconn.Config(*c).EffectiveTransports()
-	if err = errors.Join(endpoint.CheckNetwork(network), err); err != nil {
+	if err = errors.Join(endpoint.CheckNetwork(network), err, c.sizes().Check(), c.path().Check()); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
 	l := newListener(network, *c)

@@ -11,6 +11,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/quicstream"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/internal/shm"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
 // dialers has a line for each transport. A dial that fails returns a
@@ -47,7 +48,7 @@ func dialQUIC(ctx context.Context, a attempt) (net.Conn, error) {
 }
 
 func dialRDMA(ctx context.Context, a attempt) (net.Conn, error) {
-	options := rdma.DialOptions{KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit}
+	options := rdma.DialOptions{KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit, Sizes: a.sizes(), Path: a.path()}
 	if a.LocalAddr != nil {
 		options.Local = a.LocalAddr.AddrPort()
 	}
@@ -61,6 +62,8 @@ func dialRDMA(ctx context.Context, a attempt) (net.Conn, error) {
 		return (*Conn)(s), nil
 	case ctx.Err() != nil:
 		return nil, a.failure(ctx.Err())
+	case stream.BeyondLimit(err):
+		return nil, a.failure(err)
 	case lookupErr != nil:
 		return nil, a.failure(lookupErr)
 	}
@@ -72,13 +75,15 @@ func dialSHM(ctx context.Context, a attempt) (net.Conn, error) {
 	if err != nil {
 		return nil, a.failure(err)
 	}
-	dialer := shm.Dialer{Local: a.LocalAddr.AddrPort(), AnswerLimit: a.answerLimit, KeepAlive: a.KeepAlive}
+	dialer := shm.Dialer{Local: a.LocalAddr.AddrPort(), AnswerLimit: a.answerLimit, KeepAlive: a.KeepAlive, Sizes: a.sizes()}
 	s, err := dialer.Dial(ctx, a.network, remotes)
 	switch {
 	case err == nil:
 		return (*Conn)(s), nil
 	case ctx.Err() != nil:
 		return nil, a.failure(ctx.Err())
+	case stream.BeyondLimit(err):
+		return nil, a.failure(err)
 	}
 	return nil, a.failure(shm.ReasonFor(err))
 }

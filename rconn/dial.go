@@ -18,6 +18,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/quicstream"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
 // answerLimit is how long a peer has to answer if another transport is waiting
@@ -58,7 +59,7 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // server's Accept.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	transports, err := d.EffectiveTransports()
-	if err = errors.Join(endpoint.CheckNetwork(network), err); err != nil {
+	if err = errors.Join(endpoint.CheckNetwork(network), err, d.sizes().Check(), d.path().Check()); err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	if d.Timeout != 0 {
@@ -78,7 +79,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 			fallback.Record(conn, why, d.Logger)
 			return conn, nil
 		}
-		if ctx.Err() != nil || errors.Is(err, quicstream.ErrUntrusted) {
+		if ctx.Err() != nil || errors.Is(err, quicstream.ErrUntrusted) || stream.BeyondLimit(err) {
 			break
 		}
 		why = cmp.Or(why, reasonFor(transport, err))

@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
 
@@ -61,6 +63,32 @@ type Config struct {
 	// KeepAlive is the time between probes of a connection, by which a peer that
 	// has vanished is noticed. Zero means 15 s, and a negative value no probes.
 	KeepAlive time.Duration
+
+	// The options from here to AckTimeout are for a *Conn, and TCP and QUIC ignore
+	// them. Zero gives the default, and the two ends need not agree. One that is
+	// beyond a device's limit is an error, on which nothing falls back.
+
+	// SendDepth and ReceiveDepth are how many requests the queue pair's queues hold:
+	// 16 to 32,767, and 31 by default. The peer can send ReceiveDepth less 8
+	// messages ahead.
+	SendDepth, ReceiveDepth int
+	// InlineSize is the largest write that goes inside its request: 16 bytes or
+	// more. By default it is 192, or as much as the device takes. SHM ignores it.
+	InlineSize int
+	// SendBuffer and ReceiveBuffer fix the registered memory of each direction, from
+	// 4 KiB to 512 MiB. SendBuffer is rounded up to a power of two. By default a
+	// direction starts small, grows while it streams, and shrinks again.
+	SendBuffer, ReceiveBuffer int
+	// TypeOfService is the IP header's byte of that name (DSCP × 4), or the QoS
+	// class on InfiniBand. The dialler's holds in both directions, unless a
+	// listener on RoCE or iWARP has its own.
+	TypeOfService uint8
+	// AckTimeout is how long a packet waits for its acknowledgement before it is sent
+	// again; the seventh wait in a row ends the connection. It is rounded up to
+	// 4.096 µs × 2ⁿ, and is at most 2.147 s. By default the kernel chooses. Only
+	// RoCE and InfiniBand have it.
+	AckTimeout time.Duration
+
 	// TLS is for QUIC alone, and protects no other transport. If it is nil, QUIC
 	// has plain TCP's trust: the listener makes a key in memory, and the dialler
 	// takes any. Otherwise it is applied as by crypto/tls, and a dial that fails
@@ -69,6 +97,17 @@ type Config struct {
 	// Logger, if set, is told of fallbacks and failed handshakes. The library
 	// writes nowhere else.
 	Logger *slog.Logger
+}
+
+func (c Config) sizes() stream.Sizes {
+	return stream.Sizes{
+		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
+		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer,
+	}
+}
+
+func (c Config) path() cm.PathOptions {
+	return cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout}
 }
 
 // EffectiveTransports returns the list that the configuration comes to, or an

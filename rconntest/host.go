@@ -24,10 +24,23 @@ type Host struct {
 	library *rdma.Host
 
 	mu        sync.Mutex
+	config    rconn.Config
 	listeners []net.Listener
 }
 
-var rdmaOnly = rconn.Config{Transports: []rconn.Transport{rconn.RDMA}}
+// SetConfig gives later dials and listeners these options, but for Transports.
+func (h *Host) SetConfig(config rconn.Config) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.config = config
+}
+
+// rdmaOnly needs mu.
+func (h *Host) rdmaOnly() rconn.Config {
+	config := h.config
+	config.Transports = []rconn.Transport{rconn.RDMA}
+	return config
+}
 
 // Addr returns the host's address.
 func (h *Host) Addr() netip.Addr { return h.address }
@@ -44,7 +57,7 @@ func (h *Host) Listen(network, address string) (net.Listener, error) {
 	// Held throughout, so that shutDown cannot miss a listener.
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	config := listener.Config(rdmaOnly)
+	config := listener.Config(h.rdmaOnly())
 	l, err := config.Listen(rdma.WithHost(context.Background(), h.library), network, address)
 	if err == nil {
 		h.listeners = append(h.listeners, l)
@@ -57,7 +70,9 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 	if err := refuseName(address); err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
-	dialer := rconn.Dialer{Config: rdmaOnly}
+	h.mu.Lock()
+	dialer := rconn.Dialer{Config: h.rdmaOnly()}
+	h.mu.Unlock()
 	return dialer.DialContext(rdma.WithHost(ctx, h.library), network, address)
 }
 

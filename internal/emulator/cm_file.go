@@ -135,10 +135,14 @@ func (f *cmFile) commandOnID(cmd uverbs.CMCommand, request, indirect []byte) err
 	case uverbs.CMSetOption:
 		r := decode[uverbs.CMSetOptionRequest](request)
 		return f.on(r.ID, func(id *cmID) error {
-			if r.Level != 0 || r.Optname != uverbs.CMOptionAFOnly {
+			switch {
+			case r.Level == 0 && r.Optname == uverbs.CMOptionAFOnly:
+				id.ownFamilyOnly = *decode[int32](indirect) != 0
+			case r.Level == 0 && r.Optname == uverbs.CMOptionTOS:
+				id.typeOfService = *decode[uint8](indirect)
+			default:
 				return syscall.ENOSYS
 			}
-			id.ownFamilyOnly = *decode[int32](indirect) != 0
 			return nil
 		})
 	case uverbs.CMBind:

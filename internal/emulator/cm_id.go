@@ -54,7 +54,8 @@ type cmID struct {
 
 	local, remote netip.AddrPort
 	ownFamilyOnly bool
-	backlog       int // how many more requests a listener's file may hold unread
+	typeOfService uint8 // a dialler's, which holds for both ends
+	backlog       int   // how many more requests a listener's file may hold unread
 
 	link      *link
 	peer      *cmID
@@ -338,6 +339,7 @@ func (id *cmID) qpAttr(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 		attr.PkeyIndex, err = id.host.port.indexOf(id.pkey)
 	case uverbs.QPRTR:
 		attr.AHAttr, attr.PathMTU = id.host.port.pathTo(&id.peer.host.port)
+		attr.AHAttr.TrafficClass = max(id.typeOfService, id.peer.typeOfService)
 		attr.DestQPNum, attr.RQPSN = id.peerParam.QPNum, id.peer.psn
 	case uverbs.QPRTS:
 		attr.SQPSN, attr.Timeout = id.psn, cmAckTimeout

@@ -156,6 +156,19 @@ func (h *Host) LargestInline() int {
 	return h.largestInline
 }
 
+// A Sending is how a queue pair has been told to send.
+type Sending struct{ TrafficClass, AckTimeout uint8 }
+
+// Sendings has an entry for each of the host's queue pairs, in no order.
+func (h *Host) Sendings() (list []Sending) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	for _, q := range h.qps.entries {
+		list = append(list, Sending{q.dest.TrafficClass, q.ackTimeout})
+	}
+	return list
+}
+
 // Usage is what a host's process holds.
 type Usage struct {
 	PinnedBytes uint64

@@ -28,8 +28,8 @@ type backlog struct {
 }
 
 // newBacklog keeps connections that were never accepted to half of the limit.
-func newBacklog(memlockLimit uint64) backlog {
-	places := max(minBacklog, min(memlockLimit/2/stream.Footprint, maxBacklog))
+func newBacklog(memlockLimit uint64, sizes stream.Sizes) backlog {
+	places := max(minBacklog, min(memlockLimit/2/uint64(sizes.Footprint()), maxBacklog))
 	return backlog{places: make(chan struct{}, places), wanted: make(chan struct{})}
 }
 
@@ -69,7 +69,7 @@ func (b backlog) limit(ctx context.Context) (_ context.Context, done func()) {
 }
 
 func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
-	connector := l.host.newConnector(&incoming.Conn)
+	connector := l.host.newConnector(&incoming.Conn, l.options.Sizes)
 	s, err := l.handshake(ctx, incoming, connector)
 	if err != nil {
 		// Neither matters if the peer has gone, or has been answered already.

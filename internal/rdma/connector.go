@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,14 +17,15 @@ type connector struct {
 	*cm.Conn
 	host   *Host
 	device *verbs.Device
+	sizes  stream.Sizes
 	// lost also ends on an event of the queue pair.
 	lost context.Context
 	lose context.CancelCauseFunc
 }
 
-func (h *Host) newConnector(conn *cm.Conn) *connector {
+func (h *Host) newConnector(conn *cm.Conn, sizes stream.Sizes) *connector {
 	h.retain()
-	c := &connector{Conn: conn, host: h}
+	c := &connector{Conn: conn, host: h, sizes: sizes}
 	c.lost, c.lose = context.WithCancelCause(conn.Context())
 	return c
 }
@@ -34,6 +36,9 @@ func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Str
 		return nil, err
 	}
 	s, err := c.tryOpenStream(ctx, pool)
+	if err != nil {
+		err = cmp.Or(c.host.checkLimits(c.device, c.sizes), err)
+	}
 	for giveUp, coming := time.Now().Add(reclaimWait), true; coming && errors.Is(err, verbs.ErrMemlock); {
 		if coming = stack.reclaim() && time.Now().Before(giveUp) && ctx.Err() == nil; coming {
 			time.Sleep(reclaimWait / 10)
@@ -51,7 +56,7 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *stream.Pool) (*stre
 	if err := c.host.requireSelfTest(ctx, c.device); err != nil {
 		return nil, err
 	}
-	return pool.Open(c)
+	return pool.Open(c, c.sizes)
 }
 
 func (c *connector) Route() stream.Route {
@@ -74,13 +79,13 @@ func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Cap
 	}
 	cq := shared.(*verbs.CQ) // placeOf made it
 	qp, err := pd.CreateQP(verbs.QPConfig{
-		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: true,
+		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: c.sizes.InlineSize == 0,
 		OnEvent: func(event verbs.Event) { c.lose(errors.New(event.Type.String())) },
 	})
 	if err != nil {
 		return nil, errors.Join(err, pd.Close())
 	}
-	p := &pair{QP: qp, pd: pd, host: c.host}
+	p := &pair{QP: qp, pd: pd, host: c.host, maxInline: cmp.Or(c.sizes.InlineSize, qp.Capacity().Inline)}
 	if err := c.Attach(qp); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}

@@ -26,6 +26,9 @@ type DialOptions struct {
 	AnswerLimit time.Duration
 	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
 	KeepAlive time.Duration
+	// Sizes have been checked.
+	Sizes stream.Sizes
+	Path  cm.PathOptions
 }
 
 // localFor gives a local address that names no IP the wildcard of the remote's family.
@@ -58,7 +61,7 @@ func (h *Host) Dial(
 		if err == nil {
 			return s, nil
 		}
-		if firstErr == nil {
+		if firstErr == nil || stream.BeyondLimit(err) {
 			firstErr = err
 		}
 	}
@@ -73,7 +76,7 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	if why := h.silent.check(remote.Addr()); why != nil && options.AnswerLimit > 0 {
 		return nil, why
 	}
-	outgoing, err := stack.Resolve(ctx, options.localFor(remote), remote)
+	outgoing, err := stack.ResolveWith(ctx, options.localFor(remote), remote, options.Path)
 	if errors.Is(err, cm.ErrNoRoute) {
 		// The stack outlives the host's last device for as long as it has users.
 		if _, absent := h.devices(); absent != nil {
@@ -83,7 +86,7 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	if err != nil {
 		return nil, err
 	}
-	connector, limit := h.newConnector(&outgoing.Conn), cmp.Or(options.AnswerLimit, longestWait)
+	connector, limit := h.newConnector(&outgoing.Conn, options.Sizes), cmp.Or(options.AnswerLimit, longestWait)
 	s, err := connector.openStream(ctx, stack)
 	if err == nil {
 		if err = introduce(ctx, outgoing, s, limit); err == nil {

@@ -18,9 +18,11 @@ import (
 // ListenOptions adjust a listener.
 type ListenOptions struct {
 	cm.ListenOptions
-	// KeepAlive is as in DialOptions.
+	// KeepAlive and Sizes are as in DialOptions.
 	KeepAlive time.Duration
-	// MayStartDown makes Listen succeed unless the port is taken.
+	Sizes     stream.Sizes
+	// MayStartDown makes Listen succeed unless the port is taken, or no device
+	// can give the sizes.
 	MayStartDown bool
 	// Refused is told of each handshake that fails.
 	Refused func(peer netip.AddrPort, err error)
@@ -51,11 +53,11 @@ type Listener struct {
 func (h *Host) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
 	l := &Listener{
 		host: h, address: address, options: options,
-		backlog: newBacklog(h.Verbs.MemlockLimit()), streams: make(chan *stream.Stream),
+		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Sizes), streams: make(chan *stream.Stream),
 	}
 	if err := l.bind(); err == nil {
 		l.address = l.requests.Addr()
-	} else if options.MayStartDown && !errors.Is(err, syscall.EADDRINUSE) {
+	} else if options.MayStartDown && !errors.Is(err, syscall.EADDRINUSE) && !stream.BeyondLimit(err) {
 		l.down.Store(ReasonFor(err))
 	} else {
 		l.releaseStack()
@@ -108,6 +110,9 @@ func (l *Listener) openDevices() error {
 func (l *Listener) openDevice(info verbs.DeviceInfo) error {
 	device, err := l.stack.Device(info.Index)
 	if err != nil {
+		return err
+	}
+	if err := l.host.checkLimits(device, l.options.Sizes); err != nil {
 		return err
 	}
 	err = l.host.requireSelfTest(context.Background(), device)

@@ -14,12 +14,13 @@ const maxForGrowth = 1 << 30
 // A pair is a queue pair, with the domain and the memory that are its alone.
 type pair struct {
 	*verbs.QP
-	host    *Host
-	pd      *verbs.PD
-	regions []*verbs.MR
+	host      *Host
+	pd        *verbs.PD
+	regions   []*verbs.MR
+	maxInline int
 }
 
-func (p *pair) MaxInline() int { return p.Capacity().Inline }
+func (p *pair) MaxInline() int { return p.maxInline }
 
 func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
 	return p.keep(p.pd.Alloc(size, access))

@@ -3,7 +3,6 @@ package shm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"syscall"
@@ -24,6 +23,7 @@ type connector struct {
 	raw           syscall.RawConn
 	pool          *stream.Pool
 	ours          side
+	sizes         stream.Sizes
 	local, remote netip.AddrPort
 
 	segment []byte // nil until the handshake has mapped it
@@ -33,9 +33,21 @@ type connector struct {
 	cancel context.CancelCauseFunc
 }
 
+// checkLimits returns a *stream.LimitError for sizes that a segment cannot hold.
+func checkLimits(sizes stream.Sizes) error {
+	const maxWindow = arenaSize - 64<<10 // the rest is for the stream's tables
+	switch {
+	case sizes.ReceiveDepth > maxCells:
+		return &stream.LimitError{Option: "ReceiveDepth", Value: sizes.ReceiveDepth, Limit: maxCells, Of: "shm"}
+	case sizes.ReceiveBuffer > maxWindow:
+		return &stream.LimitError{Option: "ReceiveBuffer", Value: sizes.ReceiveBuffer, Limit: maxWindow, Of: "shm"}
+	}
+	return nil
+}
+
 // newConnector takes the socket over.
-func newConnector(socket *net.UnixConn, ours side) *connector {
-	c := &connector{socket: socket, ours: ours, pool: acquirePool()}
+func newConnector(socket *net.UnixConn, ours side, sizes stream.Sizes) *connector {
+	c := &connector{socket: socket, ours: ours, sizes: sizes, pool: acquirePool()}
 	c.raw, _ = socket.SyscallConn() // it fails only for a nil socket
 	c.lost, c.cancel = context.WithCancelCause(context.Background())
 	return c
@@ -50,10 +62,7 @@ func (c *connector) lose(cause error) { c.cancel(cause) }
 func (c *connector) ring()            { _ = c.raw.Control(sendBell) } // a closed socket has nobody to wake
 
 func (c *connector) CreatePair(cq stream.CompletionQueue, capacity verbs.Capacity) (stream.Pair, error) {
-	if depth := max(capacity.SendDepth, capacity.RecvDepth); depth > cellCount {
-		return nil, fmt.Errorf("a queue in shared memory holds %d requests, not %d", cellCount, depth)
-	}
-	c.pair = newPair(cq.(*queue), c, c.segment, c.ours) // acquirePool made the queue
+	c.pair = newPair(cq.(*queue), c, c.segment, c.ours, capacity) // acquirePool made the queue
 	return c.pair, nil
 }
 

@@ -33,12 +33,17 @@ type Dialer struct {
 	AnswerLimit time.Duration
 	// KeepAlive is as in stream.Stream's Start.
 	KeepAlive time.Duration
+	// Sizes have been checked.
+	Sizes stream.Sizes
 }
 
 // Dial connects to the first of the addresses that takes the connection.
 func (d Dialer) Dial(ctx context.Context, network string, remotes []netip.AddrPort) (*stream.Stream, error) {
 	if !supported {
 		return nil, errUnsupported
+	}
+	if err := checkLimits(d.Sizes); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, cmp.Or(d.AnswerLimit, connectLimit), errNoAnswer)
 	defer cancel()
@@ -91,7 +96,7 @@ func (d Dialer) dialOne(ctx context.Context, remote netip.AddrPort) (*stream.Str
 		} else if err != nil {
 			return nil, err
 		}
-		c := newConnector(socket, diallingSide)
+		c := newConnector(socket, diallingSide, d.Sizes)
 		c.local, c.remote = local, remote
 		s, err := c.request(ctx)
 		if err != nil {

@@ -6,18 +6,22 @@ import "sync/atomic"
 // has a lock, but not the same one.
 type fifo[T any] struct {
 	pushed, popped atomic.Uint32
-	items          [cellCount]T
+	items          []T // as many as a power of two
 }
+
+func (f *fifo[T]) init(depth int) { f.items = make([]T, powerOfTwo(depth)) }
+
+func (f *fifo[T]) item(at uint32) *T { return &f.items[at&uint32(len(f.items)-1)] }
 
 func (f *fifo[T]) empty() bool { return f.pushed.Load() == f.popped.Load() }
 
 // push reports whether there was room.
 func (f *fifo[T]) push(item T) bool {
 	at := f.pushed.Load()
-	if at-f.popped.Load() == cellCount {
+	if at-f.popped.Load() == uint32(len(f.items)) {
 		return false
 	}
-	f.items[at%cellCount] = item
+	*f.item(at) = item
 	f.pushed.Store(at + 1)
 	return true
 }
@@ -25,7 +29,7 @@ func (f *fifo[T]) push(item T) bool {
 // pop must not be called on an empty fifo.
 func (f *fifo[T]) pop() T {
 	at := f.popped.Load()
-	item := f.items[at%cellCount]
+	item := *f.item(at)
 	f.popped.Store(at + 1)
 	return item
 }

@@ -52,8 +52,10 @@ func parseGreeting(packet []byte) (greeting, error) {
 	return greeting{hello: rest[:length], text: string(rest[length:])}, nil
 }
 
-// meet has the stream send nothing in a SEND that a cell cannot hold.
-func meet(s *stream.Stream, peer rsocket.Hello) {
+// meet learns how many cells the peer uses, and has the stream send nothing in a
+// SEND that a cell cannot hold.
+func (c *connector) meet(s *stream.Stream, peer rsocket.Hello) {
+	c.pair.out.fit(int(peer.Credits) + rsocket.ControlMargin)
 	peer.Extension.SlotSize = min(peer.Extension.SlotSize, maxPayload)
 	s.Meet(peer)
 }
@@ -93,7 +95,7 @@ func (c *connector) request(ctx context.Context) (*stream.Stream, error) {
 	if c.segment, err = mapSegment(file); err != nil {
 		return nil, err
 	}
-	s, err := c.pool.Open(c)
+	s, err := c.pool.Open(c, c.sizes)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +130,7 @@ func (c *connector) readReply(s *stream.Stream) error {
 	}
 	peer, err := rsocket.ParseHello(reply.hello)
 	if err == nil {
-		meet(s, peer)
+		c.meet(s, peer)
 	}
 	return err
 }
@@ -178,9 +180,9 @@ func (c *connector) readRequest(serves func(netip.AddrPort) error) (*stream.Stre
 	if c.segment, err = mapSegment(file); err != nil {
 		return nil, err
 	}
-	s, err := c.pool.Open(c)
+	s, err := c.pool.Open(c, c.sizes)
 	if err == nil {
-		meet(s, peer)
+		c.meet(s, peer)
 	}
 	return s, err
 }

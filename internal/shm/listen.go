@@ -36,6 +36,8 @@ type ListenOptions struct {
 	PortHeld bool
 	// KeepAlive is as in stream.Stream's Start.
 	KeepAlive time.Duration
+	// Sizes have been checked.
+	Sizes stream.Sizes
 	// Refused is told of each handshake that fails.
 	Refused func(error)
 }
@@ -56,10 +58,13 @@ type Listener struct {
 // Listen listens on an address. It holds the TCP port too, so that the kernel
 // chooses and guards it, and so that one address never means two servers.
 //
-// The error is a *fallback.Reason unless it is the port's.
+// The error is a *fallback.Reason unless it is about the port or the sizes.
 func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err error) {
 	if !supported {
 		return nil, ReasonFor(errUnsupported)
+	}
+	if err := checkLimits(options.Sizes); err != nil {
+		return nil, err
 	}
 	l := &Listener{address: address, options: options, streams: make(chan *stream.Stream)}
 	if !options.PortHeld {
@@ -98,7 +103,7 @@ func (l *Listener) serve(ctx context.Context) {
 		}
 		l.running.Go(func() {
 			defer func() { <-places }()
-			l.admit(ctx, newConnector(socket, listeningSide))
+			l.admit(ctx, newConnector(socket, listeningSide, l.options.Sizes))
 		})
 	}
 }

@@ -58,12 +58,16 @@ type receive struct {
 	slot []byte
 }
 
-func newPair(q *queue, l link, segment []byte, ours side) *pair {
+func newPair(q *queue, l link, segment []byte, ours side, capacity verbs.Capacity) *pair {
 	own := inboxOf(segment, ours)
-	return &pair{
+	p := &pair{
 		queue: q, link: l, regions: regions{arena: own.arena},
 		in: consumer{inbox: own}, out: producer{inbox: inboxOf(segment, ours.other())},
 	}
+	p.in.fit(capacity.RecvDepth)
+	p.receives.init(capacity.RecvDepth)
+	p.sent.init(capacity.SendDepth)
+	return p
 }
 
 // MaxInline is unlimited, because every payload is copied during its post.

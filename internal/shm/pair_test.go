@@ -17,6 +17,9 @@ import (
 
 const patience = time.Minute
 
+// cellCount is the depth of a test pair's queues.
+const cellCount = 32
+
 // A testPair is a pair on the heap, where the race detector sees both ends. Its
 // bell is answered at once.
 type testPair struct {
@@ -39,12 +42,14 @@ func (p *testPair) lose(cause error) { p.lost = cause }
 func connectedTo(t *testing.T, q *queue) (a, b *testPair) {
 	segment := make([]byte, segmentSize)
 	a, b = &testPair{t: t}, &testPair{t: t}
-	a.pair, b.pair = newPair(newQueue(), a, segment, diallingSide), newPair(q, b, segment, listeningSide)
+	capacity := verbs.Capacity{SendDepth: cellCount, RecvDepth: cellCount}
+	a.pair, b.pair = newPair(newQueue(), a, segment, diallingSide, capacity), newPair(q, b, segment, listeningSide, capacity)
 	a.peer, b.peer = b, a
 	for _, p := range []*testPair{a, b} {
 		var err error
 		p.slot, err = p.Alloc(maxPayload, verbs.LocalWrite)
 		require.NoError(t, err)
+		p.out.fit(cellCount)
 		p.queue.open(p.pair)
 		p.offer(cellCount)
 	}
@@ -91,7 +96,7 @@ func TestMessagesKeepTheirOrderAcrossTheWrap(t *testing.T) {
 	a.out.next, a.out.taken, b.in.next = start, start, start
 	b.in.release()
 	for i := range b.in.cells {
-		b.in.cells[i].stamp.Store(start.emptyStamp())
+		b.in.cells[i].stamp.Store(b.in.emptyStamp(start))
 	}
 	for burst := 1; burst <= cellCount; burst++ {
 		for i := range burst {

@@ -1,6 +1,9 @@
 package shm
 
-import "errors"
+import (
+	"errors"
+	"math/bits"
+)
 
 var (
 	errScribbled = errors.New("the peer has damaged the shared segment")
@@ -11,11 +14,16 @@ var (
 // own out of the peer's reach.
 type cursor uint32
 
-func (c cursor) cell(m *mailbox) *cell { return &m.cells[c%cellCount] }
+func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
+
+// fit sets the lap from the depth of the owner's receive queue.
+func (in *inbox) fit(depth int) { in.lap = cursor(min(powerOfTwo(depth), maxCells)) }
+
+func (in *inbox) cell(c cursor) *cell { return &in.cells[c&(in.lap-1)] }
 
 // A cell's stamp goes from the start of the cursor's lap to its end.
-func (c cursor) emptyStamp() uint32 { return uint32(c - c%cellCount) }
-func (c cursor) fullStamp() uint32  { return c.emptyStamp() + cellCount }
+func (in *inbox) emptyStamp(c cursor) uint32 { return uint32(c &^ (in.lap - 1)) }
+func (in *inbox) fullStamp(c cursor) uint32  { return in.emptyStamp(c) + uint32(in.lap) }
 
 // A producer fills the peer's cells.
 type producer struct {
@@ -27,23 +35,23 @@ type producer struct {
 
 // put publishes a message whose payload fits a cell.
 func (p *producer) put(h header, payload []byte) error {
-	if p.next-p.taken == cellCount {
+	if p.next-p.taken == p.lap {
 		taken := cursor(p.mailbox.taken.Load())
 		switch waiting := p.next - taken; {
-		case waiting > cellCount:
+		case waiting > p.lap:
 			return errScribbled
-		case waiting == cellCount:
+		case waiting == p.lap:
 			return errOverrun
 		}
 		p.taken = taken
 	}
-	c := p.next.cell(p.mailbox)
+	c := p.cell(p.next)
 	copy(c.payload[:], payload)
 	c.header = h
 	// Besides publishing, this orders the message before our look at attentive and
 	// closed. The owner changes those before its last look at the ring, so one of
 	// the two ends sees the other's store.
-	c.stamp.Store(p.next.fullStamp())
+	c.stamp.Store(p.fullStamp(p.next))
 	p.next++
 	return nil
 }
@@ -55,12 +63,12 @@ type consumer struct {
 }
 
 // stirred reports whether take has anything to say.
-func (c *consumer) stirred() bool { return c.next.cell(c.mailbox).stamp.Load() != c.next.emptyStamp() }
+func (c *consumer) stirred() bool { return c.cell(c.next).stamp.Load() != c.emptyStamp(c.next) }
 
 // take removes the message from a stirred ring, and copies any payload to slot.
 func (c *consumer) take(slot []byte) (header, error) {
-	from := c.next.cell(c.mailbox)
-	if from.stamp.Load() != c.next.fullStamp() {
+	from := c.cell(c.next)
+	if from.stamp.Load() != c.fullStamp(c.next) {
 		return header{}, errScribbled
 	}
 	h := from.header

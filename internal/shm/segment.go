@@ -15,7 +15,8 @@ const (
 	arenaAt   = 64 << 10
 	arenaSize = inboxSize - arenaAt
 
-	cellCount = 32
+	// maxCells is the deepest receive queue. An inbox uses as many as its own needs.
+	maxCells = 256
 	// cellSize is two cache lines, which processors fetch together.
 	cellSize   = 128
 	maxPayload = cellSize - 16
@@ -37,7 +38,7 @@ type mailbox struct {
 	taken atomic.Uint32
 	_     [cellSize - 4]byte
 
-	cells [cellCount]cell
+	cells [maxCells]cell
 }
 
 // A cell holds one message.
@@ -70,6 +71,8 @@ const (
 type inbox struct {
 	*mailbox
 	arena []byte
+	// lap is how many cells are in use, a power of two.
+	lap cursor
 }
 
 // side says which inbox is ours.
@@ -84,5 +87,5 @@ func (s side) other() side { return 1 - s }
 
 func inboxOf(segment []byte, owner side) inbox {
 	half := segment[int(owner)*inboxSize:][:inboxSize]
-	return inbox{(*mailbox)(unsafe.Pointer(&half[0])), half[arenaAt:]}
+	return inbox{mailbox: (*mailbox)(unsafe.Pointer(&half[0])), arena: half[arenaAt:]}
 }

@@ -268,7 +268,7 @@ func TestBadRequestsAreTurnedAway(t *testing.T) {
 // mapping of its own outlasts the client's.
 func (l testListener) exposedPair() (client, server *stream.Stream, c *connector, segment []byte) {
 	socket, local := l.socket()
-	c = newConnector(socket, diallingSide)
+	c = newConnector(socket, diallingSide, stream.Sizes{})
 	c.local, c.remote = local, l.Addr()
 	client, err := c.request(context.Background())
 	require.NoError(l.t, err)

@@ -67,7 +67,7 @@ func (d *spare) strained(steps []step, atOnce int) bool {
 // growWindow counts bytes that the application has read, not those that have
 // arrived, so that a peer alone cannot make us pin more.
 func (s *Stream) growWindow(read int) {
-	if !s.in.strained(windowSteps, read+s.unread()) || s.silent {
+	if !s.in.strained(windowSteps, read+s.unread()) || s.silent || s.shape.fixedWindow {
 		return
 	}
 	s.in.pressure = min(s.in.pressure+read, maxPressure)
@@ -81,7 +81,7 @@ const maxPressure = 1 << 24
 
 // growRing comes before bytes are staged, so that one large write is enough.
 func (s *Stream) growRing(coming int) {
-	if !s.ringStrained(coming) {
+	if !s.ringStrained(coming) || s.shape.fixedRing {
 		return
 	}
 	if grown, ok := s.out.grow(s.pair, ringSteps, 0, min(coming, maxPressure)); ok {
@@ -98,7 +98,7 @@ func (s *Stream) moveWindow(to spare) {
 	s.replace(&s.in, to, 0)
 	s.windowLent = false // the old region is never published again
 	if to.region == nil {
-		s.receiver.MoveTo(windowOf(s.shared, baseWindow))
+		s.receiver.MoveTo(s.baseWindow())
 	} else {
 		s.receiver.MoveTo(windowOf(to.region, to.size))
 	}
@@ -201,7 +201,7 @@ func (s *Stream) shrinkWindow() {
 func (s *Stream) shrinkRing() bool {
 	switch {
 	case s.out.region == nil:
-	case s.written-s.sends.confirmed.position <= baseRing:
+	case s.written-s.sends.confirmed.position <= position(s.shape.ringSize):
 		s.moveRing(spare{})
 	default:
 		s.confirmUpTo, s.urgent, s.out.leaving = s.written, s.written, true

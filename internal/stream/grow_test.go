@@ -98,7 +98,7 @@ func TestCreditsTravelWithData(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		a, b := n.connect()
 		before := a.Counters().Doorbells
-		const rounds = 10 * credits
+		const rounds = 10 * queueDepth
 		for range rounds {
 			a.stream(1)
 			b.stream(1)

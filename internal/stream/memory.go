@@ -7,34 +7,32 @@ import (
 
 // memory is the registered memory that a stream always has, until it is released.
 type memory struct {
-	// shared is what the peer can write: the base window, then our table.
+	// shared is what the peer can write: the base window, then our tables of its
+	// buffers and of its mappings.
 	shared Memory
 	// private holds the base ring, the receive slots, then descriptors being sent.
 	private Memory
 
-	table, slots, scratch []byte
-	ring                  ring // the one in use
+	table, mapTable, slots, scratch []byte
+	ring                            ring // the one in use
 }
 
-const (
-	slotsAt   = baseRing
-	scratchAt = slotsAt + queueDepth*slotSize
-)
-
-func allocMemory(pair Pair) (m memory, err error) {
-	if m.shared, err = pair.Alloc(baseWindow+rsocket.TableSize, verbs.RemoteWrite); err != nil {
+func allocMemory(pair Pair, shape *shape) (m memory, err error) {
+	if m.shared, err = pair.Alloc(shape.sharedSize(), verbs.RemoteWrite); err != nil {
 		return m, err
 	}
-	if m.private, err = pair.Alloc(scratchAt+rsocket.TableSize, verbs.LocalWrite); err != nil {
+	if m.private, err = pair.Alloc(shape.privateSize(), verbs.LocalWrite); err != nil {
 		return m, err
 	}
-	private := m.private.Bytes()
-	m.table, m.slots, m.scratch = m.shared.Bytes()[baseWindow:], private[slotsAt:scratchAt], private[scratchAt:]
-	m.ring = m.baseRing()
+	shared, private := m.shared.Bytes(), m.private.Bytes()
+	m.table, m.mapTable = shared[shape.windowSize:shape.mappingsAt()], shared[shape.mappingsAt():shape.sharedSize()]
+	m.slots, m.scratch = private[shape.slotsAt():shape.scratchAt()], private[shape.scratchAt():]
+	m.ring = ring{m.private, private[:shape.ringSize]}
 	return m, nil
 }
 
-func (m *memory) baseRing() ring { return ring{m.private, m.private.Bytes()[:baseRing]} }
+func (s *Stream) baseRing() ring             { return ring{s.private, s.private.Bytes()[:s.shape.ringSize]} }
+func (s *Stream) baseWindow() rsocket.Window { return windowOf(s.shared, s.shape.windowSize) }
 
 func keyOf(region Memory) uint32 { return uint32(region.Remote(0).Key) }
 
@@ -43,8 +41,8 @@ func windowOf(region Memory, size int) rsocket.Window {
 	return rsocket.Window{Bytes: region.Bytes()[:size], Address: start.Address, Key: uint32(start.Key)}
 }
 
-func (m *memory) tableBuffer() rsocket.Buffer {
-	start := m.shared.Remote(baseWindow)
+func (s *Stream) tableBuffer() rsocket.Buffer {
+	start := s.shared.Remote(s.shape.windowSize)
 	return rsocket.Buffer{Address: start.Address, Key: uint32(start.Key)}
 }
 

@@ -10,11 +10,8 @@ import (
 	"sync/atomic"
 )
 
-// entriesPerStream is what a stream can put in a CQ at once: a failure
-// completes every request in both of its queues.
-const entriesPerStream = 2 * queueDepth
-
-// Each new CQ is four times the size of the one before, within these bounds.
+// Each new CQ is four times the size of the one before, within these bounds,
+// unless one stream needs more.
 const (
 	minQueueEntries = 1<<10 - 1
 	maxQueueEntries = 1<<15 - 1
@@ -25,6 +22,7 @@ type Pool struct {
 	createCQ   func(entries int) (CompletionQueue, error)
 	minEntries int
 	maxEntries int
+	limit      int // the device's
 
 	mu      sync.Mutex
 	queues  []*queue
@@ -34,12 +32,15 @@ type Pool struct {
 
 // NewPool returns a pool for a device whose CQs hold up to maxEntries.
 func NewPool(maxEntries int, createCQ func(entries int) (CompletionQueue, error)) *Pool {
-	return &Pool{createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), peers: map[netip.Addr]*peer{}}
+	return &Pool{
+		createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), limit: maxEntries,
+		peers: map[netip.Addr]*peer{},
+	}
 }
 
 // NewUnboundedPool returns a pool whose streams share one CQ, which cannot overflow.
 func NewUnboundedPool(createCQ func() CompletionQueue) *Pool {
-	p := NewPool(0, func(int) (CompletionQueue, error) { return createCQ(), nil })
+	p := NewPool(math.MaxInt32, func(int) (CompletionQueue, error) { return createCQ(), nil })
 	p.minEntries, p.maxEntries = math.MaxInt32, math.MaxInt32
 	return p
 }
@@ -110,19 +111,20 @@ func (p *peer) heardFrom() {
 
 // A seat is one stream's share of the pool.
 type seat struct {
-	pool   *Pool
-	queue  *queue
-	serial serial
-	peer   *peer
+	pool    *Pool
+	queue   *queue
+	serial  serial
+	entries int // of the queue
+	peer    *peer
 }
 
-func (p *Pool) reserve(remote netip.Addr) (seat, error) {
+func (p *Pool) reserve(remote netip.Addr, entries int) (seat, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.retired != nil {
 		return seat{}, p.retired
 	}
-	q, err := p.queueWithRoom()
+	q, err := p.queueWithRoom(entries)
 	if err != nil {
 		return seat{}, err
 	}
@@ -130,21 +132,21 @@ func (p *Pool) reserve(remote netip.Addr) (seat, error) {
 		p.peers[remote] = &peer{address: remote}
 	}
 	p.peers[remote].streams++
-	return seat{pool: p, queue: q, serial: q.takeSeat(), peer: p.peers[remote]}, nil
+	return seat{pool: p, queue: q, serial: q.takeSeat(entries), entries: entries, peer: p.peers[remote]}, nil
 }
 
-func (p *Pool) queueWithRoom() (*queue, error) {
+func (p *Pool) queueWithRoom(needed int) (*queue, error) {
 	entries := p.minEntries
 	for _, q := range p.queues {
-		if q.hasRoom() {
+		if q.hasRoom(needed) {
 			return q, nil
 		}
 		entries = max(entries, 4*q.entries+3)
 	}
-	entries = min(entries, p.maxEntries)
-	if entries < entriesPerStream {
-		return nil, fmt.Errorf("the device's CQs hold %d entries, and a stream needs %d", entries, entriesPerStream)
+	if needed > p.limit {
+		return nil, fmt.Errorf("the device's CQs hold %d entries, and a stream needs %d", p.limit, needed)
 	}
+	entries = max(min(entries, p.maxEntries), needed)
 	cq, err := p.createCQ(entries)
 	if err != nil {
 		return nil, err
@@ -166,7 +168,7 @@ func (s seat) leave() {
 		delete(p.peers, s.peer.address)
 	}
 	// The first queue stays, for a program that has one connection at a time.
-	if empty, failed := s.queue.freeSeat(s.serial); empty && (failed || s.queue != p.queues[0]) {
+	if empty, failed := s.queue.freeSeat(s.serial, s.entries); empty && (failed || s.queue != p.queues[0]) {
 		p.queues = slices.DeleteFunc(p.queues, func(q *queue) bool { return q == s.queue })
 		_ = s.queue.cq.Close() // it has no users, so only a failed device can refuse
 	}

@@ -44,7 +44,7 @@ func (s *Stream) queueNext() bool {
 		update := s.receiver.Update(s.scratch)
 		s.queue(verbs.SendRequest{
 			Op: verbs.OpWriteImmediate, Immediate: uint32(update.Message), Remote: remoteOf(update.Entry),
-		}, s.private.Segment(scratchAt+update.Offset, int(update.Entry.Length)))
+		}, s.private.Segment(s.shape.scratchAt()+update.Offset, int(update.Entry.Length)))
 		return true
 	}
 	if chunk := s.nextChunk(); len(chunk) > 0 {

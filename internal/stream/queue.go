@@ -35,6 +35,7 @@ type queue struct {
 	// streams has an entry for each seat, which is nil while its stream takes
 	// no completions.
 	streams    map[serial]*Stream
+	taken      int // entries, by all seats
 	lastSerial serial
 	failure    *brokenError
 }
@@ -120,7 +121,7 @@ func (q *queue) stopRelying() { q.reliant.Add(-1) }
 func (q *queue) drain() {
 	for handled := len(q.completions); ; handled += len(q.completions) {
 		q.mu.Lock()
-		count, most := q.poll(), len(q.streams)*entriesPerStream
+		count, most := q.poll(), q.taken
 		q.mu.Unlock()
 		if count < len(q.completions) || handled >= most {
 			return
@@ -175,15 +176,16 @@ func (q *queue) passOnFailure(s *Stream) {
 	}
 }
 
-func (q *queue) hasRoom() bool {
+func (q *queue) hasRoom(entries int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.failure == nil && (len(q.streams)+1)*entriesPerStream <= q.entries
+	return q.failure == nil && entries <= q.entries-q.taken
 }
 
-func (q *queue) takeSeat() serial {
+func (q *queue) takeSeat(entries int) serial {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.taken += entries
 	for {
 		// Serials wrap, and a stream can outlive four billion others.
 		q.lastSerial++
@@ -194,10 +196,11 @@ func (q *queue) takeSeat() serial {
 	}
 }
 
-func (q *queue) freeSeat(s serial) (empty, failed bool) {
+func (q *queue) freeSeat(s serial, entries int) (empty, failed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	delete(q.streams, s)
+	q.taken -= entries
 	return len(q.streams) == 0, q.failure != nil
 }
 

@@ -35,7 +35,9 @@ func (s *Stream) complete(completions []verbs.Completion) {
 
 func (s *Stream) received(c *verbs.Completion) {
 	slot := s.slots[s.nextSlot*slotSize:][:slotSize]
-	s.nextSlot = (s.nextSlot + 1) % queueDepth
+	if s.nextSlot++; s.nextSlot == s.shape.receiveDepth {
+		s.nextSlot = 0
+	}
 	s.spentSlots++
 
 	// Grants can follow C's disconnect, and nothing after a violation counts.
@@ -123,8 +125,11 @@ func (s *Stream) repostReceives() error {
 	for s.spentSlots > 0 && !s.stopping {
 		batch := s.receives[:min(s.spentSlots, batchSize)]
 		for i := range batch {
-			slot := (s.nextSlot + queueDepth - s.spentSlots + i) % queueDepth
-			s.receiveSegments[i] = s.private.Segment(slotsAt+slot*slotSize, slotSize)
+			slot := s.nextSlot - s.spentSlots + i
+			if slot < 0 {
+				slot += s.shape.receiveDepth
+			}
+			s.receiveSegments[i] = s.private.Segment(s.shape.slotsAt()+slot*slotSize, slotSize)
 			batch[i] = verbs.RecvRequest{ID: receiveID(s.seat.serial), Segments: s.receiveSegments[i : i+1]}
 		}
 		if _, err := s.pair.PostRecv(batch); err != nil {

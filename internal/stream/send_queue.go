@@ -15,11 +15,12 @@ type mark struct {
 // and learns from those what the peer has acknowledged.
 type sendQueue struct {
 	serial serial
+	depth  ordinal
 
 	// The latest request of each kind: completed ≤ signalled ≤ queued.
 	completed, signalled, queued ordinal
 	// marks is indexed by ordinal. Its length divides the ordinals' range.
-	marks     [queueDepth + 1]mark
+	marks     []mark
 	confirmed mark
 
 	batch    [batchSize]verbs.SendRequest
@@ -27,9 +28,13 @@ type sendQueue struct {
 	batched  int
 }
 
-func (q *sendQueue) mark(o ordinal) *mark { return &q.marks[int(o)%len(q.marks)] }
+func newSendQueue(owner serial, depth int) sendQueue {
+	return sendQueue{serial: owner, depth: ordinal(depth), marks: make([]mark, powerOfTwo(depth+1))}
+}
 
-func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < queueDepth }
+func (q *sendQueue) mark(o ordinal) *mark { return &q.marks[int(o)&(len(q.marks)-1)] }
+
+func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < q.depth }
 func (q *sendQueue) idle() bool          { return q.queued == q.completed }
 func (q *sendQueue) signalPending() bool { return q.signalled != q.completed }
 

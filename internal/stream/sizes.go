@@ -6,24 +6,22 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 )
 
-// The sizes of a stream that has not grown. Its two regions take two pages each.
+// The default sizes of a stream that has not grown. Its two regions take two pages each.
 const (
 	// queueDepth is the depth of both queues. Soft-RoCE wastes nothing on 2ⁿ-1.
 	queueDepth = 31
-	// credits leaves the rest of the receive queue to control messages.
-	credits = queueDepth - rsocket.ControlMargin
 	// slotSize is the largest SEND that we take.
 	slotSize = 128
 	// inlineSize is what we ask for: about as much as descriptors of 256 bytes hold.
 	inlineSize = 192
 
+	// peerMappings is how many buffers the peer can have mapped at once.
+	peerMappings = 0
+
 	// The window is where the peer's bytes land.
-	baseWindow = 8<<10 - rsocket.TableSize
+	baseWindow = 8<<10 - rsocket.TableSize - peerMappings*rsocket.MappingSize
 	// The ring is how far Write can run ahead of the peer's acknowledgements.
 	baseRing = 4 << 10
-
-	// Footprint bounds what a new stream pins, with the rings of any adapter.
-	Footprint = 48 << 10
 
 	// backlogLimit is how much more is held, unpinned, for a reader who is away.
 	backlogLimit = 320 << 10

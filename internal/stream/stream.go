@@ -21,7 +21,6 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
-	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // A Stream is one end of a connection. Its errors are bare causes, such as
@@ -33,6 +32,7 @@ type Stream struct {
 	local, remote netip.AddrPort
 	route         Route
 	seat          seat
+	shape         shape
 
 	// One Read and one Write run at a time, and sleep on their waiter.
 	readMu, writeMu sync.Mutex
@@ -51,10 +51,11 @@ type Stream struct {
 	stalledAt time.Time
 }
 
-// Open makes a stream that is ready for its handshake.
-func (p *Pool) Open(connector Connector) (*Stream, error) {
+// Open makes a stream, of checked sizes, that is ready for its handshake.
+func (p *Pool) Open(connector Connector, sizes Sizes) (*Stream, error) {
 	s := &Stream{
 		connector: connector,
+		shape:     sizes.shape(),
 		route:     connector.Route(),
 		local:     connector.LocalAddr(),
 		remote:    connector.RemoteAddr(),
@@ -62,12 +63,10 @@ func (p *Pool) Open(connector Connector) (*Stream, error) {
 		writer:    waiter{Waiter: deadline.NewWaiter()},
 	}
 	var err error
-	if s.seat, err = p.reserve(s.remote.Addr()); err != nil {
+	if s.seat, err = p.reserve(s.remote.Addr(), s.shape.completions()); err != nil {
 		return nil, err
 	}
-	s.pair, err = connector.CreatePair(s.seat.queue.cq, verbs.Capacity{
-		SendDepth: queueDepth, RecvDepth: queueDepth, SendSegments: 1, RecvSegments: 1, Inline: inlineSize,
-	})
+	s.pair, err = connector.CreatePair(s.seat.queue.cq, sizes.Capacity())
 	if err != nil {
 		s.seat.leave()
 		return nil, err
@@ -83,12 +82,12 @@ func (p *Pool) Open(connector Connector) (*Stream, error) {
 }
 
 func (s *Stream) furnish() (err error) {
-	if s.memory, err = allocMemory(s.pair); err != nil {
+	if s.memory, err = allocMemory(s.pair, &s.shape); err != nil {
 		return err
 	}
-	s.receiver = rsocket.NewReceiver(windowOf(s.shared, baseWindow), credits)
-	s.sends.serial = s.seat.serial
-	s.spentSlots = queueDepth
+	s.receiver = rsocket.NewReceiver(s.baseWindow(), s.shape.credits())
+	s.sends = newSendQueue(s.seat.serial, s.shape.sendDepth)
+	s.spentSlots = s.shape.receiveDepth
 	return s.repostReceives()
 }
 

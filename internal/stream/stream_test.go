@@ -69,6 +69,9 @@ func TestRandomTrafficInBothDirections(t *testing.T) {
 			inBubble(t, func(t *testing.T, n *network) {
 				sizes := []int{0, 64, 128, 1 << 20}
 				n.inline, n.scarce, n.likeC = [2]int{sizes[seed%4], sizes[seed/2%4]}, seed%3 == 0, seed%5 == 0
+				if seed%7 == 6 {
+					n.sizes = [2]Sizes{{SendDepth: minDepth, ReceiveDepth: 24}, {SendDepth: 64, ReceiveDepth: minDepth}}
+				}
 				a, b := n.connect()
 				var running sync.WaitGroup
 				for i, e := range []*end{a, b} {
@@ -413,7 +416,7 @@ func TestRetiredPoolEndsItsStreams(t *testing.T) {
 		a.requireRest(nil, syscall.ECONNABORTED)
 		settle()
 		require.True(t, n.pools[0].Retire(removed))
-		_, err := n.pools[0].Open(endConnector{a})
+		_, err := n.pools[0].Open(endConnector{a}, Sizes{})
 		require.ErrorIs(t, err, removed)
 	})
 }

@@ -102,6 +102,7 @@ type end struct {
 	// lendsNothing leaves it only spare memory that cannot be lent.
 	lendsNothing bool
 
+	capacity verbs.Capacity
 	cq       *memoryCQ
 	regions  []region
 	receives []verbs.RecvRequest
@@ -120,8 +121,8 @@ type (
 	endPair      struct{ *end }
 )
 
-func (c endConnector) CreatePair(cq CompletionQueue, _ verbs.Capacity) (Pair, error) {
-	c.cq = cq.(*memoryCQ)
+func (c endConnector) CreatePair(cq CompletionQueue, capacity verbs.Capacity) (Pair, error) {
+	c.cq, c.capacity = cq.(*memoryCQ), capacity
 	return endPair(c), nil
 }
 
@@ -194,7 +195,7 @@ func (p endPair) PostRecv(requests []verbs.RecvRequest) (int, error) {
 		request.Segments = slices.Clone(request.Segments)
 		p.receives = append(p.receives, request)
 	}
-	assert.LessOrEqual(p.t, len(p.receives), queueDepth)
+	assert.LessOrEqual(p.t, len(p.receives), p.capacity.RecvDepth)
 	return len(requests), nil
 }
 
@@ -206,7 +207,7 @@ func (p endPair) PostSend(requests []verbs.SendRequest) (int, error) {
 		request.Inline, request.Segments = slices.Clone(request.Inline), slices.Clone(request.Segments)
 		p.sends, p.posted = append(p.sends, request), append(p.posted, request)
 	}
-	assert.LessOrEqual(p.t, len(p.sends), queueDepth)
+	assert.LessOrEqual(p.t, len(p.sends), p.capacity.SendDepth)
 	p.deliver()
 	return len(requests), nil
 }
@@ -291,6 +292,7 @@ type network struct {
 	pools [2]*Pool
 	// How the next connection is made.
 	inline        [2]int
+	sizes         [2]Sizes
 	scarce, likeC bool
 	keepAlive     time.Duration
 }
@@ -298,12 +300,13 @@ type network struct {
 func newNetwork(t *testing.T) *network {
 	n := &network{t: t, inline: [2]int{inlineSize, inlineSize}}
 	for i := range n.pools {
-		n.pools[i] = NewPool(maxQueueEntries, newMemoryCQ)
+		n.pools[i] = NewPool(2*maxDepth, newMemoryCQ)
 		t.Cleanup(func() {
 			assert.Empty(t, n.pools[i].peers)
 			assert.LessOrEqual(t, len(n.pools[i].queues), 1)
 			for _, q := range n.pools[i].queues {
 				assert.Zero(t, q.reliant.Load())
+				assert.Zero(t, q.taken)
 			}
 			assert.NoError(t, n.pools[i].Close())
 			settle()
@@ -319,7 +322,7 @@ func (n *network) connect() (a, b *end) {
 		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce}
 		e.lost, e.lose = context.WithCancelCause(context.Background())
 		var err error
-		e.Stream, err = n.pools[i].Open(endConnector{e})
+		e.Stream, err = n.pools[i].Open(endConnector{e}, n.sizes[i])
 		require.NoError(n.t, err)
 	}
 	request := a.Hello()

@@ -52,6 +52,7 @@ const (
 // Values of the requests' fields.
 const (
 	CMPortSpaceTCP = 0x0106
+	CMOptionTOS    = 0 // at level 0
 	CMOptionAFOnly = 2 // at level 0
 )
 

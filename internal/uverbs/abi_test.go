@@ -171,6 +171,7 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"RDMA_USER_CM_CMD_BIND":          uint64(CMBind),
 			"RDMA_USER_CM_CMD_RESOLVE_ADDR":  uint64(CMResolveAddr),
 			"RDMA_PS_TCP":                    CMPortSpaceTCP,
+			"RDMA_OPTION_ID_TOS":             CMOptionTOS,
 			"RDMA_OPTION_ID_AFONLY":          CMOptionAFOnly,
 		},
 	})
