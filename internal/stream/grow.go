@@ -10,6 +10,8 @@ import (
 // growth is the memory that a stream has only while it streams.
 type growth struct {
 	in, out spare
+	// shrunkAt is how many bytes had arrived when the window last shrank.
+	shrunkAt uint64
 	// retired regions are freed once the peer and the device are done with them.
 	retired []retiree
 	tick    *time.Timer // runs while either direction is grown
@@ -70,7 +72,9 @@ func (s *Stream) growWindow(read int) {
 	if !s.in.strained(windowSteps, read+s.unread()) || s.silent || s.shape.fixedWindow {
 		return
 	}
-	s.in.pressure = min(s.in.pressure+read, maxPressure)
+	// Older bytes do not count: the peer takes recalls without new data for a flood.
+	arrived := int(min(s.counters.BytesReceived-s.shrunkAt, maxPressure))
+	s.in.pressure = min(s.in.pressure+read, arrived)
 	if grown, ok := s.in.grow(s.pair, windowSteps, verbs.RemoteWrite, 0); ok {
 		s.moveWindow(grown)
 	}
@@ -191,6 +195,7 @@ func (s *Stream) shrinkWindow() {
 		return
 	}
 	s.moveWindow(spare{})
+	s.shrunkAt = s.counters.BytesReceived
 	if s.extended {
 		s.receiver.Recall()
 	}

@@ -121,3 +121,18 @@ func TestStallIsTimed(t *testing.T) {
 		assert.InDelta(t, time.Minute, a.Counters().CreditStall, float64(time.Second))
 	})
 }
+
+func TestSlowReaderOfABacklogIsNoFlood(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.sizes[1].ReceiveDepth = minDepth
+		a, b := n.connect()
+		a.write(noise(backlogLimit))
+		piece := make([]byte, windowSteps[0].after)
+		for range backlogLimit / len(piece) {
+			_, err := io.ReadFull(b, piece)
+			require.NoError(t, err)
+			time.Sleep(3 * idleTick)
+		}
+		a.stream(1)
+	})
+}
