@@ -336,7 +336,7 @@ func (l lane) scarceListener(t *testing.T, memlock int) *remote.Listener {
 
 func (l lane) fullBacklog(t *testing.T) {
 	const queued = 8
-	server := l.scarceListener(t, 2*queued*stream.Footprint) // half of the limit is for them
+	server := l.scarceListener(t, 2*queued*stream.Sizes{}.Footprint()) // half of the limit is for them
 	address, running := server.Addr().String(), startFlow(t, server, rconn.RDMA)
 	clients := map[string]net.Conn{}
 	keep := func(conn net.Conn) { clients[transportOf(conn).String()+conn.LocalAddr().String()] = conn }
