@@ -3,6 +3,7 @@ package cm
 import (
 	"errors"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -21,11 +22,16 @@ type channel struct {
 	stopped  chan struct{}
 	spares   chan struct{} // a token for each thread that is destroying an id
 
-	// Only the channel's thread touches these.
+	// Only the holder of mu touches these.
 	file    uverbs.CMFile // nil once closed
 	retired []uverbs.CMFile
 	ids     map[uid]*id
 	lastUID uid
+
+	// mu is held by the channel's thread while it works, or by a visitor in its place.
+	mu       sync.Mutex
+	visited  bool
+	confined bool // the credentials have changed, so visits would be refused
 }
 
 // maxSpares bounds the threads and descriptors that are destroying ids.
@@ -46,13 +52,15 @@ func openChannel(kernel uverbs.Kernel) (*channel, error) {
 		defer runtime.UnlockOSThread()
 		defer close(c.stopped)
 
-		opened <- c.openFile()
+		var err error
+		c.work(func() { err = c.openFile() })
+		opened <- err
 		for c.file != nil {
 			select {
 			case job := <-c.jobs:
-				job()
+				c.work(job)
 			case <-c.readable:
-				c.readEvents()
+				c.work(c.readEvents)
 			}
 		}
 	}()
@@ -82,7 +90,7 @@ func (c *channel) close() error {
 	})
 }
 
-// The methods below run on the channel's thread.
+// The methods below run on the channel's thread, or during a visit.
 
 // openFile replaces the descriptor, if there is one, and moves the ids.
 func (c *channel) openFile() error {
@@ -91,13 +99,13 @@ func (c *channel) openFile() error {
 		return err
 	}
 	if c.file != nil {
-		c.retired = append(c.retired, c.file)
+		c.retired, c.confined = append(c.retired, c.file), true
 	}
 	c.file = file
 	for _, id := range c.ids {
 		c.pull(id.number)
 	}
-	go file.Watch(c.noteReadable)
+	go file.Watch(c.visitForEvents)
 	return nil
 }
 
@@ -130,7 +138,7 @@ func (c *channel) command(cmd uverbs.CMCommand, request, indirect []byte) error 
 	const maxChanges = 8
 	for range maxChanges {
 		err := c.file.Command(cmd, request, indirect)
-		if !errors.Is(err, syscall.EACCES) || !c.lockedOut() {
+		if !errors.Is(err, syscall.EACCES) || c.visited || !c.lockedOut() {
 			return err
 		}
 		if err := c.openFile(); err != nil {
@@ -159,6 +167,9 @@ func (c *channel) readEvents() {
 			// Not sooner: an unread request moves with its listener, but the
 			// new id that it announces stays behind until dispatch pulls it.
 			c.closeRetired()
+			return
+		case c.visited:
+			c.noteReadable()
 			return
 		default:
 			for _, id := range c.ids {

@@ -55,7 +55,7 @@ func (c *channel) register(number uverbs.CMID) *id {
 }
 
 func (c *channel) createID() (created *id, err error) {
-	err = c.do(func() error {
+	err = c.doQuickly(func() error {
 		var number uverbs.CMID
 		request := uverbs.CMCreateIDRequest{UID: uint64(c.lastUID + 1), PS: uverbs.CMPortSpaceTCP, QPType: uverbs.QPTypeRC}
 		if err := c.command(uverbs.CMCreateID, uverbs.Bytes(&request), uverbs.Bytes(&number)); err != nil {
@@ -70,7 +70,7 @@ func (c *channel) createID() (created *id, err error) {
 // command sends a command about the id, and names it in any error.
 func (i *id) command(name string, cmd uverbs.CMCommand, request, indirect []byte) error {
 	c := i.channel
-	return c.do(func() error {
+	return c.doQuickly(func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed // its number may be another id's by now
 		}
@@ -136,7 +136,7 @@ func (i *id) destroy() error {
 	defer func() { <-c.spares }()
 
 	var home uverbs.CMFile
-	err := c.do(func() error {
+	err := c.doQuickly(func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed
 		}
