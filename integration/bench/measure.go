@@ -143,6 +143,13 @@ func (r *runner) run() (sample, error) {
 }
 
 func (r *runner) record() error {
+	// While the rivals ran, a connection has shrunk. Theirs are not timed while they
+	// register their buffers either.
+	if _, lasting := r.session.(workers); lasting {
+		if _, err := r.session.run(max(2, r.count/4)); err != nil {
+			return err
+		}
+	}
 	s, err := r.run()
 	if err != nil {
 		return err
