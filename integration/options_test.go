@@ -100,6 +100,7 @@ func TestOptionOutOfRangeNamesTheRange(t *testing.T) {
 		"InlineSize is -1; the range is 16 to 65536":          {InlineSize: -1},
 		"SendBuffer is 1; the range is 4096 to 536870912":     {SendBuffer: 1},
 		"ReceiveBuffer is -5; the range is 4096 to 536870912": {ReceiveBuffer: -5},
+		"PeerMappings is 129; the range is 1 to 128":          {PeerMappings: 129},
 		"AckTimeout is 3s; the range is up to 2.147483648s":   {AckTimeout: 3 * time.Second},
 		"AckTimeout is -1ns; the range is up to":              {AckTimeout: -1},
 	} {

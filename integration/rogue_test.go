@@ -16,6 +16,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -30,7 +31,7 @@ func (e *rawEnd) hello() rsocket.Hello {
 		place := e.memory.Remote(offset)
 		return rsocket.Buffer{Address: place.Address, Key: uint32(place.Key), Length: length}
 	}
-	return rsocket.Hello{Credits: 16, Table: buffer(0, 2), First: buffer(4096, 4096)}
+	return rsocket.Hello{Credits: 16, Table: buffer(0, 2), Mappings: 1, First: buffer(4096, 4096)}
 }
 
 func dialRogue(t *testing.T, manager *cm.Manager, l net.Listener) rogue {
@@ -78,6 +79,8 @@ func TestKernelRoguePeerLosesOnlyItsOwnConnection(t *testing.T) {
 		"lowered its credit limit": func(r rogue) { r.say(grantOp | 3) },
 		"unknown opcode 3":         func(r rogue) { r.say(3 << 29) },
 		"unknown control message":  func(r rogue) { r.say(7<<29 | 77) },
+		"mapped entry 8":           func(r rogue) { r.say(uint32(rsocket.Mapped.About(8))) },
+		"unknown mapping message":  func(r rogue) { r.say(uint32(rsocket.Unmapping.About(0))) },
 		"overflows the address":    func(r rogue) { r.publish(1, math.MaxUint64-10, 100) },
 		"descriptor is empty":      func(r rogue) { r.publish(1, 4096, 0) },
 		"overflow the table":       func(r rogue) { r.publish(1, 4096, 100); r.publish(0, 8192, 100) },
@@ -121,6 +124,34 @@ func TestKernelRoguePeerCannotWriteAnotherWindow(t *testing.T) {
 	thief.write(4, honest.victim.First, 0, []byte("evil")) // with the right key
 	require.ErrorIs(t, readError(thiefsServer), syscall.ECONNRESET)
 	requireRead(t, honestsServer, []byte("mine"))
+}
+
+func TestKernelRoguePeerCannotWriteAnUnmappedBuffer(t *testing.T) {
+	needKernel(t)
+	l := softRoCE.listener(t)
+	r := dialRogue(t, openManager(t), l)
+	victim := softRoCE.accept(t, l)
+	m, err := victim.(*rconn.Conn).Map(0, 4)
+	require.NoError(t, err)
+	var buffer rsocket.Buffer
+	eventually(t, func() error {
+		var targets rsocket.Targets
+		err := targets.Add(0, r.memory.Bytes()[rsocket.TableSize:])
+		if err == nil {
+			buffer = targets[0].Buffer
+		}
+		return err
+	})
+	placeAndSay := func(text string) {
+		r.send(verbs.SendRequest{Op: verbs.OpWrite, Inline: []byte(text), Remote: verbs.Remote{Address: buffer.Address, Key: verbs.RemoteKey(buffer.Key)}})
+		r.write(1, r.victim.First, 0, []byte("!"))
+	}
+	placeAndSay("good")
+	requireRead(t, victim, []byte("!"))
+	require.NoError(t, m.Unmap())
+	placeAndSay("evil")
+	require.ErrorIs(t, readError(victim), syscall.ECONNRESET)
+	assert.Equal(t, "good", string(m.Bytes()))
 }
 
 func TestKernelHangUpWithoutGoodbyeIsNotEOF(t *testing.T) {

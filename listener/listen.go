@@ -31,7 +31,7 @@ type Config rconn.Config
 func (c *Config) sizes() stream.Sizes {
 	return stream.Sizes{
 		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
-		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer,
+		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 	}
 }
 

@@ -79,6 +79,9 @@ type Config struct {
 	// 4 KiB to 512 MiB. SendBuffer is rounded up to a power of two. By default a
 	// direction starts small, grows while it streams, and shrinks again.
 	SendBuffer, ReceiveBuffer int
+	// PeerMappings is how many buffers the peer can have mapped at once: up to 128,
+	// and 8 by default. See Conn.Map.
+	PeerMappings int
 	// TypeOfService is the IP header's byte of that name (DSCP × 4), or the QoS
 	// class on InfiniBand. The dialler's holds in both directions, unless a
 	// listener on RoCE or iWARP has its own.
@@ -102,7 +105,7 @@ type Config struct {
 func (c Config) sizes() stream.Sizes {
 	return stream.Sizes{
 		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
-		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer,
+		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 	}
 }
 

@@ -26,6 +26,10 @@ func (p *pair) Alloc(size int, access verbs.Access) (stream.Memory, error) {
 	return p.keep(p.pd.Alloc(size, access))
 }
 
+func (p *pair) AllocOnHeap(size int, access verbs.Access) (stream.Memory, error) {
+	return p.keep(p.pd.AllocOnHeap(size, access))
+}
+
 func (p *pair) keep(region *verbs.MR, err error) (stream.Memory, error) {
 	if err != nil {
 		return nil, err
@@ -51,7 +55,7 @@ func (p *pair) Spare(size int, access verbs.Access, lendable bool) stream.Memory
 }
 
 func (p *pair) Free(memory stream.Memory) {
-	region := memory.(*verbs.MR) // Spare made it
+	region := memory.(*verbs.MR) // keep has had it
 	p.regions = slices.DeleteFunc(p.regions, func(r *verbs.MR) bool { return r == region })
 	_ = region.Close() // only a failed device refuses, and the stream will hear of that
 }

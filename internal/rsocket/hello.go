@@ -15,6 +15,8 @@ type Hello struct {
 	// Table is where the peer writes descriptors of its own buffers. Its Length
 	// counts entries.
 	Table Buffer
+	// Mappings is how many entries for the peer's mappings follow those of Table.
+	Mappings int
 	// First is the first buffer for the peer's bytes.
 	First Buffer
 	// Extension is the zero value from a C peer.
@@ -35,12 +37,13 @@ const ExtensionVersion = 1
 
 // The layout of a Hello. Numbers are big-endian.
 const (
-	versionAt = 0
-	flagsAt   = 1
-	creditsAt = 2
-	tableAt   = 8
-	firstAt   = 24
-	baseSize  = 40
+	versionAt  = 0
+	flagsAt    = 1
+	creditsAt  = 2
+	mappingsAt = 7
+	tableAt    = 8
+	firstAt    = 24
+	baseSize   = 40
 
 	// C sends zeros from here on, and reads none of it.
 	magicAt            = baseSize
@@ -50,7 +53,9 @@ const (
 
 	protocolVersion = 1
 	flagBigEndian   = 1 << 0
-	flagIOMapSize   = 1 << 1 // byte 7 is valid; our zero there turns riomap off
+	flagIOMapSize   = 1 << 1 // the count of mappings is valid
+	// mappingsScaled in a count above MaxMappings says that it is in units of 256.
+	mappingsScaled = 1 << 7
 )
 
 var magic = []byte("rcon")
@@ -63,6 +68,7 @@ func (h Hello) Marshal() []byte {
 		raw[flagsAt] |= flagBigEndian
 	}
 	binary.BigEndian.PutUint16(raw[creditsAt:], h.Credits)
+	raw[mappingsAt] = byte(min(h.Mappings, MaxMappings))
 	h.Table.encode(raw[tableAt:], binary.BigEndian)
 	h.First.encode(raw[firstAt:], binary.BigEndian)
 	if h.Extension.Version == 0 {
@@ -88,6 +94,11 @@ func ParseHello(raw []byte) (Hello, error) {
 		Table:     decodeBuffer(raw[tableAt:], binary.BigEndian),
 		First:     decodeBuffer(raw[firstAt:], binary.BigEndian),
 	}
+	if raw[flagsAt]&flagIOMapSize != 0 {
+		if h.Mappings = int(raw[mappingsAt]); h.Mappings > MaxMappings {
+			h.Mappings = h.Mappings &^ mappingsScaled << 8
+		}
+	}
 	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
 		h.Extension = Extension{Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:])}
 	}
@@ -104,10 +115,24 @@ func (h Hello) check() error {
 	if h.Table.Length < TableEntries {
 		return Violation(fmt.Sprintf("its private data offers a table of %d entries, below %d", h.Table.Length, TableEntries))
 	}
-	if err := checkRange("the table in its private data", h.Table.Address, uint64(h.Table.Length)*DescriptorSize); err != nil {
+	size := uint64(h.Table.Length)*DescriptorSize + uint64(h.Mappings)*MappingSize
+	if err := checkRange("the table in its private data", h.Table.Address, size); err != nil {
 		return err
 	}
 	return checkRange("the first buffer in its private data", h.First.Address, uint64(h.First.Length))
+}
+
+// MappingTable is where the peer writes its mappings. Its Length counts entries.
+func (h Hello) MappingTable() Buffer {
+	return Buffer{Address: h.Table.Address + uint64(h.Table.Length)*DescriptorSize, Key: h.Table.Key, Length: uint32(h.Mappings)}
+}
+
+// Order is the byte order of the author's tables.
+func (h Hello) Order() binary.ByteOrder {
+	if h.BigEndian {
+		return binary.BigEndian
+	}
+	return binary.LittleEndian
 }
 
 // Extended reports whether the author is this library.

@@ -1,8 +1,103 @@
 package rsocket
 
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+)
+
 const (
 	// MappingSize is the size of an entry in the table of mappings.
 	MappingSize = 8 + DescriptorSize
-	// MaxMappings is the largest table that a Hello counts entry by entry.
+	// MaxMappings is the largest table that a Hello counts entry by entry, and the
+	// most entries that we use of a peer's.
 	MaxMappings = 128
 )
+
+// A Mapping is a buffer that the other end may write at will, under the offsets
+// from Offset on.
+type Mapping struct {
+	Offset int64
+	Buffer
+}
+
+// Encode writes the entry in the byte order of the table's owner.
+func (m Mapping) Encode(raw []byte, order binary.ByteOrder) {
+	order.PutUint64(raw, uint64(m.Offset))
+	m.encode(raw[8:], order)
+}
+
+// End is the first offset beyond the mapping.
+func (m Mapping) End() int64 { return m.Offset + int64(m.Length) }
+
+// A MapVerb says what an OpMap does to an entry. C knows only Mapped.
+type MapVerb uint8
+
+// The verbs.
+const (
+	// Mapped comes with the entry.
+	Mapped MapVerb = iota
+	// Unmapping asks the peer to stop writing to the entry's buffer.
+	Unmapping
+	// Unmapped answers that, behind the last bytes for the buffer.
+	Unmapped
+)
+
+const entryBits = 16
+
+// About returns the message about an entry.
+func (v MapVerb) About(entry int) Message {
+	return Message(OpMap)<<valueBits | Message(v)<<entryBits | Message(entry)
+}
+
+// SplitMap takes an OpMap apart. The verb may be none that we know.
+func (m Message) SplitMap() (verb MapVerb, entry int) {
+	return MapVerb(min(m.Value()>>entryBits, math.MaxUint8)), m.Value() & (1<<entryBits - 1)
+}
+
+// A Target is a mapping of the peer's.
+type Target struct {
+	Mapping
+	entry int
+}
+
+// Targets are the peer's mappings, the newest first: C never says that it has
+// unmapped a buffer, so an older one at the same offsets may be gone.
+type Targets []*Target
+
+// Add takes in a Mapped. The entry is decoded once and kept, since the peer can
+// rewrite the table at any time.
+func (t *Targets) Add(entry int, table []byte) error {
+	if entries := len(table) / MappingSize; entry >= entries {
+		return Violation(fmt.Sprintf("it mapped entry %d of a table of %d", entry, entries))
+	}
+	raw := table[entry*MappingSize:]
+	m := Mapping{int64(binary.LittleEndian.Uint64(raw)), decodeBuffer(raw[8:], binary.LittleEndian)}
+	if err := checkRange("its mapping", m.Address, uint64(m.Length)); err != nil {
+		return err
+	}
+	if m.Offset < 0 || m.End() < 0 {
+		return Violation(fmt.Sprintf("its mapping of %d bytes at offset %d is outside the offsets", m.Length, m.Offset))
+	}
+	t.Remove(entry)
+	*t = slices.Insert(*t, 0, &Target{m, entry})
+	return nil
+}
+
+// Remove reports whether the entry was mapped.
+func (t *Targets) Remove(entry int) bool {
+	before := len(*t)
+	*t = slices.DeleteFunc(*t, func(target *Target) bool { return target.entry == entry })
+	return len(*t) < before
+}
+
+// Find returns the mapping that has all of a range, or nil.
+func (t Targets) Find(offset int64, length int) *Target {
+	for _, target := range t {
+		if offset >= target.Offset && offset < target.End() && int64(length) <= target.End()-offset {
+			return target
+		}
+	}
+	return nil
+}

@@ -64,10 +64,7 @@ func (r *Receiver) Hello(table Buffer, extension Extension) Hello {
 
 // Meet learns from the peer's checked Hello where our descriptors go.
 func (r *Receiver) Meet(peer Hello) {
-	r.peerTable, r.peerOrder = peer.Table, binary.LittleEndian
-	if peer.BigEndian {
-		r.peerOrder = binary.BigEndian
-	}
+	r.peerTable, r.peerOrder = peer.Table, peer.Order()
 }
 
 // MoveTo makes later publications come from another window. What has been
@@ -130,6 +127,15 @@ func (r *Receiver) Arrive(message Message, length int) ([]byte, error) {
 	r.received++
 	r.unread += length
 	return room[:length], nil
+}
+
+// UseCredit takes in an OpMap. Its credit returns as that of data does.
+func (r *Receiver) UseCredit() error {
+	if r.received == r.limit {
+		return Violation("it sent a mapping message in excess of its credits")
+	}
+	r.received++
+	return nil
 }
 
 // Unread returns how many bytes have arrived and are not consumed.

@@ -32,6 +32,7 @@ func TestWireBytes(t *testing.T) {
 		[]Message{Data(5), grant(48), Disconnect, Disconnect.after(0x1234), Shutdown, Reset, Recall, Returned})
 	owing := Receiver{credits: 20, limit: 20, received: 3}
 	assert.Equal(t, []Message{0x20600005, 0x00000005}, []Message{owing.Announce(5), owing.Announce(5)})
+	assert.Equal(t, []Message{0xc0000005, 0xc0010005, 0xc0020005}, []Message{Mapped.About(5), Unmapping.About(5), Unmapped.About(5)})
 	assert.Equal(t, "rcon\x02", string(RefusedMemlock.Marshal()))
 }
 
@@ -42,6 +43,7 @@ func TestHelloSurvivesEncodingAndPadding(t *testing.T) {
 			BigEndian: random.IntN(2) == 0,
 			Credits:   1 + uint16(random.IntN(math.MaxUint16)),
 			Table:     Buffer{random.Uint64() >> 1, random.Uint32(), 2 + random.Uint32()>>1},
+			Mappings:  random.IntN(MaxMappings + 1),
 			First:     Buffer{random.Uint64() >> 1, random.Uint32(), 1 + random.Uint32()>>1},
 		}
 		if version := uint8(random.IntN(3)); version > 0 {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// sequence counts data messages, and wraps.
+// sequence counts the messages that use a credit, and wraps.
 type sequence uint16
 
 const (
@@ -30,6 +30,9 @@ type Sender struct {
 	sent, limit sequence
 	span        sequence // how far ahead of sent the limit can ever be
 	margin      sequence // credits that we leave unused
+
+	// sinceData is how many of the latest messages were not data.
+	sinceData sequence
 
 	// controlOwed is how many messages other than data the peer has cause to send.
 	controlOwed int
@@ -65,8 +68,8 @@ func (s *Sender) Take(length int) Buffer {
 	place := s.current
 	place.Length = uint32(length)
 
-	s.sent++
-	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
+	s.spend()
+	s.sinceData = 0
 	s.current.Address += uint64(length)
 	s.current.Length -= uint32(length)
 	if s.current.Length == 0 {
@@ -75,9 +78,28 @@ func (s *Sender) Take(length int) Buffer {
 	return place
 }
 
+// TakeCredit accounts for an OpMap, if there is a credit for one.
+func (s *Sender) TakeCredit() bool {
+	if s.limit-s.sent <= s.margin {
+		return false
+	}
+	s.spend()
+	if s.sinceData < s.span {
+		s.sinceData++
+	}
+	return true
+}
+
+func (s *Sender) spend() {
+	s.sent++
+	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
+}
+
 // AllTakenBefore reports whether the peer had all our data messages when it made
 // its Goodbye.
-func (s *Sender) AllTakenBefore(goodbye Message) bool { return goodbye == Disconnect.after(s.sent) }
+func (s *Sender) AllTakenBefore(goodbye Message) bool {
+	return s.sent-sequence(goodbye>>controlBits) <= s.sinceData
+}
 
 // CountControl takes in a message that carries no data and does not end the connection.
 func (s *Sender) CountControl() error {

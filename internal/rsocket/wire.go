@@ -37,6 +37,8 @@ const (
 	// OpGrant carries a new limit on data messages. If bytes came with it, they
 	// are the descriptor of the next buffer.
 	OpGrant Op = 4
+	// OpMap is about an entry in a table of mappings. It uses a credit.
+	OpMap Op = 6
 	// OpControl is one of the messages below.
 	OpControl Op = 7
 )

@@ -95,6 +95,10 @@ func (m *regions) firstGap(size int) (start, index int) {
 
 func (m *regions) pagesOf(r *region) []byte { return m.arena[r.start:][:wholePages(len(r.bytes))] }
 
+var errNoMappings = fmt.Errorf("%w: shm has no direct placement, since shared pages cannot be closed to the peer", errors.ErrUnsupported)
+
+func (m *regions) AllocOnHeap(int, verbs.Access) (stream.Memory, error) { return nil, errNoMappings }
+
 // Spare has no lendable windows, because the heap cannot be shared.
 func (m *regions) Spare(size int, access verbs.Access, lendable bool) stream.Memory {
 	if lendable && access&verbs.RemoteWrite != 0 {

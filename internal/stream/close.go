@@ -75,6 +75,7 @@ func (s *Stream) beginClose() {
 	s.closed, s.writeShut, s.urgent = true, true, s.written
 	s.reader.Set(time.Time{})
 	s.writer.Set(time.Time{})
+	s.dropMappings()
 	if s.discardUnread() {
 		s.abort()
 	} else if s.goodbye == noGoodbye && !s.silent {
@@ -97,6 +98,7 @@ func (s *Stream) abort() {
 // peerLeft follows the peer's goodbye.
 func (s *Stream) peerLeft() {
 	s.peerGone, s.silent = true, true
+	s.dropMappings()
 	s.lingerFor(hangUpWait)
 	s.wakeAll()
 }
@@ -162,6 +164,7 @@ func (s *Stream) release() {
 	for s.receiver.Unread() > 0 {
 		s.spillOldest()
 	}
+	s.dropMappings()
 	s.memory, s.receiver, s.released = memory{}, rsocket.Receiver{}, true
 	s.noteStagedGone()
 	s.timeStall()

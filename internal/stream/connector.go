@@ -36,7 +36,9 @@ type Pair interface {
 	// when pinned memory is better kept for new connections. Lendable memory is
 	// on the Go heap, and keeps its bytes when it is freed.
 	Spare(size int, access verbs.Access, lendable bool) Memory
-	// Free revokes and frees spare memory.
+	// AllocOnHeap gives lendable memory that is not spare, or says why it cannot.
+	AllocOnHeap(size int, access verbs.Access) (Memory, error)
+	// Free revokes and frees what Spare or AllocOnHeap gave.
 	Free(Memory)
 	// MaxInline is the largest payload that the pair takes straight from
 	// unregistered memory.

@@ -8,6 +8,7 @@ import (
 // Counters say what a stream has done. They are plain fields under a lock that is
 // held anyway, so counting costs next to nothing.
 type Counters struct {
+	// Bytes that WriteAt places count as sent. Their receiver never hears of them.
 	BytesSent, BytesReceived uint64
 	// InlineSends and RDMAWrites count the messages that carried bytes to the peer.
 	InlineSends, RDMAWrites uint64
@@ -38,7 +39,7 @@ func (s *Stream) Counters() Counters {
 		c.CreditStall += time.Since(s.stalledAt)
 	}
 	if !s.released {
-		c.Registered = len(s.shared.Bytes()) + len(s.private.Bytes()) + s.in.size + s.out.size
+		c.Registered = len(s.shared.Bytes()) + len(s.private.Bytes()) + s.in.size + s.out.size + s.maps.registered()
 		for _, r := range s.retired {
 			c.Registered += len(r.region.Bytes())
 		}

@@ -47,6 +47,9 @@ func (s *Stream) queueNext() bool {
 		}, s.private.Segment(s.shape.scratchAt()+update.Offset, int(update.Entry.Length)))
 		return true
 	}
+	if len(s.maps.notices) > 0 && s.queueNotice() {
+		return true
+	}
 	if chunk := s.nextChunk(); len(chunk) > 0 {
 		s.queueData(chunk)
 		return true
@@ -119,10 +122,15 @@ func (s *Stream) queueData(bytes []byte) {
 		request.Flags, s.held = verbs.Signaled, false
 	}
 	s.posted += position(len(bytes))
-	if s.posted-s.sends.signalledUpTo() >= position(len(s.ring.bytes)/4) {
-		request.Flags = verbs.Signaled // so that a full ring always has a completion to wait for
+	if s.ringWantsSignal() {
+		request.Flags = verbs.Signaled
 	}
 	s.queue(request, segment)
+}
+
+// ringWantsSignal sees to it that a full ring always has a completion to wait for.
+func (s *Stream) ringWantsSignal() bool {
+	return s.posted-s.sends.signalledUpTo() >= position(len(s.ring.bytes)/4)
 }
 
 func (s *Stream) queueControl(message rsocket.Message) {
@@ -147,6 +155,9 @@ func (s *Stream) sendsCompleted(id verbs.RequestID) {
 	}
 	s.keepAlive.unanswered = 0
 	s.announceProgress()
+	if s.maps.clearing > 0 {
+		s.noteCleared()
+	}
 	if s.out.leaving && !s.stopping {
 		s.shrinkRing()
 	}

@@ -77,6 +77,8 @@ func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
 		return s.dataArrived(message, length, payload)
 	case message.Op() == rsocket.OpGrant:
 		return s.sender.Grant(message, length, s.table)
+	case message.Op() == rsocket.OpMap:
+		return s.noticeArrived(message)
 	case message == rsocket.Shutdown:
 		s.peerDone = true
 		s.reader.Wake()

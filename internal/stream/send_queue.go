@@ -38,6 +38,8 @@ func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < q.depth
 func (q *sendQueue) idle() bool          { return q.queued == q.completed }
 func (q *sendQueue) signalPending() bool { return q.signalled != q.completed }
 
+func (q *sendQueue) outstanding(o ordinal) bool { return q.queued-o < q.queued-q.completed }
+
 // signalledUpTo is what will be confirmed without any further request.
 func (q *sendQueue) signalledUpTo() position { return q.mark(q.signalled).position }
 

@@ -16,7 +16,7 @@ const (
 	inlineSize = 192
 
 	// peerMappings is how many buffers the peer can have mapped at once.
-	peerMappings = 0
+	peerMappings = 8
 
 	// The window is where the peer's bytes land.
 	baseWindow = 8<<10 - rsocket.TableSize - peerMappings*rsocket.MappingSize
@@ -54,6 +54,14 @@ const (
 	// directPiece is the most that goes in one request straight from the caller's
 	// buffer, so that the peer reads one piece while we copy the next.
 	directPiece = 64 << 10
+)
+
+const (
+	// maxMapping is the size of the largest mapping.
+	maxMapping = 1 << 30
+	// unmapWait is how long a peer has to stop writing to a buffer. It covers the
+	// seven tries of a request at a usual timeout.
+	unmapWait = 2 * time.Second
 )
 
 // How long the end of a stream takes.

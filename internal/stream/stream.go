@@ -46,6 +46,7 @@ type Stream struct {
 	inbound
 	outbound
 	life
+	maps      mappings
 	keepAlive keepAlive
 	counters  Counters
 	stalledAt time.Time
@@ -100,7 +101,9 @@ func (s *Stream) Hello() rsocket.Hello {
 	if s.extended || !s.met {
 		extension = rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: slotSize}
 	}
-	return s.receiver.Hello(s.tableBuffer(), extension)
+	hello := s.receiver.Hello(s.tableBuffer(), extension)
+	hello.Mappings = s.shape.peerMappings
+	return hello
 }
 
 // Meet takes in the peer's private data.
@@ -109,6 +112,7 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 	defer s.mu.Unlock()
 	s.met, s.extended = true, peer.Extended()
 	s.receiver.Meet(peer)
+	s.maps.peerTable, s.maps.peerOrder = peer.MappingTable(), peer.Order()
 	s.sender = rsocket.NewSender(peer)
 	s.maxInline = s.pair.MaxInline()
 	s.maxSend = min(s.maxInline, int(peer.Extension.SlotSize))

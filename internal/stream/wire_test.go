@@ -152,7 +152,11 @@ func (p endPair) Spare(size int, _ verbs.Access, lendable bool) Memory {
 	return p.alloc(size, lendable)
 }
 
-// Free makes any later use by the device a panic.
+func (p endPair) AllocOnHeap(size int, _ verbs.Access) (Memory, error) {
+	return p.alloc(size, true), nil
+}
+
+// Free makes any later use by the device a panic, but a plain write an error.
 func (p endPair) Free(memory Memory) {
 	p.wire.Lock()
 	defer p.wire.Unlock()
@@ -221,6 +225,14 @@ func (e *end) deliver() {
 				return
 			}
 			e.peer.take(request, e.payload(request))
+		} else if payload := e.payload(request); len(payload) > 0 {
+			target := e.peer.regions[request.Remote.Key].bytes
+			if target == nil {
+				e.failed = true
+				e.cq.add(verbs.Completion{ID: request.ID, Status: verbs.RemoteAccessError})
+				return
+			}
+			assert.Len(e.t, payload, copy(target[request.Remote.Address:], payload))
 		}
 		if e.sends = e.sends[1:]; request.Flags&verbs.Signaled != 0 {
 			e.cq.add(verbs.Completion{ID: request.ID})

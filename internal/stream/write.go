@@ -4,8 +4,9 @@ import "github.com/rdmaconn/rdmaconn/internal/rsocket"
 
 // outbound is the state of the direction to the peer.
 type outbound struct {
-	sender rsocket.Sender
-	sends  sendQueue
+	sender  rsocket.Sender
+	sends   sendQueue
+	targets rsocket.Targets
 	// maxInline is what the pair takes inline, and maxSend how much of that the
 	// peer takes as a SEND.
 	maxInline, maxSend int

@@ -1,0 +1,58 @@
+package rconn
+
+import (
+	"io"
+
+	"github.com/rdmaconn/rdmaconn/internal/stream"
+)
+
+// ErrNotMapped is the cause of a WriteAt that is not inside one of the peer's mappings.
+var ErrNotMapped = stream.ErrNotMapped
+
+// A Mapping is a buffer into which the peer's adapter writes, with no copy and no
+// work at this end. It is riomap's counterpart.
+type Mapping stream.Mapping
+
+var _ io.WriterAt = (*Conn)(nil)
+
+// Map makes a zeroed buffer of 1 byte to 1 GiB, which the peer can write with
+// WriteAt or riowrite at the offsets from offset on. The peer knows of it before
+// it reads anything that is written after the call.
+//
+// Mappings may not overlap, and the peer's Config.PeerMappings limits their number.
+// The buffer is pinned until it is unmapped. On SHM the error matches
+// errors.ErrUnsupported.
+func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
+	m, err := c.stream().Map(offset, size)
+	return (*Mapping)(m), c.opError("map", err)
+}
+
+// WriteAt places p in a mapping of the peer's. Unless one mapping has all of the
+// range, the error is ErrNotMapped and nothing is written. If the peer unmaps it
+// during the call, the error is the same and the count says what was placed.
+//
+// The peer is not told. But the bytes are in its buffer before it can read
+// anything that is written after the call, EOF included, so follow them with a Write.
+// Deadlines, Drain and Close treat WriteAt as they do Write.
+func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
+	n, err := c.stream().WriteAt(p, offset)
+	return n, c.opError("write", err)
+}
+
+func (m *Mapping) mapping() *stream.Mapping { return (*stream.Mapping)(m) }
+
+// Bytes returns the buffer. While it is mapped the peer can change it at any time,
+// so unmap it, or copy from it, before checking bytes that you do not trust. It is
+// ordinary memory afterwards, and may be kept.
+func (m *Mapping) Bytes() []byte { return m.mapping().Bytes() }
+
+// Offset returns the offset of the buffer's first byte.
+func (m *Mapping) Offset() int64 { return m.mapping().Offset() }
+
+// Unmap closes the buffer to the peer and unpins it, as closing the connection does.
+//
+// It first tells the peer, and waits up to 2 s for it to stop. A write that still
+// comes after that changes nothing, and ends the connection.
+func (m *Mapping) Unmap() error {
+	return (*Conn)(m.mapping().Stream()).opError("unmap", m.mapping().Unmap())
+}
