@@ -9,13 +9,14 @@ import (
 )
 
 // The module requires these for its tests and examples alone.
-var onlyForTests = regexp.MustCompile(`(?m)^(testing|google\.golang\.org/|github\.com/(stretchr|redis|jackc)/).*`)
+var onlyForTests = regexp.MustCompile(`(?m)^(testing|google\.golang\.org/|github\.com/(stretchr|redis|jackc|prometheus)/).*`)
 
 func TestProgramsLinkNothingThatOnlyTestsNeed(t *testing.T) {
 	linked := func(args ...string) []string {
 		return onlyForTests.FindAllString(run(t, "go list -deps "+strings.Join(args, " ")), -1)
 	}
-	assert.Empty(t, linked("../rconn", "../listener", "../fallback", "../rconntest"))
+	assert.Empty(t, linked("../rconn", "../listener", "../fallback", "../rconntest", "../cmd/rconn"))
 	assert.Subset(t, linked("-test", "../examples/grpc"),
 		[]string{"google.golang.org/grpc", "github.com/stretchr/testify/require"}, "this test would see neither")
+	assert.Contains(t, linked("../examples/metrics"), "github.com/prometheus/client_golang/prometheus")
 }

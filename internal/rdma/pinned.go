@@ -41,3 +41,6 @@ func wholePages(memory []byte) int64 {
 	page := os.Getpagesize()
 	return int64((len(memory) + page - 1) / page * page)
 }
+
+// Pinned returns what this process's streams have pinned on this machine's devices.
+func Pinned() int64 { return system.pinned.Load() }

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"maps"
 	"sync"
 	"time"
 )
@@ -64,19 +65,42 @@ func (s *Stream) timeStall() {
 var census = struct {
 	sync.Mutex
 	open  map[*Stream]struct{}
-	ended Counters
-}{open: map[*Stream]struct{}{}}
+	ended map[Route]Total
+}{open: map[*Stream]struct{}{}, ended: map[Route]Total{}}
+
+// A Total is the sum over some streams.
+type Total struct {
+	Counters
+	// Open counts those that have not been released.
+	Started, Open int
+}
+
+func (t Total) with(s *Stream, open int) Total {
+	t.add(s.Counters())
+	t.Started++
+	t.Open += open
+	return t
+}
+
+// TotalsByRoute covers all streams that this process has started.
+func TotalsByRoute() map[Route]Total {
+	census.Lock()
+	defer census.Unlock()
+	totals := maps.Clone(census.ended)
+	for s := range census.open {
+		totals[s.route] = totals[s.route].with(s, 1)
+	}
+	return totals
+}
 
 // Totals returns the sum over all streams that this process has started, and how
 // many of them have not been released.
 func Totals() (sum Counters, open int) {
-	census.Lock()
-	defer census.Unlock()
-	sum = census.ended
-	for s := range census.open {
-		sum.add(s.Counters())
+	for _, total := range TotalsByRoute() {
+		sum.add(total.Counters)
+		open += total.Open
 	}
-	return sum, len(census.open)
+	return sum, open
 }
 
 func (s *Stream) enrol() {
@@ -88,6 +112,6 @@ func (s *Stream) enrol() {
 func (s *Stream) strikeOff() {
 	census.Lock()
 	defer census.Unlock()
-	census.ended.add(s.Counters())
+	census.ended[s.route] = census.ended[s.route].with(s, 0)
 	delete(census.open, s)
 }

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
+)
+
+// A collector takes one snapshot for each scrape.
+type collector func() rconn.Metrics
+
+func byRoute(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("rconn_"+name, help, []string{"transport", "device"}, nil)
+}
+
+var (
+	open        = byRoute("open_connections", "Connections that hold a queue pair.")
+	connections = byRoute("connections_total", "Connections that were made.")
+	sent        = byRoute("sent_bytes_total", "Payload handed to the device.")
+	received    = byRoute("received_bytes_total", "Payload that has arrived.")
+	inlineSends = byRoute("inline_sends_total", "Messages sent as inline SENDs.")
+	rdmaWrites  = byRoute("rdma_writes_total", "Messages sent as RDMA writes.")
+	doorbells   = byRoute("doorbells_total", "Batches of requests posted.")
+	stalled     = byRoute("credit_stall_seconds_total", "Time that bytes waited for the peer to make room.")
+
+	pinned    = prometheus.NewDesc("rconn_pinned_bytes", "Memory held against RLIMIT_MEMLOCK.", nil, nil)
+	fallbacks = prometheus.NewDesc("rconn_fallbacks_total", "Connections that fell back.", []string{"cause"}, nil)
+)
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		open, connections, sent, received, inlineSends, rdmaWrites, doorbells, stalled, pinned, fallbacks,
+	} {
+		out <- desc
+	}
+}
+
+func (snapshot collector) Collect(out chan<- prometheus.Metric) {
+	metrics := snapshot()
+	out <- prometheus.MustNewConstMetric(pinned, prometheus.GaugeValue, float64(metrics.PinnedBytes))
+	for cause, count := range metrics.Fallbacks {
+		out <- prometheus.MustNewConstMetric(fallbacks, prometheus.CounterValue, float64(count), string(cause))
+	}
+	for _, route := range metrics.Routes {
+		labels := []string{string(route.Transport), route.Device}
+		out <- prometheus.MustNewConstMetric(open, prometheus.GaugeValue, float64(route.Open), labels...)
+		for desc, value := range map[*prometheus.Desc]float64{
+			connections: float64(route.Connections),
+			sent:        float64(route.BytesSent),
+			received:    float64(route.BytesReceived),
+			inlineSends: float64(route.InlineSends),
+			rdmaWrites:  float64(route.RDMAWrites),
+			doorbells:   float64(route.Doorbells),
+			stalled:     route.CreditStall.Seconds(),
+		} {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, value, labels...)
+		}
+	}
+}
