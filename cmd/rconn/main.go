@@ -1,4 +1,4 @@
-// Rconn shows what RDMA connections do, and carries other programs' bytes over
+// Rconn examines and measures RDMA connections, and carries other programs' bytes over
 // them. `rconn help` lists its commands.
 //
 //	go install github.com/rdmaconn/rdmaconn/cmd/rconn@latest
@@ -18,6 +18,8 @@ import (
 
 func commands() []*cli.Command {
 	return []*cli.Command{
+		doctorCommand(),
+		benchCommand(),
 		traceCommand(),
 		ncCommand(),
 		proxyCommand(),

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -83,4 +84,13 @@ func escapeJSON(object []byte) string {
 		}
 	}
 	return safe.String()
+}
+
+// brief keeps three or four digits.
+func brief(d time.Duration) string {
+	unit := time.Nanosecond
+	for d >= 1000*unit && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit).String()
 }

@@ -3,17 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"net"
-	"sync"
 	"time"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
-
-// acceptPause follows a failed Accept, as when descriptors have run out.
-const acceptPause = time.Second
 
 type proxy struct {
 	from, to transportList
@@ -85,45 +80,13 @@ func (p *proxy) run(ctx context.Context, cmd *cli.Command) error {
 	if err := p.reports.print(newListening(l)); err != nil {
 		return err
 	}
-	return p.reports.print(p.serve(ctx, l))
-}
-
-// serve returns when the context and every connection have ended. Reports that
-// cannot be written do not stop it.
-func (p *proxy) serve(ctx context.Context, l net.Listener) *proxyTotals {
 	totals := &proxyTotals{Event: "totals"}
-	var serving sync.WaitGroup
-	defer serving.Wait()
-
-	seats := make(chan struct{}, p.maxConns)
-	for id := 1; ; id++ {
-		seats <- struct{}{} // the end of the context frees them all
-		client := p.accept(ctx, l)
-		if client == nil {
-			return totals
-		}
-		serving.Go(func() {
-			outcome := p.forward(ctx, id, client)
-			totals.add(outcome)
-			_ = p.reports.print(outcome)
-			<-seats
-		})
-	}
-}
-
-// accept returns nil when the context has ended.
-func (p *proxy) accept(ctx context.Context, l net.Listener) connection {
-	for {
-		client, err := asConnection(l.Accept())
-		if err == nil || ctx.Err() != nil {
-			return client
-		}
-		_ = p.reports.print(acceptFailed{"accept-failed", explain(err)})
-		select {
-		case <-ctx.Done():
-		case <-time.After(acceptPause):
-		}
-	}
+	serve(ctx, l, p.maxConns, p.reports, func(id int, client connection) {
+		outcome := p.forward(ctx, id, client)
+		totals.add(outcome)
+		_ = p.reports.print(outcome)
+	})
+	return p.reports.print(totals)
 }
 
 func (p *proxy) forward(ctx context.Context, id int, client connection) forwardEnded {

@@ -185,12 +185,3 @@ func (e traceEvent) details() string {
 	add(e.Lost != 0, "%d events; a larger -buffer would help", e.Lost)
 	return strings.TrimSpace(details.String())
 }
-
-// brief keeps three or four digits.
-func brief(d time.Duration) string {
-	unit := time.Microsecond
-	for d >= 1000*unit && unit < time.Second {
-		unit *= 10
-	}
-	return d.Round(unit).String()
-}

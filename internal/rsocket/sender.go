@@ -63,6 +63,9 @@ func (s *Sender) Room() int {
 	return int(min(s.current.Length, MaxData))
 }
 
+// Peek returns what is left of the buffer that the next data message goes to.
+func (s *Sender) Peek() Buffer { return s.current }
+
 // Take accounts for a data message of 1 to Room bytes, and says where they go.
 func (s *Sender) Take(length int) Buffer {
 	place := s.current

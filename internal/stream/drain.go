@@ -9,27 +9,33 @@ func (s *Stream) Drain(ctx context.Context) error {
 	defer s.seat.queue.stopRelying()
 
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	goal := mark{position: s.written, ended: s.writeShut}
 	s.confirmUpTo, s.urgent = s.written, s.written
 	s.pump()
 	for {
-		done, err := s.reached(goal)
-		if done {
-			s.mu.Unlock()
+		if done, err := s.reached(goal); done {
 			return err
 		}
-		if s.progress == nil {
-			s.progress = make(chan struct{})
+		if err := s.awaitProgress(ctx); err != nil {
+			return err
 		}
-		progress := s.progress
-		s.mu.Unlock()
+	}
+}
 
-		select {
-		case <-progress:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		s.mu.Lock()
+// awaitProgress lets go of mu until a send has completed or the stream is released.
+func (s *Stream) awaitProgress(ctx context.Context) error {
+	if s.progress == nil {
+		s.progress = make(chan struct{})
+	}
+	progress := s.progress
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-progress:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
+)
+
+// requestWait is how long a silent client keeps its seat.
+const requestWait = 10 * time.Second
+
+type benchServer struct {
+	maxSize     size
+	maxConns    int
+	maxDuration time.Duration
+
+	zeros []byte // every echo is sent from here
+}
+
+func (s *benchServer) run(ctx context.Context, cmd *cli.Command, config rconn.Config, address string) error {
+	if err := checkListenAddress(address); err != nil {
+		return err
+	}
+	l, err := listen(ctx, config, address)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	reports := newPrinter(cmd, cmd.Root().Writer)
+	if err := reports.print(newListening(l)); err != nil {
+		return err
+	}
+	s.zeros = make([]byte, s.maxSize)
+	serve(ctx, l, s.maxConns, reports, func(_ int, client connection) {
+		defer context.AfterFunc(ctx, func() { reset(client) })()
+		if err := s.answer(client); err == nil {
+			_ = client.Close()
+		} else if reset(client); ctx.Err() == nil {
+			_ = reports.print(clientFailed{"client-failed", peerOf(client), err.Error()})
+		}
+	})
+	return nil
+}
+
+// answer returns nil for a request that it has refused: the client knows why.
+func (s *benchServer) answer(client connection) error {
+	_ = client.SetDeadline(time.Now().Add(requestWait))
+	request, err := receive[benchRequest](client)
+	if errors.Is(err, io.EOF) { // as from `rconn doctor`
+		return nil
+	} else if err != nil {
+		return err
+	}
+	limits := benchLimits{benchMagic, benchLoad{int64(s.maxSize), int64(s.maxConns), s.maxDuration}}
+	refusal := limits.allow(request)
+	if errors.Is(refusal, errNotBench) {
+		return refusal
+	}
+	if err := send(client, limits); err != nil || refusal != nil {
+		return err
+	}
+
+	_ = client.SetDeadline(time.Now().Add(request.Duration).Add(benchGrace))
+	buffer := make([]byte, readBuffer)
+	if request.Mode == modeSink {
+		return sink(client, buffer)
+	}
+	for {
+		if err := skip(client, request.Size, buffer); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if _, err := client.Write(s.zeros[:request.Size]); err != nil {
+			return err
+		}
+	}
+}
+
+// sink calls Read itself, since io.Copy would spare some transports a copy.
+func sink(client connection, buffer []byte) error {
+	for total := int64(0); ; {
+		n, err := client.Read(buffer)
+		if total += int64(n); errors.Is(err, io.EOF) {
+			return send(client, total)
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+type clientFailed struct {
+	Event  string `json:"event"`
+	Client peer   `json:"client"`
+	Error  string `json:"error"`
+}
+
+func (c clientFailed) lines() []string { return []string{c.Client.String() + ": " + c.Error} }

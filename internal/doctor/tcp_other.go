@@ -1,0 +1,7 @@
+//go:build !linux
+
+package doctor
+
+import "net"
+
+func peerMTU(net.Conn) int { return 0 }
