@@ -23,11 +23,6 @@ type workload struct {
 
 func (w workload) String() string { return fmt.Sprintf("%dx%dx%dB", w.iterations, w.burst, w.size) }
 
-func parseWorkload(text string) (w workload, err error) {
-	_, err = fmt.Sscanf(text, "%dx%dx%dB", &w.iterations, &w.burst, &w.size)
-	return w, err
-}
-
 // rstream starts the C program, in its blocking mode.
 func (w workload) rstream(t testing.TB, args ...string) *process {
 	return startProgram(t, "rstream", append(args, "-T", "b",

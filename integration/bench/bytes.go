@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 )
 
 // The work on bare connections is rstream's: a burst of writes from the client,
@@ -74,12 +75,28 @@ func (j job) serveBursts(l net.Listener) error {
 	}
 }
 
+// dialMany overlaps its dials, which are slow in the guest.
+func (j job) dialMany(count int) ([]net.Conn, error) {
+	const atOnce = 8
+	conns, failures := make([]net.Conn, count), make([]error, atOnce)
+	var dialling sync.WaitGroup
+	for first := range atOnce {
+		dialling.Go(func() {
+			for i := first; i < count && failures[first] == nil; i += atOnce {
+				conns[i], failures[first] = j.dial(context.Background())
+			}
+		})
+	}
+	dialling.Wait()
+	return conns, errors.Join(failures...)
+}
+
 func (j job) connectForBursts() (lanes []lane, _ error) {
-	for i := range j.Work.Idle + j.Work.Parallel {
-		conn, err := j.dial(context.Background())
-		if err != nil {
-			return nil, err
-		}
+	conns, err := j.dialMany(j.Work.Idle + j.Work.Parallel)
+	if err != nil {
+		return nil, err
+	}
+	for i, conn := range conns {
 		message := make([]byte, j.Work.Size)
 		switch {
 		case i < j.Work.Idle:

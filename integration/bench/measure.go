@@ -101,9 +101,6 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 		if i == 0 {
 			measured.Profiles = profiles
 		}
-		if len(next.CPU) < len(next.Time) {
-			next.CPU = nil // the rounds that have a figure are no fair sample
-		}
 		next.P99 = p99(next.latencies)
 		measured.Series = append(measured.Series, next.series)
 	}

@@ -16,14 +16,14 @@ import (
 )
 
 // A packaged session is one of Debian's programs, which starts anew for each run
-// and times itself.
+// and times itself. Its CPU time is left out, being mostly that of starting up.
 type packaged func(count int) (sample, error)
 
 func (p packaged) run(count int) (sample, error) { return p(count) }
 func (packaged) finish() (map[end][]byte, error) { return nil, nil }
 
 func startRstream(ctx context.Context, t task) (session, error) {
-	run := func(count int) (sample, error) {
+	return packaged(func(count int) (sample, error) {
 		burst, iterations := 1, count
 		if t.Kind == streaming {
 			burst, iterations = max(1, count/2), 1
@@ -31,27 +31,11 @@ func startRstream(ctx context.Context, t task) (session, error) {
 		}
 		command := fmt.Sprintf("rstream -T b -S %d -C %d -I %d", t.Size, burst, iterations)
 		// The last column is the microseconds for a message.
-		microseconds, cpu, err := runBoth(ctx, command+" -b "+testbed.IPv4, command+" -s "+testbed.IPv4, "rdma resource show cm_id")
-		return sample{operations: count, elapsed: time.Duration(microseconds * 1e3 * float64(2*burst*iterations)), cpu: cpu}, err
-	}
-	// Starting up is charged to nobody. The first start also fills the page cache.
-	_, err := run(1)
-	if err != nil {
-		return nil, err
-	}
-	short, err := run(1)
-	return packaged(func(count int) (sample, error) {
-		s, err := run(count)
-		if s.operations > short.operations {
-			s.cpu = (s.cpu - short.cpu) * time.Duration(s.operations) / time.Duration(s.operations-short.operations)
-		} else {
-			s.cpu = 0
-		}
-		return s, err
-	}), err
+		microseconds, err := runBoth(ctx, command+" -b "+testbed.IPv4, command+" -s "+testbed.IPv4, "rdma resource show cm_id")
+		return sample{operations: count, elapsed: time.Duration(microseconds * 1e3 * float64(2*burst*iterations))}, err
+	}), nil
 }
 
-// startPerftest gives no CPU time, since perftest spins.
 func startPerftest(ctx context.Context, t task) (session, error) {
 	return packaged(func(count int) (sample, error) {
 		const minIterations = 5
@@ -61,7 +45,7 @@ func startPerftest(ctx context.Context, t task) (session, error) {
 			command, nanoseconds = "ib_write_bw --output=message_rate", func(millionsASecond float64) float64 { return 1e3 / millionsASecond }
 		}
 		command += fmt.Sprintf(" -F -d %s -s %d -n %d", testbed.Device, t.Size, count)
-		reported, _, err := runBoth(ctx, command, command+" "+testbed.IPv4, "ss --listening --tcp --numeric")
+		reported, err := runBoth(ctx, command, command+" "+testbed.IPv4, "ss --listening --tcp --numeric")
 		return sample{operations: count, elapsed: time.Duration(nanoseconds(reported) * float64(count))}, err
 	}), nil
 }
@@ -71,7 +55,7 @@ var lastPort = 7000
 
 // runBoth returns the last number that the client prints. It starts the client
 // once the command listListeners shows the server.
-func runBoth(ctx context.Context, serverCommand, clientCommand, listListeners string) (reported float64, cpu time.Duration, err error) {
+func runBoth(ctx context.Context, serverCommand, clientCommand, listListeners string) (reported float64, err error) {
 	lastPort++
 	port := strconv.Itoa(lastPort)
 	start := func(command string) (*process, error) {
@@ -80,31 +64,31 @@ func runBoth(ctx context.Context, serverCommand, clientCommand, listListeners st
 	}
 	server, err := start(serverCommand)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	if err := awaitListener(ctx, strings.Fields(listListeners), port); err != nil {
 		_ = server.cmd.Process.Kill() // it may have ended by itself
 		_, failure := server.finish()
-		return 0, 0, errors.Join(err, failure)
+		return 0, errors.Join(err, failure)
 	}
 	client, err := start(clientCommand)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	output, err := client.finish()
 	if err == nil {
 		_, err = server.finish()
 	}
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	if words := strings.Fields(string(output)); len(words) > 0 {
 		reported, _ = strconv.ParseFloat(words[len(words)-1], 64)
 	}
 	if reported <= 0 {
-		return 0, 0, fmt.Errorf("%s reported no figure:\n%s%s", clientCommand, output, &client.stderr)
+		return 0, fmt.Errorf("%s reported no figure:\n%s%s", clientCommand, output, &client.stderr)
 	}
-	return reported, server.totalCPUTime() + client.totalCPUTime(), nil
+	return reported, nil
 }
 
 func awaitListener(ctx context.Context, list []string, port string) error {

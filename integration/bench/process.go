@@ -67,8 +67,3 @@ func (p *process) cpuTime() (time.Duration, error) {
 	err := unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &used)
 	return time.Duration(used.Nano()), err
 }
-
-// totalCPUTime is cpuTime for a process that has finished.
-func (p *process) totalCPUTime() time.Duration {
-	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
-}

@@ -37,10 +37,6 @@ func (o options) testOnCable(ctx context.Context, kernel testbed.Kernel) error {
 		"-test.run", cmp.Or(o.only, cableTests), "-test.skip", o.choose(cableTests+"Full", "^$"), "-test.parallel", "64")
 }
 
-func (o options) benchmarkInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.run(ctx, boot{kernel: kernel}, os.Stdout, "-test.run", "^$", "-test.bench", "^BenchmarkKernel", "-test.benchtime", "9x")
-}
-
 func (o options) test(ctx context.Context, b boot, args ...string) error {
 	var output strings.Builder
 	console := io.Writer(&output)

@@ -40,7 +40,7 @@ func main() {
 		return err
 	})
 	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot both kernels")
-	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else")
+	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else; -run picks rows")
 	flag.BoolVar(&o.verbose, "v", false, "show all that the guests print, as they print it")
 	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else; with Cable in it, on two guests")
 	flag.Parse()
@@ -74,8 +74,10 @@ func (o options) steps() (steps []step) {
 	}
 	switch {
 	case o.bench:
-		steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
-		inGuests("benchmarks", o.benchmarkInGuest)
+		if o.only == "" {
+			steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
+		}
+		inGuests("benchmarks, natively and", o.benchmark)
 	case strings.Contains(o.only, "Cable"):
 		inGuests("tests between two guests", o.testOnCable)
 	case o.only != "":

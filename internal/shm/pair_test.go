@@ -2,8 +2,8 @@ package shm
 
 import (
 	"context"
+	"errors"
 	"math"
-	"sync"
 	"testing"
 	"time"
 	"unsafe"
@@ -164,33 +164,40 @@ func TestBusyPairCannotCrowdOthersOut(t *testing.T) {
 	require.EqualValues(t, 1, crowded.completions()[0].Immediate)
 }
 
+// await sleeps until there is a completion, arming so many times before each sleep.
+func (p *testPair) await(ctx context.Context, arms int) (err error) {
+	for err == nil && len(p.completions()) == 0 {
+		for range arms {
+			err = errors.Join(err, p.queue.Arm())
+		}
+		if len(p.completions()) > 0 {
+			break
+		}
+		err = errors.Join(err, p.queue.Wait(ctx))
+	}
+	return err
+}
+
 func TestNoWakeUpIsLost(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	a, b := connected(t)
-	var playing sync.WaitGroup
+	ended := make(chan error)
 	a.send(0)
 	for _, p := range []*testPair{a, b} {
-		playing.Go(func() {
-			for round := range 3000 {
-				for len(p.completions()) == 0 {
-					// Now and then, enough arming to drop the pair as the message comes.
-					for range 1 + round%2*quietLimit/armCost {
-						assert.NoError(t, p.queue.Arm())
-					}
-					if len(p.completions()) > 0 {
-						break
-					}
-					if !assert.NoError(t, p.queue.Wait(ctx)) {
-						return
-					}
+		go func() {
+			var err error
+			for round := 0; round < 3000 && err == nil; round++ {
+				// Every other time, enough arming to drop the pair as the message comes.
+				if err = p.await(ctx, 1+round%2*quietLimit/armCost); err == nil {
+					p.offer(1)
+					p.send(0)
 				}
-				p.offer(1)
-				p.send(0)
 			}
-		})
+			ended <- err
+		}()
 	}
-	playing.Wait()
+	require.NoError(t, errors.Join(<-ended, <-ended))
 }
 
 func TestDamagedCellBreaksThePair(t *testing.T) {
