@@ -2,6 +2,7 @@ package integration
 
 import (
 	"net"
+	"net/netip"
 	"regexp"
 	"runtime"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
@@ -183,4 +185,34 @@ func TestKernelOptions(t *testing.T) {
 	l := libraryNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{}).listener(t)
 	limit := libraryNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{InlineSize: 60_000}).requireLimit(t, l, "InlineSize")
 	configuredNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{InlineSize: limit}, rconn.Config{}).pair(t)
+}
+
+func TestKernelPathOptionsReachTheQueuePairs(t *testing.T) {
+	needKernel(t)
+	for listeners, want := range map[uint8]uint8{0: 104, 32: 32} {
+		ctx, manager := bounded(t), openManager(t)
+		l, err := manager.Listen(anyPort(testbed.IPv4), cm.ListenOptions{Path: cm.PathOptions{TypeOfService: listeners, AckTimeout: time.Second}})
+		require.NoError(t, err)
+		closeAtEnd(t, l)
+		outgoing, err := manager.ResolveWith(ctx, netip.AddrPort{}, l.Addr(), cm.PathOptions{TypeOfService: 104, AckTimeout: time.Second / 2})
+		require.NoError(t, err)
+		client := newRawEnd(t, &outgoing.Conn)
+		dialled := inBackground(func() error {
+			if _, err := outgoing.Connect(ctx, nil); err != nil {
+				return err
+			}
+			return outgoing.Establish()
+		})
+		incoming, err := l.Next(ctx)
+		require.NoError(t, err)
+		server := newRawEnd(t, &incoming.Conn)
+		require.NoError(t, incoming.Accept(ctx, nil))
+		require.NoError(t, dialled())
+
+		for end, want := range map[*rawEnd][2]uint8{client: {104, 17}, server: {want, 18}} {
+			info, err := end.qp.Query()
+			require.NoError(t, err)
+			assert.Equal(t, want, [2]uint8{info.Recv.Path.TrafficClass, info.Send.AckTimeout})
+		}
+	}
 }
