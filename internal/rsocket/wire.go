@@ -57,9 +57,9 @@ const (
 	// Reset ends both directions and says that data was lost. It belongs to the
 	// extension: C ignores it.
 	Reset = control | 3
-	// Recall asks for all published buffers back, and Returned says that nothing
-	// more will be written to them. Both belong to the extension.
-	Recall   = control | 4
+	// Recall asks for all published buffers back. It belongs to the extension.
+	Recall = control | 4
+	// Returned answers that nothing more will be written to them.
 	Returned = control | 5
 
 	// An OpDataGrant has a count of credits above its length.

@@ -41,11 +41,13 @@ func TestMemoryGrowsWhileStreamingAndShrinksWhenIdle(t *testing.T) {
 			for range 3 {
 				a.stream(2 << 20)
 				time.Sleep(idleTick * 3 / 4) // never to a tick's own instant, where the order is open
+				settle()
 				require.InDelta(t, 512<<10, a.pinned(), idleMemory)
 				require.InDelta(t, 1<<20, b.pinned(), idleMemory)
 			}
 			require.Equal(t, b.pinned(), b.Counters().Registered)
 			time.Sleep(2 * idleTick)
+			settle()
 			require.LessOrEqual(t, max(a.pinned(), b.pinned()), idleMemory)
 			require.False(t, a.ticking || b.ticking, "an idle stream should have no timer but keep-alive")
 		}

@@ -14,10 +14,10 @@ func TestChosenBuffersNeitherGrowNorShrink(t *testing.T) {
 		a, b := n.connect()
 		require.Len(t, a.ring.bytes, 32<<10)
 		require.EqualValues(t, 50_001, b.Hello().First.Length)
-		before := [2]int{a.pinned(), b.pinned()}
+		want := [2]int{a.pinned(), b.pinned()}
 		for range 2 {
 			a.stream(2 << 20)
-			require.Equal(t, before, [2]int{a.pinned(), b.pinned()})
+			require.Equal(t, want, [2]int{a.pinned(), b.pinned()})
 			time.Sleep(3 * idleTick)
 		}
 		b.stream(2 << 20)
