@@ -16,11 +16,12 @@ import (
 // one locked thread does all the writing, and when even it is refused, it opens
 // a new descriptor and moves the ids over.
 type channel struct {
-	kernel   uverbs.Kernel
-	jobs     chan func()
-	readable chan struct{}
-	stopped  chan struct{}
-	spares   chan struct{} // a token for each thread that is destroying an id
+	kernel     uverbs.Kernel
+	jobs       chan func()
+	readable   chan struct{}
+	stopped    chan struct{}
+	spares     chan struct{} // a token for each thread that is destroying an id
+	connecting chan struct{} // and for each that is inside iWARP's CONNECT
 
 	// Only the holder of mu touches these.
 	file    uverbs.CMFile // nil once closed
@@ -39,12 +40,13 @@ const maxSpares = 4
 
 func openChannel(kernel uverbs.Kernel) (*channel, error) {
 	c := &channel{
-		kernel:   kernel,
-		jobs:     make(chan func()),
-		readable: make(chan struct{}, 1),
-		stopped:  make(chan struct{}),
-		spares:   make(chan struct{}, maxSpares),
-		ids:      map[uid]*id{},
+		kernel:     kernel,
+		jobs:       make(chan func()),
+		readable:   make(chan struct{}, 1),
+		stopped:    make(chan struct{}),
+		spares:     make(chan struct{}, maxSpares),
+		connecting: make(chan struct{}, maxConnecting),
+		ids:        map[uid]*id{},
 	}
 	opened := make(chan error)
 	go func() {
@@ -190,7 +192,7 @@ func (c *channel) dispatch(event *uverbs.CMEvent) {
 	}
 	c.pull(event.ID)
 	child := c.register(event.ID)
-	if target == nil || !target.offer(request{id: child, privateData: privateData(event)}) {
+	if target == nil || !target.offer(request{id: child, privateData: privateData(event), reads: readsOf(event)}) {
 		go child.destroy() //nolint:errcheck // destroying it rejects the request, and nobody waits for that
 	}
 }

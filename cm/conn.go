@@ -31,6 +31,9 @@ type Conn struct {
 	placement
 	path PathOptions
 	qp   *verbs.QP
+	// iwarp is the queue pair's device, if that speaks iWARP.
+	iwarp *verbs.Device
+	reads reads
 }
 
 // LocalAddr returns the address of this end.
@@ -48,13 +51,22 @@ func (c *Conn) Device() (*verbs.Device, error) { return c.manager.Device(c.devic
 func (c *Conn) Context() context.Context { return c.id.ended }
 
 // Attach takes a new queue pair to where receives can be posted. The peer will
-// be allowed to write through it. The caller still owns and closes it.
+// be allowed to write through it, and on iWARP to read the regions that permit
+// that. The caller still owns and closes it.
 func (c *Conn) Attach(qp *verbs.QP) error {
 	attr, err := c.attrFor(uverbs.QPInit)
 	if err != nil {
 		return err
 	}
-	if err := qp.Init(verbs.InitAttr{Port: verbs.Port(attr.PortNum), PKeyIndex: attr.PkeyIndex, Access: verbs.RemoteWrite}); err != nil {
+	device, err := c.Device()
+	if err != nil {
+		return err
+	}
+	access := verbs.RemoteWrite
+	if device.Info().IWARP {
+		c.iwarp, access = device, access|verbs.RemoteRead
+	}
+	if err := qp.Init(verbs.InitAttr{Port: verbs.Port(attr.PortNum), PKeyIndex: attr.PkeyIndex, Access: access}); err != nil {
 		return err
 	}
 	c.qp = qp
@@ -68,7 +80,8 @@ func (c *Conn) Disconnect() error {
 }
 
 // Close frees the connection. If it is not over yet, the peer is sent one
-// rejection or disconnect.
+// rejection or disconnect. Nothing can withdraw an iWARP request: Close waits for
+// its outcome, and must then come before the Close of the queue pair.
 func (c *Conn) Close() error { return c.id.destroy() }
 
 func (c *Conn) attrFor(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
@@ -142,6 +155,9 @@ func (c *Conn) introduction(privateData []byte, limit int) (uverbs.CMConnParam, 
 	}
 	param := uverbs.CMConnParam{
 		QPNum: uint32(c.qp.Number()), FlowControl: 1, RetryCount: retries, RNRRetryCount: rnrRetries, Valid: 1,
+	}
+	if c.iwarp != nil {
+		c.offerReads(&param)
 	}
 	param.PrivateDataLen = uint8(copy(param.PrivateData[:limit], privateData))
 	return param, checkPrivateData(privateData, limit)

@@ -27,7 +27,7 @@ var (
 // ECONNREFUSED.
 type RejectedError struct {
 	Reason RejectReason
-	// PrivateData is what the peer gave to Reject, padded with zeros.
+	// PrivateData is what the peer gave to Reject, padded with zeros except on iWARP.
 	PrivateData []byte
 }
 
@@ -70,11 +70,14 @@ func endingOf(event *uverbs.CMEvent) error {
 	case uverbs.CMRouteError:
 		return noPathRecord(errno)
 	case uverbs.CMConnectError:
+		if errno == syscall.EINVAL { // only iWARP says so
+			return ErrGarbledReply
+		}
 		return &commandError{"connect", errno}
 	case uverbs.CMUnreachable:
 		return ErrUnreachable
 	case uverbs.CMRejected:
-		return &RejectedError{Reason: RejectReason(event.Status), PrivateData: privateData(event)}
+		return &RejectedError{Reason: rejectReason(event.Status), PrivateData: privateData(event)}
 	case uverbs.CMDisconnected:
 		return ErrDisconnected
 	case uverbs.CMDeviceRemoval:

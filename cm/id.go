@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -27,18 +28,25 @@ type id struct {
 	progress chan step
 	// requests is set for a listener, on the channel's thread.
 	requests chan request
+
+	// connecting is held from an iWARP request until it has failed or established
+	// is signalled. Destroying the id would sleep as long, and hold a spare.
+	connecting  sync.Mutex
+	established chan struct{}
 }
 
 // A step is an event that takes a handshake forward.
 type step struct {
 	event       uverbs.CMEventType
 	privateData []byte
+	reads       reads
 }
 
 // A request is a new id that waits for an answer.
 type request struct {
 	id          *id
 	privateData []byte
+	reads       reads
 }
 
 func privateData(event *uverbs.CMEvent) []byte {
@@ -48,7 +56,7 @@ func privateData(event *uverbs.CMEvent) []byte {
 // register runs on the channel's thread, and gives the id the next uid.
 func (c *channel) register(number uverbs.CMID) *id {
 	c.lastUID++
-	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3)}
+	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3), established: make(chan struct{}, 1)}
 	i.ended, i.end = context.WithCancelCause(context.Background())
 	c.ids[i.uid] = i
 	return i
@@ -84,9 +92,15 @@ func (i *id) command(name string, cmd uverbs.CMCommand, request, indirect []byte
 // handle runs on the channel's thread, so it must not block.
 func (i *id) handle(event *uverbs.CMEvent) {
 	switch event.Event {
-	case uverbs.CMAddrResolved, uverbs.CMRouteResolved, uverbs.CMConnectResponse, uverbs.CMEstablished:
+	case uverbs.CMEstablished:
 		select {
-		case i.progress <- step{event.Event, privateData(event)}:
+		case i.established <- struct{}{}:
+		default:
+		}
+		fallthrough
+	case uverbs.CMAddrResolved, uverbs.CMRouteResolved, uverbs.CMConnectResponse:
+		select {
+		case i.progress <- step{event.Event, privateData(event), readsOf(event)}:
 		default:
 		}
 	default:
@@ -106,21 +120,21 @@ func (i *id) offer(r request) bool {
 	}
 }
 
-// await returns the private data of the next step of the given kind.
-func (i *id) await(ctx context.Context, want uverbs.CMEventType) ([]byte, error) {
+// await returns the next step of the given kind.
+func (i *id) await(ctx context.Context, want uverbs.CMEventType) (step, error) {
 	for {
 		select {
-		case step := <-i.progress:
-			if step.event == want {
-				return step.privateData, nil
+		case next := <-i.progress:
+			if next.event == want {
+				return next, nil
 			}
 		case <-i.ended.Done():
 			// A step that came before the end still counts.
 			if len(i.progress) == 0 {
-				return nil, context.Cause(i.ended)
+				return step{}, context.Cause(i.ended)
 			}
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return step{}, ctx.Err()
 		}
 	}
 }
@@ -131,6 +145,8 @@ func (i *id) await(ctx context.Context, want uverbs.CMEventType) ([]byte, error)
 // holds up nobody else, the id moves to a spare descriptor, which the caller's
 // thread writes.
 func (i *id) destroy() error {
+	i.connecting.Lock()
+	defer i.connecting.Unlock()
 	c := i.channel
 	c.spares <- struct{}{}
 	defer func() { <-c.spares }()

@@ -14,17 +14,23 @@ type Incoming struct {
 	privateData []byte
 }
 
-// PrivateData returns what the peer gave to Connect, padded with zeros.
+// PrivateData returns what the peer gave to Connect, padded with zeros except on iWARP.
 func (in *Incoming) PrivateData() []byte { return in.privateData }
 
 // Accept answers the request, and waits until the peer has confirmed. Messages
-// can arrive before it returns.
+// can arrive before it returns. On iWARP nothing is confirmed, and this end should
+// send only after it has received: see ErrGarbledReply.
 func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) {
 	request := uverbs.CMAcceptRequest{ID: in.id.number, UID: uint64(in.id.uid)}
 	if request.ConnParam, err = in.introduction(privateData, MaxAcceptData); err != nil {
 		return err
 	}
-	if err := in.activate(); err != nil {
+	if in.iwarp != nil {
+		err = in.qp.Established(in.reads.issued)
+	} else {
+		err = in.activate()
+	}
+	if err != nil {
 		return err
 	}
 	if err := in.step("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {

@@ -3,10 +3,12 @@ package cm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // backlog is how many requests wait for Next. Further ones are rejected.
@@ -16,7 +18,7 @@ const backlog = 1024
 // would take it for a wildcard, and let in peers from every network.
 var ErrLoopback = errors.New("a loopback address has no RDMA device")
 
-var errTCPPortTaken = errors.New("the address covers an iWARP device, which needs the TCP port too, and that is taken")
+var errTCPPortTaken = fmt.Errorf("the address covers an iWARP device, which needs the TCP port too: %w", syscall.EADDRINUSE)
 
 // ListenOptions adjust a listener.
 type ListenOptions struct {
@@ -35,7 +37,8 @@ type Listener struct {
 }
 
 // Listen listens on an address, which may be a wildcard. Port 0 picks a free
-// port. RoCE's ports are apart from TCP's; one that is taken gives EADDRINUSE.
+// port. One that is taken gives EADDRINUSE. RoCE's ports are apart from TCP's, but
+// iWARP's are not, and a wildcard covers every device.
 func (m *Manager) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
 	if address.Addr().IsLoopback() {
 		return nil, ErrLoopback
@@ -98,12 +101,35 @@ func (i *id) bind(address netip.AddrPort) (err error) {
 
 // canBind reports whether some port can be bound on ip.
 func (m *Manager) canBind(ip netip.Addr) bool {
+	_, err := m.tryBind(ip)
+	return err == nil
+}
+
+func (m *Manager) tryBind(ip netip.Addr) (bound placement, err error) {
 	probe, err := m.channel.createID()
 	if err != nil {
-		return false
+		return bound, err
 	}
-	bound := probe.bind(netip.AddrPortFrom(ip, 0))
-	return errors.Join(bound, probe.destroy()) == nil
+	if err = probe.bind(netip.AddrPortFrom(ip, 0)); err == nil {
+		bound, err = probe.placement()
+	}
+	return bound, errors.Join(err, probe.destroy())
+}
+
+// DeviceOf returns the device that serves one of the host's own addresses. It
+// belongs to the Manager.
+func (m *Manager) DeviceOf(ip netip.Addr) (*verbs.Device, error) {
+	switch {
+	case ip.IsLoopback():
+		return nil, ErrLoopback
+	case ip.Unmap().IsUnspecified():
+		return nil, fmt.Errorf("%w: a wildcard has no one device", ErrNoRoute)
+	}
+	bound, err := m.tryBind(ip)
+	if err != nil {
+		return nil, asRouteError(err)
+	}
+	return m.Device(bound.deviceIndex)
 }
 
 // Addr returns the address that the listener is bound to.
@@ -114,7 +140,7 @@ func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
 	for {
 		select {
 		case request := <-l.id.requests:
-			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id, path: l.path}, privateData: request.privateData}
+			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id, path: l.path, reads: request.reads}, privateData: request.privateData}
 			var err error
 			if in.placement, err = in.id.placement(); err == nil {
 				return in, nil

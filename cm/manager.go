@@ -5,7 +5,7 @@
 // that the route has chosen, and then calls Attach, Connect and Establish. The
 // side that listens takes each request from Listener.Next, makes a queue pair
 // in the same way, and calls Attach and Accept. Receives can be posted as soon
-// as the queue pair is attached.
+// as the queue pair is attached. The steps are the same on InfiniBand, RoCE and iWARP.
 package cm
 
 import (

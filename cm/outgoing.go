@@ -27,7 +27,7 @@ func (m *Manager) ResolveWith(ctx context.Context, local, remote netip.AddrPort,
 	if err != nil {
 		return nil, err
 	}
-	o := &Outgoing{Conn{manager: m, id: id, path: path}}
+	o := &Outgoing{Conn{manager: m, id: id, path: path, reads: reads{iwarpReads, iwarpReads}}}
 	if err := o.resolve(ctx, local, remote); err != nil {
 		_ = o.Close()
 		return nil, asRouteError(err)
@@ -72,7 +72,8 @@ func (o *Outgoing) exchange(ctx context.Context, name string, cmd uverbs.CMComma
 }
 
 // Connect asks the peer for a connection, and returns its private data, padded
-// with zeros. Establish then takes the connection, or Close turns it down. A
+// with zeros except on iWARP. Establish then takes the connection, or Close turns
+// it down; on iWARP the peer has it by then, and sees a disconnect. A
 // host without RDMA never answers, and the kernel waits over a minute for it.
 func (o *Outgoing) Connect(ctx context.Context, privateData []byte) (reply []byte, err error) {
 	if err := ctx.Err(); err != nil {
@@ -90,19 +91,30 @@ func (o *Outgoing) Request(privateData []byte) (err error) {
 	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
 		return err
 	}
+	if o.iwarp != nil {
+		o.id.connectAside(request)
+		return nil
+	}
 	return asPartitionError(o.id.command("connect", uverbs.CMConnect, uverbs.Bytes(&request), nil))
 }
 
 // Reply is the second half: it waits for the answer. The request outlives ctx,
 // so Reply can be called again.
 func (o *Outgoing) Reply(ctx context.Context) (privateData []byte, err error) {
-	return o.id.await(ctx, uverbs.CMConnectResponse)
+	if o.iwarp != nil {
+		return o.replyOnIWARP(ctx)
+	}
+	reply, err := o.id.await(ctx, uverbs.CMConnectResponse)
+	return reply.privateData, err
 }
 
 // Establish completes the handshake. The queue pair can send when it returns.
 func (o *Outgoing) Establish() error {
 	if o.qp == nil {
 		return errNotAttached
+	}
+	if o.iwarp != nil {
+		return o.qp.Established(o.reads.issued)
 	}
 	if err := o.activate(); err != nil {
 		return err

@@ -19,8 +19,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
-// openers has a line for each transport. RDMA is last because it can start
-// without a device, and so without a port of its own choosing.
+// openers has a line for each transport. iWARP and RDMA are last because they can
+// start without a device, and so without a port of their own choosing.
 var openers = []struct {
 	transport rconn.Transport
 	open      func(ctx context.Context, l *Listener, address string) (door, error)
@@ -28,6 +28,7 @@ var openers = []struct {
 	{rconn.TCP, openTCP},
 	{rconn.SHM, openSHM},
 	{rconn.QUIC, openQUIC},
+	{rconn.IWARP, openIWARP},
 	{rconn.RDMA, openRDMA},
 }
 
@@ -106,13 +107,32 @@ func openQUIC(ctx context.Context, l *Listener, address string) (door, error) {
 	return door, nil
 }
 
+var errIWARPAndTCP = errors.New("cannot listen on both iwarp and tcp: iWARP runs over TCP, and takes the TCP port; " +
+	"give each a listener with a port of its own, or fall back to quic")
+
+func openIWARP(ctx context.Context, l *Listener, address string) (door, error) {
+	l.iwarpOff = nil
+	door, err := l.openDevices(ctx, address, rdma.IWARP, &l.iwarp)
+	if reason, off := errors.AsType[*fallback.Reason](err); off && slices.Contains(l.config.Transports, rconn.RDMA) {
+		l.iwarpOff = reason
+		return door, errLeftShut
+	}
+	return door, err
+}
+
 func openRDMA(ctx context.Context, l *Listener, address string) (door, error) {
+	return l.openDevices(ctx, address, rdma.RoCEAndInfiniBand, &l.rdma)
+}
+
+// openDevices listens on one family of devices, and keeps the result in opened.
+func (l *Listener) openDevices(ctx context.Context, address string, family rdma.Family, opened **rdma.Listener) (door, error) {
 	local, err := l.resolve(ctx, address)
 	if err != nil {
 		return door{}, err
 	}
-	l.rdma, err = rdma.HostOf(ctx).Listen(local, rdma.ListenOptions{
+	*opened, err = rdma.HostOf(ctx).Listen(local, rdma.ListenOptions{
 		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6", Path: l.config.path()},
+		Family:        family,
 		Sizes:         l.config.sizes(),
 		KeepAlive:     l.config.KeepAlive,
 		MayStartDown:  len(l.doors) > 0,
@@ -130,7 +150,7 @@ func openRDMA(ctx context.Context, l *Listener, address string) (door, error) {
 		}
 		return door{}, l.listenError(local, err)
 	}
-	return streamDoor(l, l.rdma, func(s *stream.Stream) net.Conn { return (*rconn.Conn)(s) }), nil
+	return streamDoor(l, *opened, func(s *stream.Stream) net.Conn { return (*rconn.Conn)(s) }), nil
 }
 
 // A streamListener is the listening end of one of the library's own transports.

@@ -5,8 +5,8 @@
 //	http.Serve(l, handler)
 //
 // Clients that dial with package rconn, or with librdmacm's rsockets, get RDMA.
-// All others get TCP, as does everyone if the host has no RDMA device. QUIC
-// is taken only if Config.Transports or RCONN_TRANSPORTS lists it.
+// All others get TCP, as does everyone if the host has no RDMA device. QUIC,
+// shm and iWARP are taken only if Config.Transports or RCONN_TRANSPORTS lists them.
 package listener
 
 import (
@@ -50,9 +50,12 @@ func Listen(network, address string) (net.Listener, error) {
 // If RDMA cannot be had and another transport may be used, that is no error: the
 // Listener's Reason says why, and it takes RDMA as soon as it can. But a port
 // that is taken on any of the transports is one, and so is an option that is
-// beyond the limit of every device.
+// beyond the limit of every device, or a list with both iWARP and TCP.
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	transports, err := rconn.Config(*c).EffectiveTransports()
+	if slices.Contains(transports, rconn.IWARP) && slices.Contains(transports, rconn.TCP) {
+		err = errIWARPAndTCP
+	}
 	if err = errors.Join(endpoint.CheckNetwork(network), err, c.sizes().Check(), c.path().Check()); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}

@@ -20,9 +20,11 @@ type Listener struct {
 	config  Config
 	started chan struct{} // closed once the address is known
 
-	doors  []door
-	rdma   *rdma.Listener   // nil unless RDMA was asked for
-	shmOff *fallback.Reason // nil unless shm was asked for in vain
+	doors    []door
+	rdma     *rdma.Listener   // nil unless RDMA was asked for
+	iwarp    *rdma.Listener   // likewise
+	iwarpOff *fallback.Reason // nil unless iWARP could not start, and left the choice of port to RDMA
+	shmOff   *fallback.Reason // nil unless shm was asked for in vain
 
 	arrivals chan arrival
 	pumping  sync.WaitGroup
@@ -89,20 +91,25 @@ func (l *Listener) Accept() (net.Conn, error) {
 func (l *Listener) Addr() net.Addr { return l.address }
 
 // Reason returns why the listener takes no RDMA at present, although it was asked
-// to; or else why it takes no shm. Otherwise it returns nil.
+// to; or else why it takes no iWARP, or no shm. Otherwise it returns nil.
 func (l *Listener) Reason() *fallback.Reason {
-	if l.rdma == nil {
-		return l.shmOff
+	return cmp.Or(whyDown(l.rdma), whyDown(l.iwarp), l.iwarpOff, l.shmOff)
+}
+
+func whyDown(devices *rdma.Listener) *fallback.Reason {
+	if devices == nil {
+		return nil
 	}
-	return cmp.Or(l.rdma.Down(), l.shmOff)
+	return devices.Down()
 }
 
 // whyNotRDMA is the reason for a connection that comes through a door now.
 func (l *Listener) whyNotRDMA(through door) *fallback.Reason {
-	if through.chosen == "" || l.rdma == nil {
+	devices := cmp.Or(l.rdma, l.iwarp)
+	if through.chosen == "" || devices == nil {
 		return nil
 	}
-	return cmp.Or(l.rdma.Down(), &fallback.Reason{Cause: through.chosen})
+	return cmp.Or(devices.Down(), &fallback.Reason{Cause: through.chosen})
 }
 
 // SetDeadline sets the deadline of present and future Accepts.

@@ -17,10 +17,13 @@ import (
 // dialers has a line for each transport. A dial that fails returns a
 // *net.OpError, and leaves nothing for the server to accept.
 var dialers = map[Transport]func(context.Context, attempt) (net.Conn, error){
-	RDMA: dialRDMA,
-	SHM:  dialSHM,
-	QUIC: dialQUIC,
-	TCP:  dialTCP,
+	RDMA: func(ctx context.Context, a attempt) (net.Conn, error) {
+		return dialRDMA(ctx, a, rdma.RoCEAndInfiniBand)
+	},
+	IWARP: func(ctx context.Context, a attempt) (net.Conn, error) { return dialRDMA(ctx, a, rdma.IWARP) },
+	SHM:   dialSHM,
+	QUIC:  dialQUIC,
+	TCP:   dialTCP,
 }
 
 // An attempt is one transport's turn in a dial.
@@ -47,8 +50,8 @@ func dialQUIC(ctx context.Context, a attempt) (net.Conn, error) {
 	return (*fallback.QUICConn)(s), nil
 }
 
-func dialRDMA(ctx context.Context, a attempt) (net.Conn, error) {
-	options := rdma.DialOptions{KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit, Sizes: a.sizes(), Path: a.path()}
+func dialRDMA(ctx context.Context, a attempt, family rdma.Family) (net.Conn, error) {
+	options := rdma.DialOptions{Family: family, KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit, Sizes: a.sizes(), Path: a.path()}
 	if a.LocalAddr != nil {
 		options.Local = a.LocalAddr.AddrPort()
 	}

@@ -21,8 +21,11 @@ type Transport string
 
 // The transports.
 const (
-	// RDMA is the rsocket protocol over a reliable queue pair.
+	// RDMA is the rsocket protocol over a reliable queue pair, on RoCE or InfiniBand.
 	RDMA Transport = "rdma"
+	// IWARP is the same on an iWARP device. Its connections are TCP's underneath, so
+	// a listener cannot take both it and TCP, and it is used only if it is listed.
+	IWARP Transport = "iwarp"
 	// SHM is the same protocol over shared memory, between processes of one user
 	// on one Linux host. It is used only if both ends list it.
 	SHM Transport = "shm"
@@ -32,7 +35,7 @@ const (
 	TCP Transport = "tcp"
 )
 
-var knownTransports = []Transport{RDMA, SHM, QUIC, TCP}
+var knownTransports = []Transport{RDMA, IWARP, SHM, QUIC, TCP}
 
 func (t Transport) String() string { return string(t) }
 

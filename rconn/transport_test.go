@@ -34,7 +34,7 @@ func TestBadSettingsSayWhatIsValid(t *testing.T) {
 
 	t.Setenv("RCONN_TRANSPORTS", "rdma,roce")
 	_, err = rconn.Dial("tcp", "127.0.0.1:1")
-	require.EqualError(t, err, `dial tcp: RCONN_TRANSPORTS: unknown transport "roce"; the known ones are [rdma shm quic tcp]`)
+	require.EqualError(t, err, `dial tcp: RCONN_TRANSPORTS: unknown transport "roce"; the known ones are [rdma iwarp shm quic tcp]`)
 }
 
 func TestTransportsAreTriedAsListed(t *testing.T) {

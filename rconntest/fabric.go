@@ -22,6 +22,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -41,6 +42,9 @@ const (
 	MTHCATavor Adapter = "mthca-tavor"
 	// QLNXR is a QLogic FastLinQ, which Linux drives as qedr.
 	QLNXR Adapter = "qlnxr"
+	// QLNXRIWARP is the same adapter in its iWARP mode. Its host reaches only others
+	// like it, and its connections have the transport rconn.IWARP.
+	QLNXRIWARP Adapter = "qlnxr-iwarp"
 )
 
 var families = map[Adapter]func() emulator.Family{
@@ -49,6 +53,7 @@ var families = map[Adapter]func() emulator.Family{
 	MTHCA:      mthca.NewArbel,
 	MTHCATavor: mthca.NewTavor,
 	QLNXR:      qlnxr.New,
+	QLNXRIWARP: qlnxr.Config{IWARP: true}.New,
 }
 
 // A Fabric is a RoCE network and an InfiniBand subnet. A host is on one of the two,
@@ -90,6 +95,9 @@ func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulat
 		return nil, fmt.Errorf("rconntest: %w", err)
 	}
 	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host{Kernel: kernel}}}
+	if host.transport = rconn.RDMA; adapter == QLNXRIWARP {
+		host.transport = rconn.IWARP
+	}
 	f.hosts = append(f.hosts, host)
 	return host, nil
 }

@@ -18,10 +18,11 @@ import (
 // transport, whatever RCONN_TRANSPORTS says, so nothing on it falls back: where
 // a real host would, the error holds the *fallback.Reason.
 type Host struct {
-	fabric  *Fabric
-	address netip.Addr
-	kernel  *emulator.Host
-	library *rdma.Host
+	fabric    *Fabric
+	address   netip.Addr
+	kernel    *emulator.Host
+	library   *rdma.Host
+	transport rconn.Transport
 
 	mu        sync.Mutex
 	config    rconn.Config
@@ -38,7 +39,7 @@ func (h *Host) SetConfig(config rconn.Config) {
 // rdmaOnly needs mu.
 func (h *Host) rdmaOnly() rconn.Config {
 	config := h.config
-	config.Transports = []rconn.Transport{rconn.RDMA}
+	config.Transports = []rconn.Transport{h.transport}
 	return config
 }
 

@@ -30,7 +30,7 @@ func TestBadInputIsNamed(t *testing.T) {
 	host := addHost(t, fabric, "mlx4", "192.0.2.1")
 
 	_, err := fabric.AddHost("rxe", netip.MustParseAddr("192.0.2.2"))
-	require.ErrorContains(t, err, `unknown adapter "rxe"; the known ones are [mlx4 mlx5 mthca mthca-tavor qlnxr]`)
+	require.ErrorContains(t, err, `unknown adapter "rxe"; the known ones are [mlx4 mlx5 mthca mthca-tavor qlnxr qlnxr-iwarp]`)
 	_, err = fabric.AddHost("qlnxr", netip.MustParseAddr("::ffff:192.0.2.1"))
 	require.ErrorContains(t, err, "another host has the address 192.0.2.1")
 	for _, text := range []string{"", "0.0.0.0", "127.0.0.1", "224.0.0.1", "fe80::1", "2001:db8::1%eth0"} {

@@ -160,6 +160,8 @@ func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 		return ErrClosed
 	case next == StateError && qp.state == StateReset:
 		return fmt.Errorf("%w: Fail needs Init", ErrState)
+	case qp.device.info.IWARP && (next == StateReadyToReceive || next == StateReadyToSend):
+		return errConnectsItself
 	case next != qp.state+1 && next != StateError && next != StateReset:
 		return fmt.Errorf("%w: the order is Init, ReadyToReceive, ReadyToSend, once each", ErrState)
 	case invalid != nil:

@@ -109,8 +109,7 @@ func TestSelfTestThatCannotRunDoesNotBlameTheDevice(t *testing.T) {
 		})
 	})
 	t.Run("iWARP", func(t *testing.T) {
-		kernel := edited{Kernel: emulate(t, qlnxr.Config{IWARP: true}.New()), device: func(d *uverbs.DeviceInfo) { d.IWARP = true }}
-		check(t.Context(), t, kernel, verbs.ErrNotOffered)
+		check(t.Context(), t, emulate(t, qlnxr.Config{IWARP: true}.New()), verbs.ErrNotOffered)
 	})
 	t.Run("port down", func(t *testing.T) {
 		kernel := edited{Kernel: emulate(t, mlx4.New())}

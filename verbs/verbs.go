@@ -21,6 +21,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/mthca"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/rxe"
+	"github.com/rdmaconn/rdmaconn/siw"
 )
 
 // backends lists the device families that this package can drive.
@@ -30,6 +31,7 @@ var backends = []driver.Backend{
 	mthca.Backend(),
 	qlnxr.Backend(),
 	rxe.Backend(),
+	siw.Backend(),
 }
 
 // Errors to match with errors.Is.

@@ -16,6 +16,14 @@ import (
 // tooSlowToRace matches tests that repeat, many thousand times, what others do.
 const tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
 
+// beyond matches the tests that a kernel cannot run.
+func beyond(kernel testbed.Kernel) string {
+	if kernel.HasSIW() {
+		return "^$"
+	}
+	return "^TestKernelIWARP"
+}
+
 // A boot is one run of package integration's test binary.
 type boot struct {
 	kernel testbed.Kernel
@@ -24,11 +32,11 @@ type boot struct {
 }
 
 func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests))
+	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests), "-test.skip", beyond(kernel))
 }
 
 func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.test(ctx, boot{kernel: kernel, race: true}, "-test.run", kernelTests, "-test.skip", tooSlowToRace)
+	return o.test(ctx, boot{kernel: kernel, race: true}, "-test.run", kernelTests, "-test.skip", tooSlowToRace+"|"+beyond(kernel))
 }
 
 func (o options) testOnCable(ctx context.Context, kernel testbed.Kernel) error {

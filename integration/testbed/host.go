@@ -19,6 +19,8 @@ var packages = []string{
 	"ibverbs-providers", "libibverbs-dev", "qemu-user",
 	// For the race detector, and the comparison with the kernel's headers.
 	"gcc", "libc6-dev", "linux-libc-dev",
+	// For the siw module.
+	"make", "libelf1",
 	// For the benchmarks.
 	"perftest", "librdmacm-dev",
 	"git",

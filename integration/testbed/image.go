@@ -40,6 +40,7 @@ var modules = []string{
 	"virtio_pci", "9pnet_virtio", "9p", "dummy", "crc32_generic", "rdma_rxe", "rdma_ucm",
 	"virtio_net", "veth", "8021q", // links
 	"sch_netem", "sch_ingress", "cls_u32", "act_gact", // faults
+	"crc32c_generic", "libcrc32c", // for siw
 }
 
 // An image is a cached directory that holds a kernel and its modules.
@@ -55,7 +56,11 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 		return "", err
 	}
 	cache = filepath.Join(cache, "rdmaconn")
-	recipe := sha256.Sum256([]byte(strings.Join(modules, " ")))
+	contents := strings.Join(modules, " ")
+	if kernel.HasSIW() {
+		contents += " siw"
+	}
+	recipe := sha256.Sum256([]byte(contents))
 	dir := filepath.Join(cache, fmt.Sprintf("linux-%s-%x", kernel, recipe[:4]))
 	if _, err := os.Stat(dir); err == nil {
 		return image(dir), nil
@@ -77,6 +82,11 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 	draft := image(filepath.Join(work, "image"))
 	if err := draft.fill(ctx, tree); err != nil {
 		return "", err
+	}
+	if kernel.HasSIW() {
+		if err := draft.addSIW(ctx, kernel, tree); err != nil {
+			return "", err
+		}
 	}
 	// The rename is atomic, so an interrupted build leaves no half of an image.
 	if err := os.Rename(string(draft), dir); err != nil && !errors.Is(err, os.ErrExist) {

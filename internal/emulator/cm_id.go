@@ -57,11 +57,11 @@ type cmID struct {
 	typeOfService uint8 // a dialler's, which holds for both ends
 	backlog       int   // how many more requests a listener's file may hold unread
 
-	link      *link
-	peer      *cmID
-	peerParam uverbs.CMConnParam
-	psn       uint32
-	pkey      uint16 // that of the interface, when the id was given one
+	link                *link
+	peer                *cmID
+	ownParam, peerParam uverbs.CMConnParam
+	psn                 uint32
+	pkey                uint16 // that of the interface, when the id was given one
 
 	repeats int
 	alarm   alarm
@@ -217,6 +217,9 @@ func (id *cmID) connect(param uverbs.CMConnParam) error {
 	if _, err := id.host.port.indexOf(id.pkey); err != nil {
 		return err
 	}
+	if id.ownParam = param; id.host.model.IWARP {
+		request = &param // with no padding
+	}
 	id.ask(cmRequestSent, func() { id.link.otherEnd(id.host).takeRequest(id, request) })
 	return nil
 }
@@ -253,6 +256,9 @@ func (id *cmID) listensOn(ip netip.Addr) bool {
 }
 
 func (id *cmID) accept(uid uint64, param uverbs.CMConnParam) error {
+	if id.host.model.IWARP {
+		return id.acceptIWARP(uid, param)
+	}
 	peer := id.peer
 	if id.state == cmReplyReceived && param.Valid == 0 {
 		id.state = cmEstablished

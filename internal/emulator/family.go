@@ -31,6 +31,8 @@ type Model struct {
 	// largest packet; zero stands for that of 4096 bytes.
 	Links Links
 	MTU   uint8
+	// IWARP says that it speaks iWARP on its Ethernet, rather than RoCE.
+	IWARP bool
 
 	// PinFailure, unless nil, is what REG_MR says whenever it cannot pin.
 	PinFailure error

@@ -83,6 +83,7 @@ func (h *Host) Devices() ([]uverbs.DeviceInfo, error) {
 		Node:   "uverbs0",
 		Driver: h.model.Driver,
 		ABI:    h.model.ABI,
+		IWARP:  h.model.IWARP,
 	}}, nil
 }
 

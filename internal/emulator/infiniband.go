@@ -99,7 +99,7 @@ func (p *port) admits(key uint16, other *Host) bool {
 
 // onSameNetwork says whether two hosts' interfaces can find each other's addresses.
 func (h *Host) onSameNetwork(other *Host) bool {
-	return samePartition(h.port.interfaceKey, other.port.interfaceKey)
+	return h.model.IWARP == other.model.IWARP && samePartition(h.port.interfaceKey, other.port.interfaceKey)
 }
 
 func (q *qp) sharesPartition(from *qp) bool {

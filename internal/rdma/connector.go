@@ -15,24 +15,26 @@ import (
 // its host until it is closed.
 type connector struct {
 	*cm.Conn
-	host   *Host
-	device *verbs.Device
-	sizes  stream.Sizes
+	host    *Host
+	device  *verbs.Device
+	sizes   stream.Sizes
+	family  Family
+	dialled bool
 	// lost also ends on an event of the queue pair.
 	lost context.Context
 	lose context.CancelCauseFunc
 }
 
-func (h *Host) newConnector(conn *cm.Conn, sizes stream.Sizes) *connector {
+func (h *Host) newConnector(conn *cm.Conn, family Family, sizes stream.Sizes) *connector {
 	h.retain()
-	c := &connector{Conn: conn, host: h, sizes: sizes}
+	c := &connector{Conn: conn, host: h, family: family, sizes: sizes}
 	c.lost, c.lose = context.WithCancelCause(conn.Context())
 	return c
 }
 
 func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Stream, err error) {
 	var pool *stream.Pool
-	if c.device, pool, err = stack.placeOf(c.Conn); err != nil {
+	if c.device, pool, err = stack.placeOf(c.Conn, c.family); err != nil {
 		return nil, err
 	}
 	s, err := c.tryOpenStream(ctx, pool)
@@ -60,7 +62,7 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *stream.Pool) (*stre
 }
 
 func (c *connector) Route() stream.Route {
-	return stream.Route{Transport: "rdma", Device: c.device.Info().Name}
+	return stream.Route{Transport: c.family.Transport(), Device: c.device.Info().Name}
 }
 
 func (c *connector) Context() context.Context { return c.lost }
@@ -70,7 +72,30 @@ func (c *connector) Close() error {
 	return c.Conn.Close()
 }
 
+// abandon gives up a dialler's stream, and returns what stands in for Close. On
+// iWARP the kernel holds on to the queue pair until the request has had its answer,
+// and closing the pair sooner would wait for that.
+func (c *connector) abandon(s *stream.Stream) (hangUp func() error) {
+	if c.family != IWARP {
+		s.Abandon()
+		return c.Close
+	}
+	return func() error {
+		defer c.host.release()
+		defer s.Abandon()
+		return c.Conn.Close()
+	}
+}
+
 func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Capacity) (stream.Pair, error) {
+	create := func(capacity verbs.Capacity) (stream.Pair, error) { return c.createPair(shared, capacity) }
+	if c.family == IWARP {
+		return stream.CreateIWARPPair(create, capacity, c.dialled)
+	}
+	return create(capacity)
+}
+
+func (c *connector) createPair(shared stream.CompletionQueue, capacity verbs.Capacity) (stream.Pair, error) {
 	// A domain of its own keeps the peer from other connections' memory, even
 	// if it guesses their keys.
 	pd, err := c.device.AllocPD()

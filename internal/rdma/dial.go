@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -18,6 +19,7 @@ const longestWait = 2 * time.Minute
 
 // DialOptions adjust a dial.
 type DialOptions struct {
+	Family Family
 	// Local is the address to dial from. The route chooses what it leaves open.
 	Local netip.AddrPort
 	// AnswerLimit bounds the wait for the peer, from when the request is sent.
@@ -58,6 +60,9 @@ func (h *Host) Dial(
 	remotes, firstErr := resolve()
 	for _, remote := range remotes {
 		s, err := h.dialOne(ctx, stack, remote, options)
+		for try := 1; try < maxTries && options.worthRetrying(err); try++ {
+			s, err = h.dialOne(ctx, stack, remote, options)
+		}
 		if err == nil {
 			return s, nil
 		}
@@ -66,6 +71,14 @@ func (h *Host) Dial(
 		}
 	}
 	return nil, firstErr
+}
+
+const maxTries = 4
+
+// worthRetrying knows iWARP's accidents: the port that the connection manager has
+// picked is taken in TCP, or a C server has spoken too soon.
+func (o DialOptions) worthRetrying(err error) bool {
+	return o.Family == IWARP && (errors.Is(err, cm.ErrGarbledReply) || o.Local.Port() == 0 && errors.Is(err, syscall.EADDRINUSE))
 }
 
 func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort, options DialOptions) (*stream.Stream, error) {
@@ -86,20 +99,22 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	if err != nil {
 		return nil, err
 	}
-	connector, limit := h.newConnector(&outgoing.Conn, options.Sizes), cmp.Or(options.AnswerLimit, longestWait)
+	connector, limit := h.newConnector(&outgoing.Conn, options.Family, options.Sizes), cmp.Or(options.AnswerLimit, longestWait)
+	connector.dialled = true
+	hangUp := connector.Close
 	s, err := connector.openStream(ctx, stack)
 	if err == nil {
 		if err = introduce(ctx, outgoing, s, limit); err == nil {
 			s.Start(options.KeepAlive)
 			return s, nil
 		}
-		s.Abandon()
+		hangUp = connector.abandon(s)
 	}
 	if errors.Is(err, errNoAnswerYet) {
 		err = explainSilence(connector.device, limit)
-		h.silent.remember(outgoing, connector.Close, err)
+		h.silent.remember(outgoing, hangUp, err)
 	} else {
-		go connector.Close() // it can sleep, and the next transport should not wait
+		go hangUp() //nolint:errcheck // it can sleep, and the next transport should not wait
 	}
 	return nil, err
 }

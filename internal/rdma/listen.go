@@ -18,6 +18,7 @@ import (
 // ListenOptions adjust a listener.
 type ListenOptions struct {
 	cm.ListenOptions
+	Family Family
 	// KeepAlive and Sizes are as in DialOptions.
 	KeepAlive time.Duration
 	Sizes     stream.Sizes
@@ -43,7 +44,7 @@ type Listener struct {
 
 	// Once Listen has returned, only the goroutine that runs keep touches these.
 	stack    *stack
-	requests *cm.Listener
+	requests requestSource
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -79,8 +80,12 @@ func (l *Listener) bind() (err error) {
 	if l.address.Addr().IsLoopback() {
 		return cm.ErrLoopback // without opening a device for nothing
 	}
-	if err = l.openDevices(); err == nil {
-		l.requests, err = l.stack.Listen(l.address, l.options.ListenOptions)
+	devices, err := l.host.devices()
+	if err != nil {
+		return err
+	}
+	if err = l.openDevices(devices); err == nil {
+		l.requests, err = l.openRequests(devices)
 	}
 	return err
 }
@@ -93,8 +98,8 @@ func (l *Listener) releaseStack() {
 
 // openDevices fails if no device can be used. It also spares the first dialler
 // the wait, and opens the files while a server still has its privileges.
-func (l *Listener) openDevices() error {
-	devices, err := l.host.devices()
+func (l *Listener) openDevices(all []verbs.DeviceInfo) error {
+	devices, err := l.options.Family.among(all)
 	usable := false
 	for _, device := range devices {
 		failure := l.openDevice(device)

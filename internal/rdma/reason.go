@@ -47,6 +47,7 @@ func causeOf(err error) fallback.Cause {
 		{cm.ErrLoopback, fallback.Loopback},
 		{cm.ErrNoRoute, fallback.NoRoute},
 		{cm.ErrUnreachable, fallback.PeerSilent},
+		{cm.ErrGarbledReply, fallback.PeerProtocol},
 		{syscall.EPROTO, fallback.PeerProtocol},
 		{fs.ErrPermission, fallback.NoAccess},
 		{fs.ErrNotExist, fallback.NoAccess},

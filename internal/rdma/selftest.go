@@ -35,6 +35,9 @@ type selfTest struct {
 // requireSelfTest returns nil if the device has passed, and tests it if need be.
 // The caller is a user of the host.
 func (h *Host) requireSelfTest(ctx context.Context, device *verbs.Device) error {
+	if device.Info().IWARP {
+		return nil // its queue pairs cannot be joined to each other by hand
+	}
 	test := h.selfTestOf(device)
 	select {
 	case <-test.done:

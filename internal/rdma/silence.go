@@ -34,7 +34,7 @@ func (s *silentPeers) check(peer netip.Addr) error {
 	return s.peers[peer].why
 }
 
-// remember takes over an unanswered request, whose queue pair is gone.
+// remember takes over an unanswered request, whose stream has been given up.
 func (s *silentPeers) remember(request *cm.Outgoing, hangUp func() error, why error) {
 	peer := request.RemoteAddr().Addr()
 	s.mu.Lock()

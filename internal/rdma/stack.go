@@ -36,16 +36,23 @@ func openStack(host verbs.Host) (*stack, error) {
 }
 
 // placeOf returns the device that a connection runs on, and its CQs.
-func (s *stack) placeOf(conn *cm.Conn) (*verbs.Device, *stream.Pool, error) {
+func (s *stack) placeOf(conn *cm.Conn, family Family) (*verbs.Device, *stream.Pool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	device, err := conn.Device()
+	if err == nil {
+		err = family.require(device.Info())
+	}
 	if err != nil {
 		return nil, nil, err
 	}
 	if s.pools[device] == nil {
-		s.pools[device] = stream.NewPool(device.Limits().CQEntries, func(entries int) (stream.CompletionQueue, error) {
-			return device.CreateCQ(entries)
+		scale := 1
+		if family == IWARP {
+			scale = stream.IWARPRequests
+		}
+		s.pools[device] = stream.NewPool(device.Limits().CQEntries/scale, func(entries int) (stream.CompletionQueue, error) {
+			return device.CreateCQ(entries * scale)
 		})
 	}
 	return device, s.pools[device], nil

@@ -163,7 +163,7 @@ func (s *Stream) sendsCompleted(id verbs.RequestID) {
 	}
 	switch {
 	case s.goodbye != noGoodbye && s.silent && s.sends.idle():
-		s.stop(nil) // all has been said, and heard
+		s.goodbyeSent()
 	case s.goodbye == rsocket.Disconnect && !s.peerGone && s.sends.confirmed.position > before:
 		s.lingerFor(lingerLimit)
 	}

@@ -18,7 +18,7 @@ func (s *Stream) complete(completions []verbs.Completion) {
 			s.stop(completionFailure(c.Status))
 		case isReceive(c.ID):
 			s.received(c)
-		default:
+		case !isFiller(c.ID):
 			s.sendsCompleted(c.ID)
 		}
 	}
@@ -45,7 +45,7 @@ func (s *Stream) received(c *verbs.Completion) {
 		return
 	}
 	s.seat.peer.heardFrom()
-	if violation := s.handleMessage(c, slot); violation != nil {
+	if violation := s.handleReceive(c, slot); violation != nil {
 		s.err, s.peerDone = violation, false
 		s.abort()
 		s.wakeAll()

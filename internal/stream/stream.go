@@ -116,6 +116,7 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 	s.sender = rsocket.NewSender(peer)
 	s.maxInline = s.pair.MaxInline()
 	s.maxSend = min(s.maxInline, int(peer.Extension.SlotSize))
+	s.meetOnIWARP(peer)
 }
 
 // Start says that the pair can send. The stream owns the connector from now on.
@@ -126,6 +127,7 @@ func (s *Stream) Start(keepAlive time.Duration) {
 	defer s.mu.Unlock()
 	s.started = true
 	s.startKeepAlive(keepAlive)
+	s.startOnIWARP()
 	lost := s.connector.Context()
 	s.stopWatching = context.AfterFunc(lost, func() { s.connectionLost(context.Cause(lost)) })
 	if s.stopping {

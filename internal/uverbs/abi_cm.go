@@ -132,16 +132,18 @@ type CMQueryAddrResponse struct {
 
 // CMConnParam is what one end of a connection tells the other.
 type CMConnParam struct {
-	_              structs.HostLayout
-	QPNum          uint32
-	_              uint32
-	PrivateData    [256]byte
-	PrivateDataLen uint8
-	_              [3]uint8
-	FlowControl    uint8
-	RetryCount     uint8
-	RNRRetryCount  uint8
-	Valid          uint8
+	_                  structs.HostLayout
+	QPNum              uint32
+	_                  uint32
+	PrivateData        [256]byte
+	PrivateDataLen     uint8
+	_                  uint8
+	ResponderResources uint8
+	InitiatorDepth     uint8
+	FlowControl        uint8
+	RetryCount         uint8
+	RNRRetryCount      uint8
+	Valid              uint8
 }
 
 // CMConnectParams asks for CONNECT.

@@ -54,6 +54,7 @@ const (
 	DriverMTHCA DriverID = 5
 	DriverQEDR  DriverID = 11
 	DriverRXE   DriverID = 14
+	DriverSIW   DriverID = 18
 )
 
 var driverNames = [...]string{

@@ -35,8 +35,7 @@ type Config struct {
 	// LoseDoorbells drops every doorbell of a send queue or a CQ, as an overflow
 	// of the doorbell queue does, and then recovers it from its copy.
 	LoseDoorbells bool
-	// IWARP gives the adapter the doorbells of its other personality. That is for
-	// comparing drivers: the fabric carries only RoCE.
+	// IWARP gives the adapter its other personality.
 	IWARP bool
 }
 
@@ -56,10 +55,10 @@ func (c Config) New() emulator.Family {
 	return &adapter{Config: c}
 }
 
-func (*adapter) Model() emulator.Model {
+func (a *adapter) Model() emulator.Model {
 	return emulator.Model{
 		Name: "qedr0", Driver: uverbs.DriverQEDR, ABI: 8, Links: emulator.EthernetOnly, PinFailure: syscall.EFAULT,
-		QueueDepth: maxDepth, Segments: maxSegments, CQEntries: maxCQEntries, Inline: maxInline,
+		QueueDepth: maxDepth, Segments: maxSegments, CQEntries: maxCQEntries, Inline: maxInline, IWARP: a.IWARP,
 	}
 }
 

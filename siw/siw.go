@@ -1,0 +1,51 @@
+// Package siw is the back end for Soft-iWARP, the iWARP device that Linux builds
+// from TCP sockets. Programs use it through packages verbs and cm.
+//
+// The queues are rings shared with the kernel. Receives, polls and arming touch
+// only memory; sending takes a system call, unless the kernel is still at work.
+//
+// siw differs from an adapter in three ways. A send or write is complete when TCP
+// has taken its bytes, not when the peer has. TCP may go on reading the memory of
+// an unsignalled request of a page or more after a later request is complete.
+// And requests that are posted after the connection has ended never complete.
+package siw
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+)
+
+// Backend returns the entry for package verbs' list.
+func Backend() driver.Backend {
+	return driver.Backend{Name: "siw", Driver: uverbs.DriverSIW, MinABI: 1, MaxABI: 1, Open: open}
+}
+
+type device struct {
+	kernel uverbs.Device
+}
+
+func open(request driver.OpenRequest) (driver.Device, uverbs.GetContextResponse, error) {
+	response, err := request.File.GetContext(uverbs.Private{Response: uverbs.Bytes(&contextResponse{})})
+	return device{request.File}, response, err
+}
+
+func (d device) AllocPD() (driver.PD, error) {
+	handle, err := d.kernel.AllocPD(uverbs.Private{})
+	return driver.PD{Handle: handle}, err
+}
+
+// RegMR chooses the lowest byte of the keys, which the kernel leaves to us.
+func (d device) RegMR(request uverbs.RegMRRequest) (uverbs.RegMRResponse, error) {
+	return d.kernel.RegMR(request, uverbs.Private{
+		Request: uverbs.Bytes(&regMRRequest{StagKey: uint8(rand.Uint32())}), Response: uverbs.Bytes(&regMRResponse{}),
+	})
+}
+
+func (device) CreateAH(driver.PD, driver.Path) (driver.AH, error) {
+	return driver.AH{}, fmt.Errorf("%w: iWARP has no datagrams", driver.ErrNotOffered)
+}
+
+func (device) Close() error { return nil }
