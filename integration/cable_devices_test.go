@@ -138,7 +138,6 @@ func TestCableFullLostRoutes(t *testing.T) {
 		{"an address goes", lane.addressGoes},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(newLane(t, far), t) })
-		t.Log("near:", run(t, "rdma resource show qp type GSI"), "far:", far.run(t, "rdma resource show qp type GSI"))
 		for _, command := range []string{deleteFirstDevice, addFirstDevice} {
 			run(t, command)
 			far.run(t, command)
