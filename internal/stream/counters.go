@@ -36,7 +36,7 @@ func (s *Stream) Counters() Counters {
 	defer s.mu.Unlock()
 	c := s.counters
 	c.BytesSent = uint64(s.posted)
-	if !s.stalledAt.IsZero() {
+	if s.stalled {
 		c.CreditStall += time.Since(s.stalledAt)
 	}
 	if !s.released {
@@ -48,17 +48,24 @@ func (s *Stream) Counters() Counters {
 	return c
 }
 
-// timeStall reads the clock only when a stall begins or ends.
+// timeStall is kept small enough to be inlined, since every pump runs it.
 func (s *Stream) timeStall() {
+	if s.posted < s.written || s.writerWaiting || s.stalled {
+		s.noteStall()
+	}
+}
+
+// noteStall reads the clock only when a stall begins or ends.
+func (s *Stream) noteStall() {
 	stalled := (s.posted < s.written || s.writerWaiting) && s.sender.Room() == 0 && !s.silent
 	switch {
-	case stalled == !s.stalledAt.IsZero():
+	case stalled == s.stalled:
 	case stalled:
 		s.stalledAt = time.Now()
 	default:
 		s.counters.CreditStall += time.Since(s.stalledAt)
-		s.stalledAt = time.Time{}
 	}
+	s.stalled = stalled
 }
 
 // census knows the process's streams. Its lock comes before a stream's mu.

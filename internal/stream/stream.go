@@ -49,6 +49,7 @@ type Stream struct {
 	maps      mappings
 	keepAlive keepAlive
 	counters  Counters
+	stalled   bool
 	stalledAt time.Time
 }
 
