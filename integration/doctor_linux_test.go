@@ -1,0 +1,211 @@
+package integration
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/internal/doctor"
+	"github.com/rdmaconn/rdmaconn/rconn"
+)
+
+// Each test breaks something, reads the doctor's cure, and runs it as printed.
+
+// guestShell makes up for what a guest lacks: sudo, and an index of its modules.
+const guestShell = `set -e
+sudo() { "$@"; }
+modprobe() { [ -d /sys/module/$1 ] || insmod ` + testbed.ModuleDir + `/*$1*; }
+`
+
+const doctorAsNobody = "exec setpriv --reuid 65534 --regid 65534 --clear-groups rconn doctor -json "
+
+// A diagnosis is the output of `rconn doctor -json`.
+type diagnosis struct {
+	status   int
+	output   string
+	host     doctor.Host
+	peer     doctor.Peer
+	problems []doctor.Problem
+}
+
+func diagnosisOf(t *testing.T, status int, output string) diagnosis {
+	d := diagnosis{status: status, output: output}
+	for line := range strings.Lines(output) {
+		var problem doctor.Problem
+		for event, report := range map[string]any{"host": &d.host, "peer": &d.peer, "problem": &problem} {
+			if strings.HasPrefix(line, `{"event":"`+event) {
+				require.NoError(t, json.Unmarshal([]byte(line), report))
+			}
+		}
+		if problem.Cause != "" {
+			d.problems = append(d.problems, problem)
+		}
+	}
+	return d
+}
+
+// consult runs a script as root, and then the doctor as nobody in the same shell.
+func consult(t *testing.T, script, args string) diagnosis {
+	shell := exec.CommandContext(bounded(t), "sh", "-c", guestShell+script+"\n"+doctorAsNobody+args)
+	output, _ := shell.CombinedOutput() // the status says more
+	return diagnosisOf(t, shell.ProcessState.ExitCode(), string(output))
+}
+
+// finds requires this one cause, and returns its cure.
+func (d diagnosis) finds(t *testing.T, status int, cause doctor.Cause) (cure string) {
+	t.Helper()
+	require.Equal(t, status, d.status, d.output)
+	require.Len(t, d.problems, 1, d.output)
+	problem := d.problems[0]
+	require.Equal(t, cause, problem.Cause, d.output)
+	t.Logf("%s: %s: %s", cause, problem.Text, problem.Cure.Shell)
+	return problem.Cure.Shell
+}
+
+func (d diagnosis) isHealthy(t *testing.T) {
+	t.Helper()
+	require.Zero(t, d.status, d.output)
+	require.Empty(t, d.problems, d.output)
+	require.Equal(t, doctor.Passed, d.host.Devices[0].SelfTest, d.output)
+}
+
+const onThisHost, towardsThePeer = 3, 1
+
+func TestKernelDoctorCuresTheHost(t *testing.T) {
+	needKernel(t)
+	// Connections of earlier tests keep the module in use for a while.
+	eventually(t, func() error { return exec.CommandContext(bounded(t), "rmmod", "rdma_ucm").Run() })
+
+	// Each step applies the last cure. That it worked shows in the next fault being the only one.
+	cure := ""
+	for _, step := range []struct {
+		fault string
+		cause doctor.Cause
+	}{
+		{"", doctor.NoModule},
+		{"rm /dev/infiniband/rdma_cm", doctor.NoNode},
+		{"chmod 600 /dev/infiniband/rdma_cm", doctor.NoPermission},
+		{"rdma link delete " + testbed.Device, doctor.NoDevice},
+		{"chmod 600 /dev/infiniband/uverbs*", doctor.NoPermission},
+		{"ip link set " + testbed.Interface + " down", doctor.LinkDown},
+	} {
+		cure = consult(t, cure+"\n"+step.fault, "").finds(t, onThisHost, step.cause)
+	}
+	const lowLimit = "ulimit -l 64\n"
+	cure = consult(t, cure+"\n"+lowLimit, "").finds(t, onThisHost, doctor.Memlock)
+	cured := consult(t, lowLimit+cure, "")
+	cured.isHealthy(t)
+	assert.True(t, cured.host.Memlock.Unlimited)
+	device := cured.host.Devices[0]
+	assert.Equal(t, []string{testbed.Interface}, device.Interfaces)
+	assert.Equal(t, 4096, device.Ports[0].MTU)
+	assert.Contains(t, device.Ports[0].GIDs, "::ffff:"+testbed.IPv4)
+}
+
+func TestKernelDoctorExaminesACServer(t *testing.T) {
+	needKernel(t)
+	const port = "7493"
+	startProgram(t, "timeout", "-s", "KILL", "60", "rstream", "-b", testbed.IPv4, "-p", port)
+	eventually(t, func() error {
+		if !strings.Contains(run(t, "rdma resource show cm_id"), ":"+port) {
+			return errors.New("rstream is not listening")
+		}
+		return nil
+	})
+	report := run(t, "rconn doctor -timeout 30s "+testbed.IPv4+":"+port)
+	t.Log("\n" + report)
+	assert.Contains(t, report, "4096 bytes arrived")
+	assert.Contains(t, report, "RDMA works.")
+}
+
+func TestKernelBenchComparesTransports(t *testing.T) {
+	needKernel(t)
+	server := startProgram(t, "rconn", "bench", "-json", "-l", testbed.IPv4+":0")
+	report := run(t, "rconn bench -timeout 30s -sizes 64,64k -conns 2 -duration 20ms "+listeningAddress(t, server))
+	t.Log("\n" + report)
+	for _, transport := range []rconn.Transport{rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP} {
+		assert.Regexp(t, fmt.Sprintf(`64KiB +2  %s +[1-9].*B/s`, transport), report)
+	}
+	require.NoError(t, server.cmd.Process.Signal(os.Interrupt))
+	assert.Empty(t, server.finish())
+}
+
+// The plain cable starts with no device at either end.
+func TestCableDoctorLeadsToAWorkingPeer(t *testing.T) {
+	far := farAgent(t)
+	address := testbed.PeerPlainIPv4 + ":7494"
+	const patient, brisk = "-timeout 30s ", "-timeout 2s "
+	onFar := func(cure string) {
+		for command := range strings.SplitSeq(cure, " && ") {
+			if command = strings.TrimPrefix(command, "sudo "); !strings.HasPrefix(command, "modprobe ") { // all are loaded
+				far.run(t, command)
+			}
+		}
+	}
+
+	cure := consult(t, "", patient+address).finds(t, towardsThePeer, doctor.NoRoute)
+	defer run(t, deleteSecondDevice)
+	cure = consult(t, cure, brisk+address).finds(t, towardsThePeer, doctor.PeerNoRDMA)
+
+	err := far.Control.Call("Guest.Run", cure+" -json", new(string))
+	require.ErrorContains(t, err, fmt.Sprint("exit status ", towardsThePeer))
+	onFar(diagnosisOf(t, towardsThePeer, err.Error()).finds(t, towardsThePeer, doctor.NoRoute))
+	defer far.run(t, deleteSecondDevice)
+	cure = consult(t, "", patient+address).finds(t, towardsThePeer, doctor.PeerNoListener)
+
+	const pidFile = "/tmp/doctor-server.pid"
+	ended := inBackground(func() error {
+		return far.Control.Call("Guest.Run", "start-stop-daemon --start --make-pidfile --pidfile "+pidFile+
+			" --startas "+testbed.BinDir+"/"+strings.Replace(cure, " ", " -- ", 1), new(string))
+	})
+	eventually(t, func() error {
+		conn, err := net.DialTimeout("tcp", address, time.Second)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err
+	})
+	cured := consult(t, "", patient+address)
+	cured.isHealthy(t)
+	assert.Equal(t, "rxe1", cured.peer.Route.Device)
+	for _, try := range cured.peer.Tries {
+		assert.Empty(t, try.Error, try.Transport)
+	}
+	far.run(t, "start-stop-daemon --stop --pidfile "+pidFile)
+	require.NoError(t, ended())
+}
+
+func TestCableDoctorCuresUnequalMTUs(t *testing.T) {
+	far := farAgent(t)
+	l := newLane(t, far)
+	address := far.listener(t, l.anyPort()).Addr().String()
+	far.run(t, "ip link set "+l.name+" mtu 1500")
+
+	// A virtual adapter takes in frames beyond its MTU, so only TCP's hint shows.
+	lenient := consult(t, "", "-timeout 30s "+address)
+	hinted := lenient.finds(t, towardsThePeer, doctor.MTU)
+	assert.Equal(t, 1500, lenient.peer.Route.PeerMTU)
+	assert.Zero(t, lenient.peer.Message.Lost)
+
+	// A switch drops them, by the IP length: 2 KiB and more.
+	far.run(t, "ip link set "+l.name+" mtu 4200")
+	l.dropAtFarEnd(t, "match u16 0x0800 0x0800 at 2", "match u16 0x1000 0x1000 at 2")
+	strict := consult(t, "", "-timeout 4s "+address)
+	cure := strict.finds(t, towardsThePeer, doctor.MTU)
+	assert.Equal(t, &doctor.Message{Arrived: 1024, Lost: 2048}, strict.peer.Message)
+	assert.Equal(t, hinted, cure)
+
+	far.run(t, "ip link set "+l.name+" mtu 1500")
+	consult(t, cure, "-timeout 30s "+address).isHealthy(t)
+	requireSurvival(t, l.flows(t, far)...)
+}
