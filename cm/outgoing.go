@@ -17,12 +17,7 @@ type Outgoing struct {
 
 // Resolve finds the device and the route to remote, which hears nothing yet.
 // If local is the zero value, the route chooses that too.
-func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort) (*Outgoing, error) {
-	return m.ResolveWith(ctx, local, remote, PathOptions{})
-}
-
-// ResolveWith is Resolve for a connection with options.
-func (m *Manager) ResolveWith(ctx context.Context, local, remote netip.AddrPort, path PathOptions) (*Outgoing, error) {
+func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort, path PathOptions) (*Outgoing, error) {
 	id, err := m.channel.createID()
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/integration/remote"
+	"github.com/rdmaconn/rdmaconn/integration/internal/remote"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 

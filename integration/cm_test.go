@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -103,7 +103,7 @@ func TestKernelAddressesThatDoNotWork(t *testing.T) {
 		require.ErrorIs(t, err, want, address)
 	}
 	for _, host := range []string{testbed.PlainIPv4, "203.0.113.1", "127.0.0.1"} {
-		_, err := manager.Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(netip.MustParseAddr(host), 9))
+		_, err := manager.Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(netip.MustParseAddr(host), 9), cm.PathOptions{})
 		require.ErrorIs(t, err, cm.ErrNoRoute, host)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/nettest"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // fullRun asks for the long runs.

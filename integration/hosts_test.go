@@ -118,7 +118,7 @@ func describeRoute(t *testing.T, peer netip.Addr) string {
 		return fmt.Sprint("none: ", err)
 	}
 	defer manager.Close()
-	route, err := manager.Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(peer, uint16(*controlFlag)))
+	route, err := manager.Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(peer, uint16(*controlFlag)), cm.PathOptions{})
 	if err != nil {
 		return fmt.Sprint("none: ", err)
 	}

@@ -92,7 +92,7 @@ func TestInfiniBandSaysWhyThereIsNoRoute(t *testing.T) {
 	} {
 		b := onSubnet(t, rconntest.MTHCA, rconntest.MTHCA)
 		spoil(b)
-		_, err := managerOf(t, b.client).Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(b.server.Addr(), 1))
+		_, err := managerOf(t, b.client).Resolve(bounded(t), netip.AddrPort{}, netip.AddrPortFrom(b.server.Addr(), 1), cm.PathOptions{})
 		require.ErrorIs(t, err, cm.ErrNoRoute)
 		require.ErrorContains(t, err, complaint)
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"

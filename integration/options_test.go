@@ -14,7 +14,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/listener"
@@ -194,7 +194,7 @@ func TestKernelPathOptionsReachTheQueuePairs(t *testing.T) {
 		l, err := manager.Listen(anyPort(testbed.IPv4), cm.ListenOptions{Path: cm.PathOptions{TypeOfService: listeners, AckTimeout: time.Second}})
 		require.NoError(t, err)
 		closeAtEnd(t, l)
-		outgoing, err := manager.ResolveWith(ctx, netip.AddrPort{}, l.Addr(), cm.PathOptions{TypeOfService: 104, AckTimeout: time.Second / 2})
+		outgoing, err := manager.Resolve(ctx, netip.AddrPort{}, l.Addr(), cm.PathOptions{TypeOfService: 104, AckTimeout: time.Second / 2})
 		require.NoError(t, err)
 		client := newRawEnd(t, &outgoing.Conn)
 		dialled := inBackground(func() error {

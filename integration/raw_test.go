@@ -75,7 +75,7 @@ func newRawEnd(t *testing.T, conn *cm.Conn) *rawEnd {
 }
 
 func resolveRaw(t *testing.T, manager *cm.Manager, remote netip.AddrPort) (*cm.Outgoing, *rawEnd) {
-	outgoing, err := manager.Resolve(bounded(t), netip.AddrPort{}, remote)
+	outgoing, err := manager.Resolve(bounded(t), netip.AddrPort{}, remote, cm.PathOptions{})
 	require.NoError(t, err)
 	return outgoing, newRawEnd(t, &outgoing.Conn)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // rcopyHeader starts each of rcopy's commands and replies, in host order.

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/trace"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )

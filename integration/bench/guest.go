@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // resultPrefix starts each line of the guest's console that holds a result.

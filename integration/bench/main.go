@@ -21,7 +21,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 type options struct {

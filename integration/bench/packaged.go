@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // A packaged session is one of Debian's programs, which starts anew for each run

@@ -4,7 +4,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // benchmark redraws the chart only from a whole run on the first kernel.

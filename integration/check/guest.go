@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/integration/testbed"
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // tooSlowToRace matches tests that repeat, many thousand times, what others do.

@@ -36,7 +36,7 @@ func findRoute(ctx context.Context, host Host, peer netip.AddrPort, timeout time
 
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	resolved, err := manager.Resolve(ctx, netip.AddrPort{}, peer)
+	resolved, err := manager.Resolve(ctx, netip.AddrPort{}, peer, cm.PathOptions{})
 	if err != nil {
 		return route, err
 	}

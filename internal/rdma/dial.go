@@ -89,7 +89,7 @@ func (h *Host) dialOne(ctx context.Context, stack *stack, remote netip.AddrPort,
 	if why := h.silent.check(remote.Addr()); why != nil && options.AnswerLimit > 0 {
 		return nil, why
 	}
-	outgoing, err := stack.ResolveWith(ctx, options.localFor(remote), remote, options.Path)
+	outgoing, err := stack.Resolve(ctx, options.localFor(remote), remote, options.Path)
 	if errors.Is(err, cm.ErrNoRoute) {
 		// The stack outlives the host's last device for as long as it has users.
 		if _, absent := h.devices(); absent != nil {

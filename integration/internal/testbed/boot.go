@@ -122,7 +122,7 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 		return err
 	}
 	if _, err := tool(ctx, "", "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Join(root, "init"),
-		"github.com/rdmaconn/rdmaconn/integration/testbed/guestinit"); err != nil {
+		"github.com/rdmaconn/rdmaconn/integration/internal/testbed/guestinit"); err != nil {
 		return err
 	}
 	// Tests run these programs as other users too, whatever the host's umask.
