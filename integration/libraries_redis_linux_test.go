@@ -140,6 +140,6 @@ func TestRedisExample(t *testing.T) {
 
 	t.Setenv("RCONN_TRANSPORTS", "quic")
 	t.Setenv("CGO_ENABLED", "0")
-	example := startProgram(t, "go", "run", "../examples/redis", "-authority", authority, "-name", "redis.test", proxy.address)
+	example := start(t, []string{"CGO_ENABLED=0"}, "go", "run", "../examples/redis", "-authority", authority, "-name", "redis.test", proxy.address)
 	assert.Equal(t, "transport: quic\nPONG\n", example.finish())
 }

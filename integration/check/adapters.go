@@ -8,10 +8,9 @@ import (
 	"strings"
 )
 
-// testARM64 runs the stores and barriers that the host's own tests cannot. Without
-// cgo it reuses what crossBuild has compiled.
+// testARM64 runs the stores and barriers that the host's own tests cannot.
 func testARM64(ctx context.Context) error {
-	return environment{"CGO_ENABLED=0", "GOARCH=arm64"}.goTest(ctx, "-vet=off", "-exec=qemu-aarch64", "./internal/mmio")
+	return environment{"GOARCH=arm64"}.goTest(ctx, "-vet=off", "-exec=qemu-aarch64", "./internal/mmio")
 }
 
 // oracle is left out of the run with the race detector, which would make it
@@ -19,7 +18,7 @@ func testARM64(ctx context.Context) error {
 const oracle = module + "/integration/oracle"
 
 func (o options) compareWithVendors(ctx context.Context) error {
-	return append(o.environment(), "CGO_ENABLED=0").goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/mmio")
+	return o.environment().goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/mmio")
 }
 
 func packagesToRace(ctx context.Context) ([]string, error) {

@@ -30,7 +30,7 @@ func useFromAnotherModule(ctx context.Context) error {
 		"GIT_ALLOW_PROTOCOL=file", "GOPRIVATE=" + module,
 		// Its dependencies come from our module cache, and nothing goes into that.
 		"GOPROXY=file://" + strings.TrimSpace(string(cache)) + "/cache/download", "GOSUMDB=off",
-		"GOMODCACHE=" + filepath.Join(work, "cache"), "GOFLAGS=-modcacherw -mod=mod", "GOWORK=off",
+		"GOMODCACHE=" + filepath.Join(work, "cache"), "GOFLAGS=-trimpath -modcacherw -mod=mod", "GOWORK=off",
 	}
 	git := "git --git-dir=" + repository + " --work-tree=. -c user.name=check -c user.email=check@localhost -c commit.gpgsign=false "
 	for _, step := range []struct{ dir, line string }{

@@ -67,10 +67,10 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	defer os.RemoveAll(programs)
 
 	const tests = "integration.test"
-	static := environment{"CGO_ENABLED=0"}
+	var static environment
 	build, flags := static, []string{"test", "-c", "-o", filepath.Join(programs, tests)}
 	if b.race {
-		build, flags = environment{"CGO_ENABLED=1"}, append(flags, "-race")
+		build, flags = environment{withCgo}, append(flags, "-race")
 	}
 	if err := errors.Join(
 		build.goTool(ctx, append(flags, "./integration")...),

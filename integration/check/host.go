@@ -19,6 +19,8 @@ const (
 	notOnHost = kernelTests + "|" + cableTests + "|^TestTwoHosts$"
 	// fullVariable tells the tests to make their long runs.
 	fullVariable = "RCONN_FULL"
+	// withCgo is for the race detector.
+	withCgo = "CGO_ENABLED=1"
 )
 
 // An environment is what a command gets beyond our own.
@@ -26,8 +28,15 @@ type environment []string
 
 func (e environment) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = append(os.Environ(), e...)
+	cmd.Env = e.whole()
 	return cmd
+}
+
+func (e environment) whole() []string { return append(os.Environ(), e...) }
+
+// compileAlike lets all steps share the build cache.
+func compileAlike() error {
+	return errors.Join(os.Setenv("CGO_ENABLED", "0"), os.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -trimpath -buildvcs=false"))
 }
 
 // goTool runs the go command, and shows its output only if it fails.
@@ -65,23 +74,12 @@ func lint(ctx context.Context) error {
 	)
 }
 
-func crossBuild(ctx context.Context) (failures error) {
-	for _, platform := range []string{"linux/amd64", "linux/arm64", "linux/386", "darwin/arm64", "windows/amd64", "freebsd/amd64"} {
-		system, architecture, _ := strings.Cut(platform, "/")
-		target := environment{"CGO_ENABLED=0", "GOOS=" + system, "GOARCH=" + architecture}
-		if err := target.goTool(ctx, "build", "./..."); err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", platform, err))
-		}
-	}
-	return failures
-}
-
 func (o options) testOnHost(ctx context.Context) error {
 	packages, err := packagesToRace(ctx)
 	if err != nil {
 		return err
 	}
-	return o.environment().goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", notOnHost}, packages...)...)
+	return append(o.environment(), withCgo).goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", notOnHost}, packages...)...)
 }
 
 func (e environment) goTest(ctx context.Context, args ...string) error {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -24,7 +25,9 @@ type options struct {
 	full    bool
 	bench   bool
 	verbose bool
+	record  bool
 	only    string
+	step    string
 }
 
 type step struct {
@@ -43,6 +46,8 @@ func main() {
 	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else; -run picks rows")
 	flag.BoolVar(&o.verbose, "v", false, "show all that the guests print, as they print it")
 	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else; with Cable in it, on two guests")
+	flag.StringVar(&o.step, "step", "", "run only the steps whose names contain this `text`")
+	flag.BoolVar(&o.record, "record-api", false, "record compatible changes to the exported API, and nothing else")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "check takes no argument such as %q; see -help\n", flag.Arg(0))
@@ -73,6 +78,8 @@ func (o options) steps() (steps []step) {
 		}
 	}
 	switch {
+	case o.record:
+		steps = []step{{"recording the API", recordAPI}}
 	case o.bench:
 		if o.only == "" {
 			steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
@@ -85,7 +92,8 @@ func (o options) steps() (steps []step) {
 	default:
 		steps = []step{
 			{"vet and lint", lint},
-			{"builds for other platforms", crossBuild},
+			{"the API is as recorded", checkAPI},
+			{"other platforms", o.otherPlatforms},
 			{"arm64 assembly under qemu-user", testARM64},
 			{"use from another module", useFromAnotherModule},
 			{"tests on the host, with the race detector", o.testOnHost},
@@ -96,7 +104,7 @@ func (o options) steps() (steps []step) {
 		inGuests("tests with the race detector", o.raceInGuest)
 		inGuests("tests between two guests", o.testOnCable)
 	}
-	return steps
+	return slices.DeleteFunc(steps, func(s step) bool { return !strings.Contains(s.name, o.step) })
 }
 
 // runSteps goes on after a failure, so that one run shows them all.
@@ -104,8 +112,11 @@ func runSteps(ctx context.Context, steps []step) (failures error) {
 	if _, err := os.Stat("integration/check"); err != nil {
 		return errors.New("run this from the root of the module")
 	}
+	if len(steps) == 0 {
+		return errors.New("no step has that in its name; try -step lint, or -step 'two guests'")
+	}
 	fmt.Println("=== Debian packages")
-	if err := testbed.Install(ctx); err != nil {
+	if err := errors.Join(compileAlike(), testbed.Install(ctx)); err != nil {
 		return err
 	}
 	for _, step := range steps {

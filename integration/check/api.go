@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	apidiff = "golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5"
+	// records has a file of export data for each package whose API is kept.
+	records = "integration/check/api"
+	// aliased is internal, but package verbs offers these of its types as its own.
+	aliased      = "internal/driver"
+	aliasedTypes = `\b(SendRequest|RecvRequest|Completion|Segment|Remote|Destination|Status)\b`
+)
+
+// An apiTool is an installed apidiff.
+type apiTool string
+
+// Records are made and read for one platform.
+var apiEnvironment = environment{"GOOS=linux", "GOARCH=amd64"}
+
+func recordOf(pkg string) string { return filepath.Join(records, filepath.Base(pkg)+".export") }
+
+// forEachKeptPackage goes through those that users can import, and those that are recorded.
+func forEachKeptPackage(ctx context.Context, do func(tool apiTool, pkg string) error) (failures error) {
+	bin, err := os.MkdirTemp("", "rdmaconn-apidiff")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(bin)
+	if err := (environment{"GOBIN=" + bin}).goTool(ctx, "install", apidiff); err != nil {
+		return err
+	}
+	list, err := apiEnvironment.command(ctx, "go", "list", "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, "./...").Output()
+	if err != nil {
+		return fmt.Errorf("go list: %w", err)
+	}
+	gone, _ := filepath.Glob(recordOf("*")) // the pattern is valid
+	for path := range strings.FieldsSeq(string(list)) {
+		pkg := strings.TrimPrefix(path, module+"/")
+		if pkg == aliased || !strings.Contains(path, "/internal/") && !strings.HasPrefix(pkg, "integration") {
+			gone = slices.DeleteFunc(gone, func(record string) bool { return record == recordOf(pkg) })
+			failures = errors.Join(failures, do(apiTool(filepath.Join(bin, "apidiff")), pkg))
+		}
+	}
+	if len(gone) > 0 {
+		failures = errors.Join(failures, fmt.Errorf("these recorded packages are gone: %v", gone))
+	}
+	return failures
+}
+
+// changes returns apidiff's report, of all changes unless flags say otherwise.
+func (tool apiTool) changes(ctx context.Context, pkg string, flags ...string) (string, error) {
+	args := append(flags, "-allow-internal", recordOf(pkg), module+"/"+pkg)
+	output, err := apiEnvironment.command(ctx, string(tool), args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("apidiff %s: %w\n%s", pkg, err, output)
+	}
+	var report strings.Builder
+	offered := regexp.MustCompile(`^- \(?\*?` + aliasedTypes)
+	for line := range strings.Lines(string(output)) {
+		if pkg != aliased || offered.MatchString(line) {
+			report.WriteString(line)
+		}
+	}
+	return report.String(), nil
+}
+
+// checkAPI also fails for an addition, since one that is not recorded is not guarded.
+func checkAPI(ctx context.Context) error {
+	return forEachKeptPackage(ctx, func(tool apiTool, pkg string) error {
+		report, err := tool.changes(ctx, pkg)
+		if err == nil && report != "" {
+			err = fmt.Errorf("the API of %s is not as recorded; if the changes are compatible, run with -record-api\n%s", pkg, report)
+		}
+		return err
+	})
+}
+
+func recordAPI(ctx context.Context) error {
+	return forEachKeptPackage(ctx, func(tool apiTool, pkg string) error {
+		if _, err := os.Stat(recordOf(pkg)); err == nil {
+			if report, err := tool.changes(ctx, pkg, "-incompatible"); err != nil || report != "" {
+				return errors.Join(err, fmt.Errorf("%s has changed in a way that would break programs:\n%s", pkg, report))
+			}
+		}
+		return quietly(apiEnvironment.command(ctx, string(tool), "-w", recordOf(pkg), module+"/"+pkg))
+	})
+}
