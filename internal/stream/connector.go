@@ -9,8 +9,8 @@ import (
 
 // A Connector is whatever makes and connects the queue pair of one stream.
 //
-// It calls Pool.Open, trades the stream's Hello for the peer's, calls Meet
-// before any message can arrive, and at last calls Start or Abandon.
+// It calls Pool.Open, trades the stream's Hello for the peer's, calls Meet,
+// and at last calls Start or Abandon.
 type Connector interface {
 	// CreatePair makes a pair that can take receives and completes on cq. Its
 	// capacity is at least the given one, but for the inline size.

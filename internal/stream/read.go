@@ -18,6 +18,10 @@ type inbound struct {
 	receives             [batchSize]verbs.RecvRequest
 	receiveSegments      [batchSize]verbs.Segment
 
+	// early is what came before Meet. On iWARP the kernel connects a dialler's pair
+	// before the dialler has seen the reply.
+	early []verbs.Completion
+
 	borrower   Borrower
 	lent       int  // how many of the unread bytes the borrower has seen
 	windowLent bool // the borrower has the window itself, which must not be published over

@@ -12,6 +12,14 @@ import (
 func (s *Stream) complete(completions []verbs.Completion) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.met {
+		s.early = append(s.early, completions...) // bounded, since no receive is posted again
+		return
+	}
+	s.handleCompletions(completions)
+}
+
+func (s *Stream) handleCompletions(completions []verbs.Completion) {
 	for i := range completions {
 		switch c := &completions[i]; {
 		case c.Status != verbs.Success:

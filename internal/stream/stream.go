@@ -118,6 +118,10 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 	s.maxInline = s.pair.MaxInline()
 	s.maxSend = min(s.maxInline, int(peer.Extension.SlotSize))
 	s.meetOnIWARP(peer)
+	if len(s.early) > 0 {
+		s.handleCompletions(s.early)
+		s.early = nil
+	}
 }
 
 // Start says that the pair can send. The stream owns the connector from now on.

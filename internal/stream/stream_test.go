@@ -420,3 +420,16 @@ func TestRetiredPoolEndsItsStreams(t *testing.T) {
 		require.ErrorIs(t, err, removed)
 	})
 }
+
+// On iWARP the kernel connects the dialler's pair before the dialler sees the reply.
+func TestMessagesThatOvertakeTheReplyAreKept(t *testing.T) {
+	for _, likeC := range []bool{true, false} {
+		inBubble(t, func(t *testing.T, n *network) {
+			n.likeC, n.early = likeC, []byte("220 ready")
+			a, b := n.connect()
+			require.NoError(t, b.CloseWrite())
+			a.requireRest(n.early, nil)
+			a.stream(100_000)
+		})
+	}
+}

@@ -307,6 +307,7 @@ type network struct {
 	sizes         [2]Sizes
 	scarce, likeC bool
 	keepAlive     time.Duration
+	early         []byte // what the second end writes before the first has its reply
 }
 
 func newNetwork(t *testing.T) *network {
@@ -342,9 +343,17 @@ func (n *network) connect() (a, b *end) {
 		request.Extension = rsocket.Extension{}
 	}
 	b.Meet(request)
-	a.Meet(b.Hello())
+	reply := b.Hello()
+	if n.early != nil {
+		b.Start(n.keepAlive)
+		b.write(n.early)
+		settle()
+	}
+	a.Meet(reply)
 	a.Start(n.keepAlive)
-	b.Start(n.keepAlive)
+	if n.early == nil {
+		b.Start(n.keepAlive)
+	}
 
 	n.t.Cleanup(func() {
 		_, _ = a.Close(), b.Close()
