@@ -48,6 +48,9 @@ func (s *Stream) reached(goal mark) (done bool, err error) {
 		return true, nil
 	case s.err != nil && (s.peerGone || s.released):
 		return true, s.err
+	case s.peerGone && s.extended && s.placed == s.written && confirmed.position < s.placed:
+		// A goodbye counts only messages, and none follows these bytes.
+		return s.released || s.sends.signalledUpTo() < s.placed, errBrokenPipe
 	case s.peerGone:
 		return true, nil // it closed in good order
 	case s.released:

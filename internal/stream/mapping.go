@@ -220,6 +220,9 @@ func (s *Stream) queueNotice() bool {
 
 	verb, entry := notice.SplitMap()
 	source := entry
+	if verb == rsocket.Unmapped {
+		request.Flags = verbs.Signaled // confirms the placed bytes, before the peer can close
+	}
 	if verb == rsocket.Unmapping {
 		m := t.entries[entry]
 		if m.state = unmapSent; !s.extended {

@@ -219,3 +219,36 @@ func TestBadMappingMessageIsAViolation(t *testing.T) {
 		})
 	}
 }
+
+func TestDrainFailsForPlacedBytesThatCrossAClose(t *testing.T) {
+	for _, size := range []int{10, baseRing} { // the second asks for a completion
+		inBubble(t, func(t *testing.T, n *network) {
+			a, b := n.connect()
+			m := b.offer(0, size)
+			a.setStalled(true)
+			a.place(noise(size), 0)
+			require.NoError(t, b.Close())
+			settle()
+			require.ErrorIs(t, a.Drain(t.Context()), syscall.EPIPE)
+			require.Equal(t, make([]byte, size), m.Bytes())
+		})
+	}
+}
+
+func TestDrainSucceedsForPlacedBytesThatCameBeforeAClose(t *testing.T) {
+	for name, follow := range map[string]func(*end, *Mapping) error{
+		"data":  func(a *end, _ *Mapping) error { a.stream(1); return nil },
+		"EOF":   func(a *end, _ *Mapping) error { return a.CloseWrite() },
+		"unmap": func(_ *end, m *Mapping) error { return m.Unmap() },
+	} {
+		inBubble(t, func(t *testing.T, n *network) {
+			a, b := n.connect()
+			m := b.offer(0, 10)
+			a.place(noise(10), 0)
+			require.NoError(t, follow(a, m))
+			require.NoError(t, b.Close())
+			settle()
+			require.NoError(t, a.Drain(t.Context()), name)
+		})
+	}
+}

@@ -90,7 +90,7 @@ func (s *Stream) tryPlace(p []byte, target *rsocket.Target, offset int64) (int, 
 		segment = s.ring.region.Segment(s.ring.offset(s.written), length)
 	}
 	s.staged(length, false)
-	if s.posted = s.written; s.ringWantsSignal() {
+	if s.posted, s.placed = s.written, s.written; s.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
 	s.counters.RDMAWrites++

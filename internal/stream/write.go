@@ -14,6 +14,8 @@ type outbound struct {
 	// Positions in the stream: sends.confirmed ≤ posted ≤ written. The bytes from
 	// the first to the last have their place in the ring.
 	posted, written position
+	// placed is the end of the last bytes that WriteAt took.
+	placed position
 	// urgent is the end of the bytes that must not wait to be merged.
 	urgent   position
 	held     bool // bytes are waiting to be merged
