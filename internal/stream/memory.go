@@ -25,7 +25,7 @@ func allocMemory(pair Pair, shape *shape) (m memory, err error) {
 		return m, err
 	}
 	shared, private := m.shared.Bytes(), m.private.Bytes()
-	m.table, m.mapTable = shared[shape.windowSize:shape.mappingsAt()], shared[shape.mappingsAt():shape.sharedSize()]
+	m.table, m.mapTable = shared[shape.tableAt():shape.mappingsAt()], shared[shape.mappingsAt():shape.sharedSize()]
 	m.slots, m.scratch = private[shape.slotsAt():shape.scratchAt()], private[shape.scratchAt():]
 	m.ring = ring{m.private, private[:shape.ringSize]}
 	return m, nil
@@ -42,7 +42,7 @@ func windowOf(region Memory, size int) rsocket.Window {
 }
 
 func (s *Stream) tableBuffer() rsocket.Buffer {
-	start := s.shared.Remote(s.shape.windowSize)
+	start := s.shared.Remote(s.shape.tableAt())
 	return rsocket.Buffer{Address: start.Address, Key: uint32(start.Key)}
 }
 

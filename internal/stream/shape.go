@@ -114,8 +114,9 @@ func (h *shape) credits() uint16 { return uint16(h.receiveDepth - rsocket.Contro
 // request in both of its queues.
 func (h *shape) completions() int { return h.sendDepth + h.receiveDepth }
 
-// The layout of the two regions, which memory describes.
-func (h *shape) mappingsAt() int  { return h.windowSize + rsocket.TableSize }
+// The layout of the two regions, which memory describes. The table is aligned for atomic loads.
+func (h *shape) tableAt() int     { return (h.windowSize + 7) &^ 7 }
+func (h *shape) mappingsAt() int  { return h.tableAt() + rsocket.TableSize }
 func (h *shape) sharedSize() int  { return h.mappingsAt() + h.peerMappings*rsocket.MappingSize }
 func (h *shape) slotsAt() int     { return h.ringSize }
 func (h *shape) scratchAt() int   { return h.slotsAt() + h.receiveDepth*slotSize }

@@ -47,3 +47,17 @@ func TestFootprintFollowsTheSizes(t *testing.T) {
 		assert.Greater(t, sizes.Footprint(), 1<<20, "%+v", sizes)
 	}
 }
+
+// Toward C on iWARP a descriptor's length is loaded atomically, which arm64 does
+// only at an aligned address.
+func TestTableIsAlignedBehindAnyWindow(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.sizes[1].ReceiveBuffer = 4097
+		a, b := n.connect()
+		require.Zero(t, b.Hello().Table.Address%8)
+		b.stream(100_000)
+		b.offer(0, 10)
+		a.offer(0, 10)
+		b.place(noise(10), 0)
+	})
+}
