@@ -231,6 +231,38 @@ func TestEmulatedIWARP(t *testing.T) {
 		b.link().Cut()
 		require.ErrorIs(t, writeError(client), syscall.ETIMEDOUT)
 	})
+	t.Run("placement", func(t *testing.T) { newHosts(t).requirePlacement(t) })
+	t.Run("options", func(t *testing.T) {
+		b := newHosts(t)
+		b.client.SetConfig(shallowEnd)
+		b.server.SetConfig(deepEnd)
+		b.requireTransfersBothWays(t)
+		b.requirePlacement(t)
+	})
+	t.Run("keep-alive", func(t *testing.T) {
+		b := newHosts(t)
+		b.client.SetConfig(rconn.Config{KeepAlive: 5 * time.Millisecond})
+		client, server := b.pair(t)
+		time.Sleep(300 * time.Millisecond) // more probes than the queue holds
+		write(t, server, noise(1))
+		requireRead(t, client, noise(1))
+		b.link().Cut()
+		_, err := client.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+	})
+	t.Run("a depth beyond the device", func(t *testing.T) {
+		b := newHosts(t)
+		b.client.SetMemlockLimit(64 << 20)
+		l := b.listener(t)
+		limitFor := func(depth int) int {
+			b.client.SetConfig(rconn.Config{SendDepth: depth})
+			return emulatedNetwork(b.client, b.client).requireLimit(t, l, "SendDepth")
+		}
+		limit := limitFor(32767)
+		require.Equal(t, limit, limitFor(limit+1))
+		b.client.SetConfig(rconn.Config{SendDepth: limit})
+		b.connect(t, l.Addr().String())
+	})
 	t.Run("no inline bytes", func(t *testing.T) {
 		b := newHosts(t)
 		b.client.SetInlineLimit(0)

@@ -28,8 +28,8 @@ type backlog struct {
 }
 
 // newBacklog keeps connections that were never accepted to half of the limit.
-func newBacklog(memlockLimit uint64, sizes stream.Sizes) backlog {
-	places := max(minBacklog, min(memlockLimit/2/uint64(sizes.Footprint()), maxBacklog))
+func newBacklog(memlockLimit uint64, footprint int) backlog {
+	places := max(minBacklog, min(memlockLimit/2/uint64(footprint), maxBacklog))
 	return backlog{places: make(chan struct{}, places), wanted: make(chan struct{})}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -26,6 +27,22 @@ func (f Family) Transport() string {
 		return "iwarp"
 	}
 	return "rdma"
+}
+
+// requests is how many of the device's requests one of a stream's can become.
+func (f Family) requests() int {
+	if f == IWARP {
+		return stream.IWARPRequests
+	}
+	return 1
+}
+
+// footprint bounds what a new stream pins.
+func (f Family) footprint(sizes stream.Sizes) int {
+	if f == IWARP {
+		sizes.SendDepth = stream.IWARPCapacity(sizes.Capacity()).SendDepth
+	}
+	return sizes.Footprint()
 }
 
 // among returns at least one device, or an error.

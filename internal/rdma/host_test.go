@@ -221,3 +221,26 @@ func TestRingsCountAsPinned(t *testing.T) {
 		assert.InDelta(t, client.Usage().PinnedBytes, client.rdma.pinned.Load(), 8192)
 	})
 }
+
+func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
+	onFabric(t, qlnxr.Config{IWARP: true}.New, func(t *testing.T, client, server *machine) {
+		for _, sizes := range []stream.Sizes{{}, {SendDepth: 255}} {
+			l, err := server.rdma.Listen(serverAddress, ListenOptions{Family: IWARP, Sizes: sizes})
+			require.NoError(t, err)
+			var pinned [2]uint64 // the first connection also makes the CQ
+			var ends []*stream.Stream
+			for i := range pinned {
+				dialled, err := client.rdma.Dial(t.Context(),
+					func() ([]netip.AddrPort, error) { return []netip.AddrPort{serverAddress}, nil }, DialOptions{Family: IWARP})
+				require.NoError(t, err)
+				ends, pinned[i] = append(ends, dialled, <-l.Streams()), server.Usage().PinnedBytes
+			}
+			assert.LessOrEqual(t, uint64(cap(l.backlog.places))*(pinned[1]-pinned[0]), server.MemlockLimit()/2, "%+v", sizes)
+			for _, s := range ends {
+				s.Reset()
+			}
+			l.Close()
+			time.Sleep(time.Minute)
+		}
+	})
+}

@@ -30,12 +30,17 @@ func (h *Host) checkLimits(device *verbs.Device, sizes stream.Sizes) error {
 		return nil //nolint:nilerr // nor does this
 	}
 	defer cq.Close()
+	family := familyOf(device.Info())
 	return checkQueues(device, sizes, func(capacity verbs.Capacity) bool {
+		completions := (capacity.SendDepth + capacity.RecvDepth) * family.requests()
+		if family == IWARP {
+			capacity.SendDepth = stream.IWARPCapacity(capacity).SendDepth
+		}
 		qp, err := pd.CreateQP(verbs.QPConfig{SendCQ: cq, RecvCQ: cq, Capacity: capacity})
 		if err == nil {
 			_ = qp.Close() // it was never used
 		}
-		return errors.Is(err, verbs.ErrInvalid) || capacity.SendDepth+capacity.RecvDepth > device.Limits().CQEntries
+		return errors.Is(err, verbs.ErrInvalid) || completions > device.Limits().CQEntries
 	})
 }
 

@@ -54,7 +54,7 @@ type Listener struct {
 func (h *Host) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
 	l := &Listener{
 		host: h, address: address, options: options,
-		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Sizes), streams: make(chan *stream.Stream),
+		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *stream.Stream),
 	}
 	if err := l.bind(); err == nil {
 		l.address = l.requests.Addr()

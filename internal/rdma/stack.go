@@ -47,10 +47,7 @@ func (s *stack) placeOf(conn *cm.Conn, family Family) (*verbs.Device, *stream.Po
 		return nil, nil, err
 	}
 	if s.pools[device] == nil {
-		scale := 1
-		if family == IWARP {
-			scale = stream.IWARPRequests
-		}
+		scale := family.requests()
 		s.pools[device] = stream.NewPool(device.Limits().CQEntries/scale, func(entries int) (stream.CompletionQueue, error) {
 			return device.CreateCQ(entries * scale)
 		})

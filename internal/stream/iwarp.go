@@ -53,12 +53,17 @@ type iwarpPair struct {
 	nextEntry int    // of our table; the Hello stands for the first
 }
 
+// IWARPCapacity is what the device must give for a stream to have this capacity.
+func IWARPCapacity(capacity verbs.Capacity) verbs.Capacity {
+	capacity.SendDepth = capacity.SendDepth*IWARPRequests + maxNudges
+	capacity.Inline = max(capacity.Inline, rsocket.DescriptorSize)
+	return capacity
+}
+
 // CreateIWARPPair is a Connector's CreatePair on iWARP, given the one that makes
 // plain pairs. Its CQs need IWARPRequests times the entries that the pool asks for.
 func CreateIWARPPair(create func(verbs.Capacity) (Pair, error), capacity verbs.Capacity, dialled bool) (Pair, error) {
-	capacity.SendDepth = capacity.SendDepth*IWARPRequests + maxNudges
-	capacity.Inline = max(capacity.Inline, rsocket.DescriptorSize)
-	pair, err := create(capacity)
+	pair, err := create(IWARPCapacity(capacity))
 	if err != nil {
 		return nil, err
 	}
