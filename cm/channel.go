@@ -140,7 +140,12 @@ func (c *channel) command(cmd uverbs.CMCommand, request, indirect []byte) error 
 	const maxChanges = 8
 	for range maxChanges {
 		err := c.file.Command(cmd, request, indirect)
-		if !errors.Is(err, syscall.EACCES) || c.visited || !c.lockedOut() {
+		if !errors.Is(err, syscall.EACCES) || !c.lockedOut() {
+			return err
+		}
+		if c.visited {
+			// If the descriptor was opened after the change, the thread is never refused.
+			c.confined = true
 			return err
 		}
 		if err := c.openFile(); err != nil {

@@ -33,6 +33,8 @@ type id struct {
 	// is signalled. Destroying the id would sleep as long, and hold a spare.
 	connecting  sync.Mutex
 	established chan struct{}
+	// withdrawn stops a request that is still waiting for its turn.
+	withdrawn chan struct{}
 }
 
 // A step is an event that takes a handshake forward.
@@ -56,7 +58,8 @@ func privateData(event *uverbs.CMEvent) []byte {
 // register runs on the channel's thread, and gives the id the next uid.
 func (c *channel) register(number uverbs.CMID) *id {
 	c.lastUID++
-	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3), established: make(chan struct{}, 1)}
+	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3)}
+	i.established, i.withdrawn = make(chan struct{}, 1), make(chan struct{}, 1)
 	i.ended, i.end = context.WithCancelCause(context.Background())
 	c.ids[i.uid] = i
 	return i
@@ -145,6 +148,10 @@ func (i *id) await(ctx context.Context, want uverbs.CMEventType) (step, error) {
 // holds up nobody else, the id moves to a spare descriptor, which the caller's
 // thread writes.
 func (i *id) destroy() error {
+	select {
+	case i.withdrawn <- struct{}{}:
+	default:
+	}
 	i.connecting.Lock()
 	defer i.connecting.Unlock()
 	c := i.channel

@@ -69,6 +69,8 @@ func (i *id) connectOnSpare(request uverbs.CMConnectParams) error {
 	select {
 	case c.connecting <- struct{}{}:
 		defer func() { <-c.connecting }()
+	case <-i.withdrawn:
+		return ErrClosed
 	case <-i.ended.Done():
 		return context.Cause(i.ended)
 	}
