@@ -30,6 +30,7 @@ type machine struct {
 	rdma      *Host
 	driver    uverbs.DriverID // if set, what the device claims to be
 	selfTests atomic.Int32
+	keepsKeys atomic.Bool   // it refuses to deregister
 	stuck     chan struct{} // if set, holds each self-test up in the kernel
 }
 
@@ -58,6 +59,13 @@ func (f watchedFile) QueryGID(port uint8, index int) (uverbs.GIDEntry, error) {
 		<-f.machine.stuck
 	}
 	return f.DeviceFile.QueryGID(port, index)
+}
+
+func (f watchedFile) Command(cmd uverbs.Command, request, response []byte, private uverbs.Private) error {
+	if cmd == uverbs.CmdDeregMR && f.machine.keepsKeys.Load() {
+		return syscall.EIO
+	}
+	return f.DeviceFile.Command(cmd, request, response, private)
 }
 
 func (m *machine) dial(ctx context.Context) (*stream.Stream, error) {
@@ -242,5 +250,26 @@ func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 			l.Close()
 			time.Sleep(time.Minute)
 		}
+	})
+}
+
+func TestMappingThatCannotBeDeregisteredEndsTheConnection(t *testing.T) {
+	onFabric(t, mlx4.New, func(t *testing.T, client, server *machine) {
+		l := mustListen(t, server)
+		defer l.Close()
+		writer, err := client.dial(t.Context())
+		require.NoError(t, err)
+		defer writer.Reset()
+		owner := <-l.Streams()
+		defer owner.Reset()
+		m, err := owner.Map(0, 1)
+		require.NoError(t, err)
+
+		server.keepsKeys.Store(true)
+		require.NoError(t, m.Unmap())
+		server.keepsKeys.Store(false)
+		require.NoError(t, writer.SetReadDeadline(time.Now().Add(time.Minute)))
+		_, err = writer.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.ECONNRESET)
 	})
 }

@@ -57,7 +57,10 @@ func (p *pair) Spare(size int, access verbs.Access, lendable bool) stream.Memory
 func (p *pair) Free(memory stream.Memory) {
 	region := memory.(*verbs.MR) // keep has had it
 	p.regions = slices.DeleteFunc(p.regions, func(r *verbs.MR) bool { return r == region })
-	_ = region.Close() // only a failed device refuses, and the stream will hear of that
+	if region.Close() != nil {
+		// Its key may still work, so the peer has to be shut out. The flushed receives tell the stream.
+		_ = p.Fail()
+	}
 }
 
 // Close destroys the queue pair first, so that nothing can reach the memory.
