@@ -24,22 +24,6 @@ var receiveOpcodes = map[emulator.Op]byte{
 	emulator.OpSendInvalidate: 3,
 }
 
-var syndromes = map[driver.Status]byte{
-	driver.LocalLengthError:     0x01,
-	driver.LocalOperationError:  0x02,
-	driver.LocalProtectionError: 0x04,
-	driver.Flushed:              0x05,
-	driver.BindError:            0x06,
-	driver.BadResponse:          0x10,
-	driver.LocalAccessError:     0x11,
-	driver.RemoteInvalidRequest: 0x12,
-	driver.RemoteAccessError:    0x13,
-	driver.RemoteOperationError: 0x14,
-	driver.RetriesExceeded:      0x15,
-	driver.RNRRetriesExceeded:   0x16,
-	driver.RemoteAborted:        0x22,
-}
-
 // WriteCQE writes the entry with the given index, which runs freely, into a ring
 // of 32- or 64-byte entries.
 func WriteCQE(ring []byte, entrySize int, index uint32, c emulator.Completion) {
@@ -48,7 +32,7 @@ func WriteCQE(ring []byte, entrySize int, index uint32, c emulator.Completion) {
 	card.PutUint16(entry[24:], uint16(c.Tag.Index))
 	switch {
 	case c.Status != driver.Success:
-		entry[27], entry[31] = syndromes[c.Status], opcodeError
+		entry[27], entry[31] = emulator.MellanoxSyndromes[c.Status], opcodeError
 	case c.Receive:
 		source := c.SourceQP
 		if c.GRH {

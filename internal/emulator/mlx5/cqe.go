@@ -26,22 +26,6 @@ var receiveKinds = map[emulator.Op]byte{
 	emulator.OpSendInvalidate: 0x40,
 }
 
-var syndromes = map[driver.Status]byte{
-	driver.LocalLengthError:     0x01,
-	driver.LocalOperationError:  0x02,
-	driver.LocalProtectionError: 0x04,
-	driver.Flushed:              0x05,
-	driver.BindError:            0x06,
-	driver.BadResponse:          0x10,
-	driver.LocalAccessError:     0x11,
-	driver.RemoteInvalidRequest: 0x12,
-	driver.RemoteAccessError:    0x13,
-	driver.RemoteOperationError: 0x14,
-	driver.RetriesExceeded:      0x15,
-	driver.RNRRetriesExceeded:   0x16,
-	driver.RemoteAborted:        0x22,
-}
-
 // encodeCQE has a clock that ticks once for each entry of the queue.
 func encodeCQE(c emulator.Completion, version byte, tick uint32) (entry [cqeSize]byte) {
 	switch {
@@ -56,7 +40,7 @@ func encodeCQE(c emulator.Completion, version byte, tick uint32) (entry [cqeSize
 		entry[56] = opcodes[c.Op]
 	}
 	if c.Status != driver.Success {
-		if entry[55], entry[63] = syndromes[c.Status], kindSendFailed; c.Receive {
+		if entry[55], entry[63] = emulator.MellanoxSyndromes[c.Status], kindSendFailed; c.Receive {
 			entry[63] = kindReceiveFailed
 		}
 		return entry

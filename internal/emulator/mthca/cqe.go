@@ -18,22 +18,6 @@ var lastPackets = map[emulator.Op]byte{emulator.OpSend: 0x02, emulator.OpSendImm
 
 var transports = map[emulator.Service]byte{emulator.RC: 0x00, emulator.UC: 0x20, emulator.UD: 0x60}
 
-var syndromes = map[driver.Status]byte{
-	driver.LocalLengthError:     0x01,
-	driver.LocalOperationError:  0x02,
-	driver.LocalProtectionError: 0x04,
-	driver.Flushed:              0x05,
-	driver.BindError:            0x06,
-	driver.BadResponse:          0x10,
-	driver.LocalAccessError:     0x11,
-	driver.RemoteInvalidRequest: 0x12,
-	driver.RemoteAccessError:    0x13,
-	driver.RemoteOperationError: 0x14,
-	driver.RetriesExceeded:      0x15,
-	driver.RNRRetriesExceeded:   0x16,
-	driver.RemoteAborted:        0x22,
-}
-
 // A descriptor's tag has its ordinal, or an SRQ's slot, for an index. The ID has
 // its size in units, and above that how many descriptors had been counted by then.
 func tag(index, units, counted uint32) emulator.Tag {
@@ -57,7 +41,7 @@ func (q *qp) entryFor(c emulator.Completion) (entry [cqeSize]byte) {
 	card.PutUint32(entry[24:], q.addressOf(c))
 	switch {
 	case c.Status != driver.Success:
-		entry[16], entry[28] = syndromes[c.Status], 0xff
+		entry[16], entry[28] = emulator.MellanoxSyndromes[c.Status], 0xff
 		if c.Receive {
 			entry[28] = 0xfe
 		}
