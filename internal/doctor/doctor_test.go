@@ -73,7 +73,7 @@ func TestTheLargeMessageIsUnseen(t *testing.T) {
 
 	message := sendLargeMessage(t.Context(), client.(*rconn.Conn), time.Minute)
 	assert.Equal(t, &Message{Arrived: message.Arrived}, message)
-	assert.InDelta(t, largestPacket, message.Arrived, 64)
+	assert.InDelta(t, largestPacket, message.Arrived, 112, "the tables share the window's page")
 	_, err = client.Write([]byte("after"))
 	require.NoError(t, err)
 	assert.NotEmpty(t, sendLargeMessage(t.Context(), client.(*rconn.Conn), time.Minute).Error, "on a connection in use")
