@@ -101,6 +101,10 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 	} {
 		cure = consult(t, cure+"\n"+step.fault, "").finds(t, onThisHost, step.cause)
 	}
+	// Whether the link's going down also wrecks the device depends on the kernel.
+	if up := consult(t, cure, ""); up.status != 0 {
+		cure = up.finds(t, onThisHost, doctor.DeviceStuck)
+	}
 	const lowLimit = "ulimit -l 64\n"
 	cure = consult(t, cure+"\n"+lowLimit, "").finds(t, onThisHost, doctor.Memlock)
 	cured := consult(t, lowLimit+cure, "")
@@ -110,12 +114,13 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 	assert.Equal(t, []string{testbed.Interface}, device.Interfaces)
 	assert.Equal(t, 4096, device.Ports[0].MTU)
 	assert.Contains(t, device.Ports[0].GIDs, "::ffff:"+testbed.IPv4)
+	requireSurvival(t, startFlow(t, localAgent(t, 0).listener(t, testbed.IPv4+":0", rconn.RDMA), rconn.RDMA))
 }
 
 func TestKernelDoctorExaminesACServer(t *testing.T) {
 	needKernel(t)
 	const port = "7493"
-	startProgram(t, "timeout", "-s", "KILL", "60", "rstream", "-b", testbed.IPv4, "-p", port)
+	startProgram(t, "rstream", "-b", testbed.IPv4, "-p", port)
 	eventually(t, func() error {
 		if !strings.Contains(run(t, "rdma resource show cm_id"), ":"+port) {
 			return errors.New("rstream is not listening")

@@ -79,6 +79,9 @@ func (d Doctor) examineDevice(ctx context.Context, machine verbs.Host, info uver
 	if !slices.ContainsFunc(device.Ports, func(port Port) bool { return port.Active }) {
 		return device, []Problem{d.whyDown(device)}
 	}
+	if stuck := d.checkHandshakes(info); stuck != nil {
+		return device, stuck
+	}
 	problems := device.noteSelfTest(ctx, opened.SelfTest(ctx), machine.MemlockLimit())
 	return device, problems
 }

@@ -37,6 +37,7 @@ const (
 	NoBackend    Cause = "no-backend"
 	SelfTest     Cause = "self-test"
 	LinkDown     Cause = "link-down"
+	DeviceStuck  Cause = "device-stuck"
 	Memlock      Cause = "memlock"
 	Failed       Cause = "failed"
 )

@@ -32,9 +32,6 @@ type Try struct {
 	Error     string          `json:"error,omitempty"`
 }
 
-// iwarp is the transport of iWARP devices.
-const iwarp rconn.Transport = "iwarp"
-
 // A visit is the examination of one peer.
 type visit struct {
 	Peer
@@ -73,7 +70,7 @@ func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeo
 
 func (v *visit) tryRDMA(ctx context.Context) error {
 	if v.Route.iwarp {
-		return v.try(ctx, iwarp, nil) // TCP carries it, and finds the MTU
+		return v.try(ctx, rconn.IWARP, nil) // TCP carries it, and finds the MTU
 	}
 	return v.try(ctx, rconn.RDMA, func(conn net.Conn) { v.Message = sendLargeMessage(ctx, conn.(*rconn.Conn), v.timeout) })
 }
