@@ -12,7 +12,10 @@ import (
 type Incoming struct {
 	Conn
 	privateData []byte
+	accepted    bool
 }
+
+var errAccepted = errors.New("the request has been accepted; only Close takes that back")
 
 // PrivateData returns what the peer gave to Connect, padded with zeros except on iWARP.
 func (in *Incoming) PrivateData() []byte { return in.privateData }
@@ -36,6 +39,7 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 	if err := in.step("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
 		return err
 	}
+	in.accepted = true
 	_, err = in.id.await(ctx, uverbs.CMEstablished)
 	if errors.Is(err, ErrDisconnected) {
 		// Only a peer that had the connection can disconnect. Its confirmation
@@ -45,8 +49,14 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 	return err
 }
 
-// Reject turns the request down, and tells the peer why.
+// Reject turns the request down, and tells the peer why. It is an error once Accept
+// has sent its answer.
 func (in *Incoming) Reject(privateData []byte) error {
+	if in.accepted {
+		// The kernel would do it, but go on waiting for that answer to be confirmed,
+		// and Close would sleep for the 69 s that this takes to time out.
+		return errAccepted
+	}
 	if err := checkPrivateData(privateData, MaxRejectData); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -83,6 +84,19 @@ func TestKernelCancelledDialEndsTheRequest(t *testing.T) {
 
 	_, err = l.Next(ctx)
 	require.ErrorIs(t, err, context.Canceled)
+}
+
+func TestKernelListenerDoesNotWaitForAConfirmationToClose(t *testing.T) {
+	needKernel(t)
+	l := softRoCE.listener(t)
+	outgoing, end := resolveRaw(t, openManager(t), netip.MustParseAddrPort(l.Addr().String()))
+	_, err := outgoing.Connect(bounded(t), end.hello().Marshal())
+	require.NoError(t, err)
+
+	began := time.Now()
+	require.NoError(t, l.Close())
+	assert.Less(t, time.Since(began), time.Minute, "the kernel gives up after 69 s")
+	require.ErrorIs(t, endOf(t, end.conn), syscall.ECONNREFUSED)
 }
 
 func TestKernelAddressesThatDoNotWork(t *testing.T) {
