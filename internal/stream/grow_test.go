@@ -39,11 +39,11 @@ func TestMemoryGrowsWhileStreamingAndShrinksWhenIdle(t *testing.T) {
 		require.LessOrEqual(t, max(a.pinned(), b.pinned()), idleMemory, "small messages need no more")
 		for range 3 {
 			for range 3 {
-				a.stream(2 << 20)
+				a.stream(4 << 20)
 				time.Sleep(idleTick * 3 / 4) // never to a tick's own instant, where the order is open
 				settle()
-				require.InDelta(t, 512<<10, a.pinned(), idleMemory)
-				require.InDelta(t, 1<<20, b.pinned(), idleMemory)
+				require.InDelta(t, 1<<20, a.pinned(), idleMemory)
+				require.InDelta(t, 2<<20, b.pinned(), idleMemory)
 			}
 			require.Equal(t, b.pinned(), b.Counters().Registered)
 			time.Sleep(2 * idleTick)
@@ -61,7 +61,7 @@ func TestWindowThatCHasIsFreedOnceItIsFilled(t *testing.T) {
 		a.stream(2 << 20)
 		time.Sleep(3 * idleTick)
 		require.Greater(t, b.pinned(), 1<<20)
-		for range 1 << 20 / 400 {
+		for range 2 << 20 / 400 {
 			a.stream(400)
 		}
 		a.stream(400)

@@ -31,9 +31,12 @@ const (
 // enough to strain the size before.
 type step struct{ size, after, piece int }
 
+// A stream takes the largest step that is due and that it can have. The last window
+// fits, beside the one that it replaces and the last ring, in half of the usual
+// memlock limit.
 var (
-	windowSteps = []step{{64 << 10, 16 << 10, 512}, {1 << 20, 512 << 10, 4 << 10}}
-	ringSteps   = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}}
+	windowSteps = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}, {1 << 20, 1 << 20, 4 << 10}, {2 << 20, 1 << 20, 4 << 10}}
+	ringSteps   = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}, {1 << 20, 2 << 20, 4 << 10}}
 )
 
 // A direction shrinks again after an idleTick in which it moved less than busyBytes.
