@@ -13,8 +13,12 @@ import (
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
-// tooSlowToRace matches tests that repeat, many thousand times, what others do.
-const tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
+const (
+	// tooSlowToRace matches tests that repeat, many thousand times, what others do.
+	tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
+	// alwaysRaced matches those in which most goes on at once.
+	alwaysRaced = kernelTests + "(Conformance|Rogue|Cancelled|Killed|ServerGoesOn|Placement)"
+)
 
 // beyond matches the tests that a kernel cannot run.
 func beyond(kernel testbed.Kernel) string {
@@ -36,7 +40,7 @@ func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
 }
 
 func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.test(ctx, boot{kernel: kernel, race: true}, "-test.run", kernelTests, "-test.skip", tooSlowToRace+"|"+beyond(kernel))
+	return o.test(ctx, boot{kernel: kernel, race: true}, "-test.run", o.choose(alwaysRaced, kernelTests), "-test.skip", tooSlowToRace+"|"+beyond(kernel))
 }
 
 func (o options) testOnCable(ctx context.Context, kernel testbed.Kernel) error {

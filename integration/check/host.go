@@ -87,6 +87,6 @@ func (e environment) goTest(ctx context.Context, args ...string) error {
 	return judge(string(output), err)
 }
 
-func (o options) fuzz(ctx context.Context) error {
-	return o.environment().goTool(ctx, "test", "-run=^$", "-fuzz=FuzzPeer", "-fuzztime="+o.choose("30000x", "2m"), "./internal/rsocket")
+func fuzz(ctx context.Context) error {
+	return environment{}.goTool(ctx, "test", "-run=^$", "-fuzz=FuzzPeer", "-fuzztime=2m", "./internal/rsocket")
 }

@@ -98,7 +98,9 @@ func (o options) steps() (steps []step) {
 			{"use from another module", useFromAnotherModule},
 			{"tests on the host, with the race detector", o.testOnHost},
 			{"the comparison with the vendors' providers", o.compareWithVendors},
-			{"fuzzing", o.fuzz},
+		}
+		if o.full { // its seeds are always among the host's tests
+			steps = append(steps, step{"fuzzing", fuzz})
 		}
 		inGuests("tests", o.testInGuest)
 		inGuests("tests with the race detector", o.raceInGuest)
