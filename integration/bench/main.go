@@ -62,7 +62,7 @@ func parseFlags() options {
 	})
 	flag.BoolVar(&o.targetsOnly, "targets", false, "run only the rows that have a target")
 	flag.BoolVar(&o.list, "list", false, "print the rows' names, and run nothing")
-	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 7 for a row with a target, else 3)")
+	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 21 for a row with a target, else 3)")
 	flag.DurationVar(&o.runTime, "time", 0, "the length of one run (default 150ms natively, 400ms in the guest)")
 	flag.StringVar(&o.chart, "chart", "", "draw the rows that have a target in this SVG `file`")
 	flag.StringVar(&o.profiles, "profile", "", "write the library's CPU profiles to this `directory`")

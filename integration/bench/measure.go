@@ -80,7 +80,7 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 
 	rounds := 3
 	if r.target > 0 {
-		rounds = 7
+		rounds = 21
 	}
 	order := slices.Clone(runners)
 	for range cmp.Or(o.rounds, rounds) {
