@@ -196,12 +196,28 @@ func TestOtherApplicationProtocolIsRefused(t *testing.T) {
 	})
 }
 
+// One dialler, because quic-go drops all but eight Retry packets of a burst.
+func TestDiallerProvesItsAddressToACrowdedServer(t *testing.T) {
+	simulate(t, func(t *testing.T, n *network) {
+		l, _ := n.listen()
+		timeDial := func() time.Duration {
+			began := time.Now()
+			_, err := n.dial(clientHost)
+			require.NoError(t, err)
+			defer func() { n.own(<-l.Streams()) }()
+			return time.Since(began)
+		}
+		usual := timeDial()
+		for range trustedHandshakes {
+			require.True(t, l.port.handshakes.enter(otherHost))
+		}
+		require.Equal(t, usual+2*oneWay, timeDial())
+	})
+}
+
 func TestBacklog(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
-		for range trustedHandshakes - 10 { // so that most diallers must prove their address
-			require.True(t, l.port.handshakes.enter(otherHost))
-		}
 		atOnce := orFull(50, 200) // quic-go queues 32
 		var dials []<-chan error
 		for range atOnce {
