@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os/exec"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A workload is what rstream does on one connection: after 16 bytes each way, a
@@ -111,11 +114,20 @@ func requireVerified(t *testing.T, rstream *process) {
 	require.Contains(t, output, "custom", "rstream did not report a finished run")
 }
 
+// showStall logs where the bytes are, while both ends of a run that hangs are still there.
+func showStall(t *testing.T, conn net.Conn) *time.Timer {
+	return time.AfterFunc(patience-10*time.Second, func() {
+		state, _ := exec.CommandContext(t.Context(), "sh", "-c", "ss -tnim; rdma resource show qp; cat /proc/$(pidof rstream)/stack").CombinedOutput()
+		t.Logf("%+v\n%s", rconn.MetricsOf(conn), state)
+	})
+}
+
 func (n network) playWithRstream(t *testing.T, w workload) {
 	t.Run("C dials", func(t *testing.T) {
 		l := n.listener(t)
 		rstream := w.rstream(t, "-T", "v", "-s", n.host, "-p", portOf(l.Addr()))
 		conn := n.accept(t, l)
+		defer showStall(t, conn).Stop()
 		_, err := w.play(conn, false, true)
 		require.NoError(t, err)
 		requireEOF(t, conn)

@@ -15,6 +15,7 @@ type qp struct {
 	send, recv ring
 	signalAll  bool // the kernel sees to that only for its own users
 	doorbell   func() error
+	unheard    bool // the last doorbell was refused, so the kernel is not at work
 }
 
 func (d device) CreateQP(request driver.QPRequest) (driver.QP, error) {
@@ -64,12 +65,13 @@ func (q *qp) PostSend(requests []driver.SendRequest) (posted int, err error) {
 	}
 	// While the kernel has yet to fetch the request before ours, it will come to
 	// ours by itself. This load follows the stores that made them valid.
-	if posted == 0 || posted < int(q.send.slots) && q.send.valid(before) {
+	if posted == 0 || !q.unheard && posted < int(q.send.slots) && q.send.valid(before) {
 		return posted, err
 	}
 	// ENOTCONN means that the connection is ending, which the flushed receives and
-	// the connection manager report.
-	if failure := q.doorbell(); failure != nil && !errors.Is(failure, syscall.ENOTCONN) {
+	// the connection manager report; or only that the queue pair was locked.
+	failure := q.doorbell()
+	if q.unheard = failure != nil; q.unheard && !errors.Is(failure, syscall.ENOTCONN) {
 		return posted, fmt.Errorf("ring doorbell: %w", failure)
 	}
 	return posted, err

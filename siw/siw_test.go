@@ -75,8 +75,8 @@ func ringOf(slots uint32, slotSize int) ring {
 }
 
 func TestDoorbellRingsUnlessTheKernelIsStillFetching(t *testing.T) {
-	rung := 0
-	q := qp{send: ringOf(4, sendSlotSize), doorbell: func() error { rung++; return syscall.ENOTCONN }}
+	rung, answer := 0, error(nil)
+	q := qp{send: ringOf(4, sendSlotSize), doorbell: func() error { rung++; return answer }}
 	post := func(count int) (int, error) { return q.PostSend(make([]driver.SendRequest, count)) }
 
 	for range 2 {
@@ -90,6 +90,14 @@ func TestDoorbellRingsUnlessTheKernelIsStillFetching(t *testing.T) {
 	require.ErrorIs(t, err, driver.ErrQueueFull)
 	assert.Equal(t, 4, posted)
 	assert.Equal(t, 2, rung, "the slot before a batch that fills the ring is the batch's own")
+
+	clear(q.send.memory)
+	answer = syscall.ENOTCONN
+	for range 2 {
+		_, err := post(1)
+		require.NoError(t, err)
+	}
+	assert.Equal(t, 4, rung, "a doorbell that was refused has not set the kernel to work")
 }
 
 func TestRequestThatWouldJamTheQueueIsRefused(t *testing.T) {
