@@ -91,7 +91,7 @@ func (s *Stream) nextChunk() []byte {
 	}
 	if staged < mergeLimit && s.posted >= s.urgent && s.sends.signalPending() {
 		// That request's completion runs the pump again, so no timer is needed.
-		s.held = true
+		s.held++
 		return nil
 	}
 	return s.ring.run(s.posted, min(staged, s.sender.Room(), s.ring.chunk()))
@@ -117,10 +117,12 @@ func (s *Stream) queueData(bytes []byte) {
 	} else {
 		segment = s.ring.region.Segment(s.ring.offset(s.posted), len(bytes))
 	}
-	if s.held {
-		// A writer who has outrun the pair once gets something to merge behind.
-		request.Flags, s.held = verbs.Signaled, false
+	// A writer who has outrun the pair gets something to merge behind. One whose
+	// bytes left at the first poll has not, and would pay for a completion each time.
+	if s.held > 1 {
+		request.Flags = verbs.Signaled
 	}
+	s.held = 0
 	s.posted += position(len(bytes))
 	if s.ringWantsSignal() {
 		request.Flags = verbs.Signaled

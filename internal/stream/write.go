@@ -18,7 +18,7 @@ type outbound struct {
 	placed position
 	// urgent is the end of the bytes that must not wait to be merged.
 	urgent   position
-	held     bool // bytes are waiting to be merged
+	held     int  // how often the pump has left bytes to be merged, since it last posted any
 	attended bool // bytes are waiting, and the queue's goroutine sees to them
 
 	writerWaiting bool
