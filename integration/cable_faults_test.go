@@ -52,7 +52,6 @@ func runOnLanes(t *testing.T, tests ...laneTest) {
 func TestCableFaults(t *testing.T) {
 	runOnLanes(t,
 		laneTest{"cut for good", lane.cutForGood},
-		laneTest{"cut for a second", lane.cutForASecond},
 		laneTest{"loss and delay", impaired("loss 1% delay 20ms")},
 		laneTest{"reordering", lane.reordering},
 		laneTest{"killed peer", lane.killedPeer},
@@ -61,6 +60,12 @@ func TestCableFaults(t *testing.T) {
 		laneTest{"RDMA is dropped", lane.rdmaIsDropped},
 		laneTest{"unequal MTUs", lane.unequalMTUs},
 	)
+}
+
+// This runs alone. While other lanes are starting, the commands that cut and repair
+// can themselves take longer than Soft-RoCE retries.
+func TestCableCutForASecond(t *testing.T) {
+	runOnLanes(t, laneTest{"alone", lane.cutForASecond})
 }
 
 func TestCableFullFaults(t *testing.T) {
@@ -130,9 +135,11 @@ func requireQUICToSurvive(t *testing.T, flows []*echoFlow) {
 }
 
 func (l lane) outage(t *testing.T, length time.Duration) {
+	began := time.Now()
 	repair := l.cut(t)
 	time.Sleep(length)
 	repair()
+	t.Logf("with its commands, an outage of %v took %v", length, time.Since(began))
 }
 
 func (l lane) cutForASecond(t *testing.T) {
@@ -148,7 +155,7 @@ func (l lane) cutForGood(t *testing.T) {
 	for _, f := range flows {
 		for which, end := range map[string]ending{"near": f.near(), "far": f.far()} {
 			f.notices(t, which, end, since, vanishedLimit)
-			assert.ErrorIs(t, end.err, syscall.ETIMEDOUT, "%s, at the %s end", f.name, which)
+			require.ErrorIs(t, end.err, syscall.ETIMEDOUT, "%s, at the %s end", f.name, which)
 		}
 		f.requireFarPrefix(t)
 	}

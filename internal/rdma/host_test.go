@@ -107,7 +107,8 @@ func mustListen(t *testing.T, server *machine) *Listener {
 // connect returns a function that ends the connection.
 func connect(t *testing.T, client *machine, l *Listener) (end func()) {
 	dialled, err := client.dial(t.Context())
-	if !assert.NoError(t, err) {
+	if err != nil { // not require, since other goroutines call this
+		t.Error(err)
 		return func() {}
 	}
 	accepted := <-l.Streams()
