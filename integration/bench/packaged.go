@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -36,6 +37,10 @@ func startRstream(ctx context.Context, t task) (session, error) {
 	}), nil
 }
 
+// calibrations is how often perftest is run. It gives no figure if the host was too
+// noisy while it measured its clock.
+const calibrations = 4
+
 func startPerftest(ctx context.Context, t task) (session, error) {
 	return packaged(func(count int) (sample, error) {
 		const minIterations = 5
@@ -45,7 +50,14 @@ func startPerftest(ctx context.Context, t task) (session, error) {
 			command, nanoseconds = "ib_write_bw --output=message_rate", func(millionsASecond float64) float64 { return 1e3 / millionsASecond }
 		}
 		command += fmt.Sprintf(" -F -d %s -s %d -n %d", testbed.Device, t.Size, count)
-		reported, err := runBoth(ctx, command, command+" "+testbed.IPv4, "ss --listening --tcp --numeric")
+		var reported float64
+		var err error
+		for range calibrations {
+			reported, err = runBoth(ctx, command, command+" "+testbed.IPv4, "ss --listening --tcp --numeric")
+			if err == nil || !strings.Contains(err.Error(), "Correlation coefficient") {
+				break
+			}
+		}
 		return sample{operations: count, elapsed: time.Duration(nanoseconds(reported) * float64(count))}, err
 	}), nil
 }
@@ -85,7 +97,7 @@ func runBoth(ctx context.Context, serverCommand, clientCommand, listListeners st
 	if words := strings.Fields(string(output)); len(words) > 0 {
 		reported, _ = strconv.ParseFloat(words[len(words)-1], 64)
 	}
-	if reported <= 0 {
+	if reported <= 0 || math.IsInf(reported, 0) || math.IsNaN(reported) {
 		return 0, fmt.Errorf("%s reported no figure:\n%s%s", clientCommand, output, &client.stderr)
 	}
 	return reported, nil
