@@ -130,7 +130,7 @@ func (l *Listener) openDevices(ctx context.Context, address string, family rdma.
 	if err != nil {
 		return door{}, err
 	}
-	*opened, err = rdma.HostOf(ctx).Listen(local, rdma.ListenOptions{
+	*opened, err = rdma.HostOf(ctx).Listen(ctx, local, rdma.ListenOptions{
 		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6", Path: l.config.path()},
 		Family:        family,
 		Sizes:         l.config.sizes(),

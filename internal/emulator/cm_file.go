@@ -88,6 +88,9 @@ func (f *cmFile) Close() error {
 }
 
 func (f *cmFile) Command(cmd uverbs.CMCommand, request, indirect []byte) error {
+	if err := f.host.cmInterceptor.run(cmd); err != nil {
+		return err
+	}
 	f.host.fabric.mu.Lock()
 	defer f.host.fabric.mu.Unlock()
 	switch {

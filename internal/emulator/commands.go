@@ -31,6 +31,9 @@ func serve[Request, Response any](request, response []byte, run func(*Request) (
 }
 
 func (f *deviceFile) Command(cmd uverbs.Command, request, response []byte, private uverbs.Private) error {
+	if err := f.host.interceptor.run(cmd); err != nil {
+		return err
+	}
 	defer f.lock()()
 	if f.closed {
 		return syscall.EBADF

@@ -31,6 +31,9 @@ type Host struct {
 	memory     memory
 	mappings   int
 
+	interceptor   interceptor[uverbs.Command]
+	cmInterceptor interceptor[uverbs.CMCommand]
+
 	largestInline int
 
 	files   map[*deviceFile]struct{}

@@ -73,7 +73,7 @@ func (m *machine) dial(ctx context.Context) (*stream.Stream, error) {
 }
 
 func (m *machine) listen() (*Listener, error) {
-	return m.rdma.Listen(serverAddress, ListenOptions{Refused: func(netip.AddrPort, error) {}, Changed: func(*fallback.Reason) {}})
+	return m.rdma.Listen(context.Background(), serverAddress, ListenOptions{Refused: func(netip.AddrPort, error) {}, Changed: func(*fallback.Reason) {}})
 }
 
 // onFabric runs a test on a fake clock, and then requires that all is let go.
@@ -234,7 +234,7 @@ func TestRingsCountAsPinned(t *testing.T) {
 func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 	onFabric(t, qlnxr.Config{IWARP: true}.New, func(t *testing.T, client, server *machine) {
 		for _, sizes := range []stream.Sizes{{}, {SendDepth: 255}} {
-			l, err := server.rdma.Listen(serverAddress, ListenOptions{Family: IWARP, Sizes: sizes})
+			l, err := server.rdma.Listen(context.Background(), serverAddress, ListenOptions{Family: IWARP, Sizes: sizes})
 			require.NoError(t, err)
 			var pinned [2]uint64 // the first connection also makes the CQ
 			var ends []*stream.Stream

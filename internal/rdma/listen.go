@@ -50,13 +50,13 @@ type Listener struct {
 	running sync.WaitGroup
 }
 
-// Listen listens on an address.
-func (h *Host) Listen(address netip.AddrPort, options ListenOptions) (*Listener, error) {
+// Listen listens on an address. The context bounds only the call.
+func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options ListenOptions) (*Listener, error) {
 	l := &Listener{
 		host: h, address: address, options: options,
 		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *stream.Stream),
 	}
-	if err := l.bind(); err == nil {
+	if err := l.bind(ctx); err == nil {
 		l.address = l.requests.Addr()
 	} else if options.MayStartDown && !errors.Is(err, syscall.EADDRINUSE) && !stream.BeyondLimit(err) {
 		l.down.Store(ReasonFor(err))
@@ -64,14 +64,14 @@ func (h *Host) Listen(address netip.AddrPort, options ListenOptions) (*Listener,
 		l.releaseStack()
 		return nil, err
 	}
-	var ctx context.Context
-	ctx, l.stop = context.WithCancel(context.Background())
-	l.running.Go(func() { l.keep(ctx) })
+	var open context.Context
+	open, l.stop = context.WithCancel(context.Background())
+	l.running.Go(func() { l.keep(open) })
 	return l, nil
 }
 
 // bind holds on to the stack even if it fails, so that the next try is cheap.
-func (l *Listener) bind() (err error) {
+func (l *Listener) bind(ctx context.Context) (err error) {
 	if l.stack == nil {
 		if l.stack, err = l.host.acquire(); err != nil {
 			return err
@@ -84,7 +84,7 @@ func (l *Listener) bind() (err error) {
 	if err != nil {
 		return err
 	}
-	if err = l.openDevices(devices); err == nil {
+	if err = l.openDevices(ctx, devices); err == nil {
 		l.requests, err = l.openRequests(devices)
 	}
 	return err
@@ -98,11 +98,11 @@ func (l *Listener) releaseStack() {
 
 // openDevices fails if no device can be used. It also spares the first dialler
 // the wait, and opens the files while a server still has its privileges.
-func (l *Listener) openDevices(all []verbs.DeviceInfo) error {
+func (l *Listener) openDevices(ctx context.Context, all []verbs.DeviceInfo) error {
 	devices, err := l.options.Family.among(all)
 	usable := false
 	for _, device := range devices {
-		failure := l.openDevice(device)
+		failure := l.openDevice(ctx, device)
 		usable = usable || failure == nil
 		err = errors.Join(err, failure)
 	}
@@ -112,7 +112,7 @@ func (l *Listener) openDevices(all []verbs.DeviceInfo) error {
 	return err
 }
 
-func (l *Listener) openDevice(info verbs.DeviceInfo) error {
+func (l *Listener) openDevice(ctx context.Context, info verbs.DeviceInfo) error {
 	device, err := l.stack.Device(info.Index)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (l *Listener) openDevice(info verbs.DeviceInfo) error {
 	if err := l.host.checkLimits(device, l.options.Sizes); err != nil {
 		return err
 	}
-	err = l.host.requireSelfTest(context.Background(), device)
+	err = l.host.requireSelfTest(ctx, device)
 	if errors.Is(err, verbs.ErrMemlock) || errors.Is(err, verbs.ErrNoPort) {
 		return nil // these pass, and the first request runs the test again
 	}
@@ -146,7 +146,7 @@ func (l *Listener) keep(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-time.After(lookAgainEvery):
-			l.note(l.bind())
+			l.note(l.bind(ctx))
 		}
 	}
 }
