@@ -36,14 +36,20 @@ type RejectReason int32
 
 // The usual reasons.
 const (
-	NoListener    RejectReason = 8
-	ByApplication RejectReason = 28
+	NoListener RejectReason = 8
+	// StaleConnection says that the peer still has, or has only just had, a
+	// connection to a queue pair with the same number. It ends that connection, so
+	// a request from a new queue pair may well succeed.
+	StaleConnection RejectReason = 10
+	ByApplication   RejectReason = 28
 )
 
 func (e *RejectedError) Error() string {
 	switch e.Reason {
 	case NoListener:
 		return "the peer has no RDMA listener on that port"
+	case StaleConnection:
+		return "the peer remembers an earlier connection to the same queue pair"
 	case ByApplication:
 		return "the peer rejected the connection"
 	}

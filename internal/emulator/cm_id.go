@@ -24,6 +24,7 @@ const (
 	requestData, replyData, rejectData = 56, 196, 148
 
 	rejectedNoListener    = 8
+	rejectedAsStale       = 10
 	rejectedByApplication = 28
 )
 
@@ -230,6 +231,11 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	}
 	if !from.host.port.admits(from.pkey, h) {
 		return // the port drops the packet
+	}
+	if h.staleRequests > 0 { // Linux looks for this before it looks for a listener
+		h.staleRequests--
+		from.link.post(func() { from.end(uverbs.CMRejected, rejectedAsStale, nil) }, nil)
+		return
 	}
 	listener := h.ports.entries[uint32(from.remote.Port())]
 	if listener == nil || !listener.listensOn(h.address) || !samePartition(from.pkey, h.port.interfaceKey) {

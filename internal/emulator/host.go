@@ -45,6 +45,8 @@ type Host struct {
 
 	ids   table[*cmID]
 	ports table[*cmID]
+
+	staleRequests int
 }
 
 var _ uverbs.Kernel = (*Host)(nil)
@@ -122,6 +124,14 @@ func (h *Host) RefuseCM(cmd uverbs.CMCommand, err error) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	h.cmRefusals[cmd] = err
+}
+
+// RejectAsStale has the host reject the next count requests for a connection, as
+// if it remembered their queue pairs' numbers from before a dialler's restart.
+func (h *Host) RejectAsStale(count int) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.staleRequests = count
 }
 
 // Kill takes the host off the fabric for good. Its peers are not told. Its own
