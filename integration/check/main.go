@@ -37,12 +37,12 @@ type step struct {
 
 func main() {
 	var o options
-	flag.Func("kernel", "boot this kernel `series`, 6.12 or 6.1; may be repeated (default 6.12)", func(name string) error {
+	flag.Func("kernel", "boot this kernel `series`, 6.12, 6.1 or newest; may be repeated (default 6.12)", func(name string) error {
 		kernel, err := testbed.ParseKernel(name)
 		o.kernels = append(o.kernels, kernel)
 		return err
 	})
-	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot both kernels")
+	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot all kernels")
 	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else; -run picks rows")
 	flag.BoolVar(&o.verbose, "v", false, "show all that the guests print, as they print it")
 	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else; with Cable in it, on two guests")
@@ -68,7 +68,7 @@ func (o options) steps() (steps []step) {
 	switch {
 	case len(o.kernels) > 0:
 	case o.full:
-		o.kernels = []testbed.Kernel{testbed.Linux612, testbed.Linux61}
+		o.kernels = testbed.Kernels
 	default:
 		o.kernels = []testbed.Kernel{testbed.Linux612}
 	}

@@ -7,41 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
-
-// Kernel is a series of Debian kernels.
-type Kernel string
-
-// The kernels that the test bed boots.
-const (
-	Linux612 Kernel = "6.12"
-	Linux61  Kernel = "6.1"
-)
-
-var metapackages = map[Kernel]string{
-	Linux612: "linux-image-6.12-amd64",
-	Linux61:  "linux-image-amd64",
-}
-
-// ParseKernel returns the kernel series with the given name.
-func ParseKernel(name string) (Kernel, error) {
-	if _, ok := metapackages[Kernel(name)]; !ok {
-		return "", fmt.Errorf("unknown kernel %q: use %s or %s", name, Linux612, Linux61)
-	}
-	return Kernel(name), nil
-}
-
-// modules are loaded at boot. rxe asks for its checksum by name when a device
-// is made, so no dependency brings crc32_generic in.
-var modules = []string{
-	"virtio_pci", "9pnet_virtio", "9p", "dummy", "crc32_generic", "rdma_rxe", "rdma_ucm",
-	"virtio_net", "veth", "8021q", // links
-	"sch_netem", "sch_ingress", "cls_u32", "act_gact", // faults
-	"crc32c_generic", "libcrc32c", // for siw
-}
 
 // An image is a cached directory that holds a kernel and its modules.
 type image string
@@ -56,7 +24,7 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 		return "", err
 	}
 	cache = filepath.Join(cache, "rdmaconn")
-	contents := strings.Join(modules, " ")
+	contents := strings.Join(kernel.modules(), " ")
 	if kernel.HasSIW() {
 		contents += " siw"
 	}
@@ -75,16 +43,21 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 	}
 	defer os.RemoveAll(work)
 
-	tree, err := unpackKernel(ctx, kernel, work)
+	metapackage, suites := kernel.origin()
+	debian, err := openArchive(ctx, filepath.Join(work, "apt"), suites)
 	if err != nil {
 		return "", err
 	}
+	tree := filepath.Join(work, "tree")
+	if err := unpackKernel(ctx, debian, metapackage, tree); err != nil {
+		return "", err
+	}
 	draft := image(filepath.Join(work, "image"))
-	if err := draft.fill(ctx, tree); err != nil {
+	if err := draft.fill(ctx, tree, kernel.modules()); err != nil {
 		return "", err
 	}
 	if kernel.HasSIW() {
-		if err := draft.addSIW(ctx, kernel, tree); err != nil {
+		if err := draft.addSIW(ctx, debian, kernel, tree); err != nil {
 			return "", err
 		}
 	}
@@ -95,53 +68,45 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 	return image(dir), nil
 }
 
-var kernelDependency = regexp.MustCompile(`Depends: (linux-image-\S+)`)
-
-// unpackKernel unpacks a kernel's package under work, without installing it.
-func unpackKernel(ctx context.Context, kernel Kernel, work string) (tree string, err error) {
-	download := func() (string, error) {
-		out, err := tool(ctx, "", "apt-cache", "depends", metapackages[kernel])
-		if err != nil {
-			return "", err
-		}
-		match := kernelDependency.FindStringSubmatch(out)
-		if match == nil {
-			return "", fmt.Errorf("%s names no kernel package", metapackages[kernel])
-		}
-		if _, err := tool(ctx, work, "apt-get", "download", match[1]); err != nil {
-			return "", err
-		}
-		return onlyMatch(filepath.Join(work, "*.deb"))
-	}
-	deb, err := download()
+// unpackKernel unpacks the image that a metapackage names. A newer one has its
+// files in other packages.
+func unpackKernel(ctx context.Context, from archive, metapackage, tree string) error {
+	images, err := from.dependencies(ctx, metapackage, "linux-image-")
 	if err != nil {
-		// The package lists are absent, or name a kernel that is no longer served.
-		if err := aptGet(ctx, "update"); err != nil {
-			return "", err
-		}
-		if deb, err = download(); err != nil {
-			return "", err
-		}
+		return err
 	}
-	tree = filepath.Join(work, "tree")
-	_, err = tool(ctx, "", "dpkg-deb", "--extract", deb, tree)
-	return tree, err
+	if len(images) != 1 {
+		return fmt.Errorf("%s names the kernel packages %q, expected one", metapackage, images)
+	}
+	parts, err := from.dependencies(ctx, images[0], "linux-base-|linux-binary-|linux-modules-")
+	if err != nil {
+		return err
+	}
+	return from.unpack(ctx, tree, append(images, parts...)...)
 }
 
 // fill takes the kernel and the modules that we need from an unpacked package.
-func (i image) fill(ctx context.Context, tree string) error {
+func (i image) fill(ctx context.Context, tree string, modules []string) error {
 	if err := os.MkdirAll(i.modules(), 0o755); err != nil {
 		return err
 	}
-	vmlinuz, err := onlyMatch(filepath.Join(tree, "boot", "vmlinuz-*"))
+	root := tree
+	if _, err := os.Stat(filepath.Join(tree, "lib", "modules")); err != nil {
+		root = filepath.Join(tree, "usr")
+	}
+	moduleDir, err := onlyMatch(filepath.Join(root, "lib", "modules", "*"))
 	if err != nil {
 		return err
+	}
+	release := filepath.Base(moduleDir)
+	vmlinuz := filepath.Join(moduleDir, "vmlinuz")
+	if info, err := os.Lstat(vmlinuz); err != nil || !info.Mode().IsRegular() {
+		vmlinuz = filepath.Join(tree, "boot", "vmlinuz-"+release)
 	}
 	if err := os.Rename(vmlinuz, i.kernel()); err != nil {
 		return err
 	}
-	release := strings.TrimPrefix(filepath.Base(vmlinuz), "vmlinuz-")
-	files, err := moduleFiles(ctx, tree, release)
+	files, err := moduleFiles(ctx, root, release, modules)
 	if err != nil {
 		return err
 	}
@@ -160,10 +125,7 @@ func (i image) fill(ctx context.Context, tree string) error {
 }
 
 // moduleFiles lists our modules and their dependencies in loading order.
-func moduleFiles(ctx context.Context, tree, release string) ([]string, error) {
-	if _, err := os.Stat(filepath.Join(tree, "lib", "modules")); err != nil {
-		tree = filepath.Join(tree, "usr")
-	}
+func moduleFiles(ctx context.Context, tree, release string, modules []string) ([]string, error) {
 	if _, err := tool(ctx, "", "depmod", "--basedir", tree, release); err != nil {
 		return nil, err
 	}

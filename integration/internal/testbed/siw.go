@@ -2,10 +2,8 @@ package testbed
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strconv"
 )
@@ -15,10 +13,8 @@ import (
 // The module is loaded, but there is no device until a job makes one.
 func (k Kernel) HasSIW() bool { return k == Linux612 }
 
-var headerDependency = regexp.MustCompile(`Depends: (linux-(?:headers|kbuild)-\S+)`)
-
 // addSIW builds siw from Debian's source of the kernel that is unpacked in tree.
-func (i image) addSIW(ctx context.Context, kernel Kernel, tree string) error {
+func (i image) addSIW(ctx context.Context, from archive, kernel Kernel, tree string) error {
 	release, err := onlyMatch(filepath.Join(tree, "usr", "lib", "modules", "*"))
 	if err != nil {
 		if release, err = onlyMatch(filepath.Join(tree, "lib", "modules", "*")); err != nil {
@@ -30,10 +26,14 @@ func (i image) addSIW(ctx context.Context, kernel Kernel, tree string) error {
 		return err
 	}
 	headers := "linux-headers-" + filepath.Base(release)
-	if err := unpackHeaders(ctx, headers, work); err != nil {
+	parts, err := from.dependencies(ctx, headers, "linux-headers-|linux-kbuild-")
+	if err != nil {
 		return err
 	}
-	source, err := unpackSIW(ctx, kernel, work)
+	if err := from.unpack(ctx, work, append(parts, headers)...); err != nil {
+		return err
+	}
+	source, err := unpackSIW(ctx, from, kernel, work)
 	if err != nil {
 		return err
 	}
@@ -50,33 +50,11 @@ func (i image) addSIW(ctx context.Context, kernel Kernel, tree string) error {
 	return os.Rename(filepath.Join(source, "siw.ko"), filepath.Join(i.modules(), "99-siw.ko"))
 }
 
-// unpackHeaders unpacks a package of headers, and the kernel's packages that it needs.
-func unpackHeaders(ctx context.Context, headers, work string) error {
-	dependencies, err := tool(ctx, "", "apt-cache", "depends", headers)
-	if err != nil {
-		return err
-	}
-	names := []string{headers}
-	for _, match := range headerDependency.FindAllStringSubmatch(dependencies, -1) {
-		names = append(names, match[1])
-	}
-	for _, name := range names {
-		deb, err := downloadPackage(ctx, name, work)
-		if err != nil {
-			return err
-		}
-		if _, err := tool(ctx, "", "dpkg-deb", "--extract", deb, work); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // unpackSIW returns the driver's directory. The archive is sorted, so tar stops
 // reading it there.
-func unpackSIW(ctx context.Context, kernel Kernel, work string) (string, error) {
+func unpackSIW(ctx context.Context, from archive, kernel Kernel, work string) (string, error) {
 	name := "linux-source-" + string(kernel)
-	deb, err := downloadPackage(ctx, name, work)
+	deb, err := from.download(ctx, name)
 	if err != nil {
 		return "", err
 	}
@@ -85,11 +63,4 @@ func unpackSIW(ctx context.Context, kernel Kernel, work string) (string, error) 
 	driver := name + "/drivers/infiniband/sw/siw"
 	_, err = tool(ctx, work, "sh", "-c", unpack, deb, name, driver)
 	return filepath.Join(work, driver), err
-}
-
-func downloadPackage(ctx context.Context, name, dir string) (deb string, err error) {
-	if _, err := tool(ctx, dir, "apt-get", "download", name); err != nil {
-		return "", fmt.Errorf("for the siw module: %w", err)
-	}
-	return onlyMatch(filepath.Join(dir, name+"_*.deb"))
 }
