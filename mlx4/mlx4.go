@@ -52,7 +52,7 @@ func open(request driver.OpenRequest) (driver.Device, uverbs.GetContextResponse,
 		err = d.setUp(context)
 	}
 	if err != nil {
-		return nil, response, errors.Join(err, d.Close())
+		return nil, uverbs.GetContextResponse{}, errors.Join(err, d.Close())
 	}
 	return d, response, nil
 }

@@ -65,7 +65,7 @@ func (cq *CQ) create(entries int, timestamps bool) error {
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
 	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, CreateCQRequest: uverbs.CreateCQRequest{
-		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd,
+		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd, CompVector: device.nextVector(),
 	}})
 	if err != nil {
 		device.events.remove(cq.name)

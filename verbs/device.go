@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/driver"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -21,6 +23,11 @@ type Device struct {
 	// links has the state of each port at the start. Its link layer and GlobalOnly
 	// change only with the device's removal.
 	links []PortInfo
+
+	// CQs take the completion vectors in turn, so that their interrupts go to
+	// different CPUs. The first is random, or all processes would share it.
+	vectors    uint32
+	lastVector atomic.Uint32
 }
 
 // Limits are the most that a device offers.
@@ -63,22 +70,22 @@ func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) 
 func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error {
 	device, opened, err := backend.Open(request)
 	if err != nil {
-		if opened.AsyncFD > 0 {
-			if events, _ := d.file.Events(opened.AsyncFD); events != nil {
-				_ = events.Close()
-			}
-		}
 		return err
 	}
 	d.backend = device
+	d.vectors = max(opened.NumCompVectors, 1)
+	d.lastVector.Store(rand.Uint32N(d.vectors))
 
-	events, err := d.file.Events(opened.AsyncFD)
+	events, err := d.file.AllocAsyncEvent()
 	if err != nil {
 		return err
 	}
 	d.events = routeEvents(events)
 
 	limits, err := d.file.QueryDevice()
+	if err != nil {
+		return err
+	}
 	d.limits = Limits{
 		Ports:       int(limits.PhysPortCnt),
 		QueuePairs:  int(limits.MaxQP),
@@ -97,6 +104,8 @@ func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error
 	}
 	return err
 }
+
+func (d *Device) nextVector() uint32 { return d.lastVector.Add(1) % d.vectors }
 
 // Info identifies the device.
 func (d *Device) Info() DeviceInfo { return d.info }

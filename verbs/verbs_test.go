@@ -32,7 +32,7 @@ func TestDeviceWithNoBackendIsNamed(t *testing.T) {
 
 func TestOpenThatFailsLeavesNothing(t *testing.T) {
 	eachFamily(t, func(t *testing.T, family emulator.Family) {
-		for _, cmd := range []uverbs.Command{uverbs.CmdGetContext, uverbs.CmdQueryDevice} {
+		for _, cmd := range []uverbs.Command{uverbs.CmdGetContext, uverbs.CmdAllocAsyncEvent, uverbs.CmdQueryDevice} {
 			kernel := emulate(t, family)
 			kernel.Refuse(cmd, syscall.EIO)
 			require.ErrorIs(t, errorOf(verbs.Host{Kernel: kernel}.Open(family.Model().Name)), syscall.EIO)

@@ -36,6 +36,8 @@ type bare struct{ _ uint64 }
 
 var handlers = map[uverbs.Command]handler{
 	uverbs.CmdGetContext:        handle((*fakeKernel).getContext),
+	uverbs.CmdWriteGetContext:   handle((*fakeKernel).writeGetContext),
+	uverbs.CmdAllocAsyncEvent:   handle(answerZero[struct{}]),
 	uverbs.CmdQueryDevice:       handle((*fakeKernel).queryDevice),
 	uverbs.CmdQueryPort:         handle((*fakeKernel).queryPort),
 	uverbs.CmdAllocPD:           handle((*fakeKernel).allocPD),
@@ -87,10 +89,17 @@ func (k *fakeKernel) note(cmd uverbs.Command, private uverbs.Private, sizes ...u
 
 func answerZero[Request any](*fakeKernel, *Request, uverbs.Private) (uint32, error) { return 0, nil }
 
-func (k *fakeKernel) getContext(_ *bare, private uverbs.Private) (_ uverbs.GetContextResponse, err error) {
+func (k *fakeKernel) getContext(_ *struct{}, private uverbs.Private) (_ uverbs.GetContextResponse, err error) {
 	k.note(uverbs.CmdGetContext, private)
 	k.context, err = k.family.Open(private)
 	return uverbs.GetContextResponse{NumCompVectors: 1}, err
+}
+
+// writeGetContext serves the providers, which are given no ioctl.
+func (k *fakeKernel) writeGetContext(_ *bare, private uverbs.Private) (response struct{ asyncFD, vectors uint32 }, _ error) {
+	context, err := k.getContext(nil, private)
+	response.vectors = context.NumCompVectors
+	return response, err
 }
 
 func (k *fakeKernel) queryDevice(*bare, uverbs.Private) (uverbs.QueryDeviceResponse, error) {

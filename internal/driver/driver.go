@@ -46,8 +46,7 @@ type Backend struct {
 	Driver uverbs.DriverID
 	// MinABI and MaxABI bound the driver ABIs whose layouts the back end knows.
 	MinABI, MaxABI int
-	// Open makes the context of a freshly opened device. If it fails after
-	// GET_CONTEXT, it still returns the response, whose descriptor verbs closes.
+	// Open makes the context of a freshly opened device.
 	Open func(OpenRequest) (Device, uverbs.GetContextResponse, error)
 }
 

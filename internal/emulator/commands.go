@@ -9,6 +9,9 @@ import (
 // maxReads is how many reads and atomics a queue pair can have under way.
 const maxReads = 16
 
+// compVectors is how many interrupts an adapter has for its CQs.
+const compVectors = 4
+
 // decode copies a request, which need not be aligned.
 func decode[T any](request []byte) *T {
 	decoded := new(T)
@@ -57,6 +60,8 @@ func (f *deviceFile) Command(cmd uverbs.Command, request, response []byte, priva
 		return remove[*srq](f, decode[uverbs.DestroyRequest](request).Handle)
 	case uverbs.CmdGetContext:
 		return serve(request, response, func(*struct{}) (uverbs.GetContextResponse, error) { return f.getContext(private) })
+	case uverbs.CmdWriteGetContext:
+		return syscall.EBADF
 	}
 	if err := f.usable(); err != nil {
 		return err
@@ -75,7 +80,7 @@ func (f *deviceFile) getContext(private uverbs.Private) (response uverbs.GetCont
 		return response, err
 	}
 	f.context = context
-	return uverbs.GetContextResponse{AsyncFD: f.newEventFD(), NumCompVectors: 1}, nil
+	return uverbs.GetContextResponse{NumCompVectors: compVectors}, nil
 }
 
 // A command is a file while it runs one.
@@ -86,6 +91,8 @@ type command struct {
 
 func (c *command) run(cmd uverbs.Command, request, response []byte) error {
 	switch cmd {
+	case uverbs.CmdAllocAsyncEvent:
+		return serve(request, response, c.allocAsyncEvent)
 	case uverbs.CmdQueryDevice:
 		return serve(request, response, c.queryDevice)
 	case uverbs.CmdQueryPort:
@@ -120,6 +127,15 @@ func (c *command) run(cmd uverbs.Command, request, response []byte) error {
 		return serve(request, response, c.querySRQ)
 	}
 	return syscall.EOPNOTSUPP
+}
+
+// allocAsyncEvent makes a file of events. Objects report to the first one.
+func (c *command) allocAsyncEvent(*struct{}) (fd int32, _ error) {
+	fd = c.newEventFD()
+	if c.async == nil {
+		c.async = c.events[fd-firstFD]
+	}
+	return fd, nil
 }
 
 func (c *command) queryDevice(*struct{}) (uverbs.QueryDeviceResponse, error) {

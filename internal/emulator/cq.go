@@ -16,14 +16,14 @@ type cq struct {
 }
 
 func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQResponse, err error) {
-	if r.CQE == 0 || r.CQE > c.host.model.CQEntries || r.CompVector != 0 {
+	if r.CQE == 0 || r.CQE > c.host.model.CQEntries || r.CompVector >= compVectors {
 		return response, syscall.EINVAL
 	}
 	q := &cq{pinner: pinner{file: c.deviceFile}, userHandle: r.UserHandle}
 	notify := func() {}
 	if r.CompChannel >= 0 {
 		channel, err := c.eventFile(r.CompChannel)
-		if err != nil || r.CompChannel == firstFD {
+		if err != nil || channel == c.async {
 			return response, syscall.EBADF
 		}
 		record := uverbs.Bytes(&uverbs.CompEvent{CQHandle: r.UserHandle})

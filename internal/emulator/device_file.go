@@ -16,7 +16,8 @@ type deviceFile struct {
 
 	objects     map[uverbs.Handle]object
 	lastHandle  uverbs.Handle
-	events      []*eventFile // by descriptor; the first is for asynchronous events
+	events      []*eventFile // by descriptor
+	async       *eventFile   // nil before ASYNC_EVENT_ALLOC
 	mappings    map[uint64]*mapping
 	recordPages map[uint64]*recordPage
 }
@@ -96,7 +97,7 @@ func remove[T object](f *deviceFile, handle uverbs.Handle) error {
 func (f *deviceFile) newEventFD() int32 {
 	// As with real descriptors, the lowest free one is used.
 	at := slices.IndexFunc(f.events, (*eventFile).isClosed)
-	if at <= 0 {
+	if at < 0 {
 		at = len(f.events)
 		f.events = append(f.events, nil)
 	}
@@ -121,8 +122,8 @@ func (f *deviceFile) Events(fd int32) (uverbs.EventFile, error) {
 }
 
 func (f *deviceFile) raise(event eventType, userHandle uint64) {
-	if f.context != nil {
-		f.events[0].add(uverbs.Bytes(&uverbs.AsyncEvent{Element: userHandle, EventType: uint32(event)}))
+	if f.async != nil {
+		f.async.add(uverbs.Bytes(&uverbs.AsyncEvent{Element: userHandle, EventType: uint32(event)}))
 	}
 }
 

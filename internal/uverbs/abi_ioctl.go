@@ -3,13 +3,20 @@ package uverbs
 import "structs"
 
 // The framing of the uverbs ioctl, from <rdma/rdma_user_ioctl_cmds.h> and
-// <rdma/ib_user_ioctl_cmds.h>. We use one method, which runs any of the
+// <rdma/ib_user_ioctl_cmds.h>. Two methods open a device. The third runs the
 // commands that write() takes but, unlike write(), checks no credentials.
 const (
 	verbsIoctl = 0xc0181b01
 
 	objectDevice      = 0
 	methodInvokeWrite = 0
+	methodGetContext  = 3
+
+	objectAsyncEvent      = 16
+	methodAllocAsyncEvent = 0
+
+	attrCompVectors = 0 // of methodGetContext
+	attrAsyncFD     = 0 // of methodAllocAsyncEvent
 
 	attrCoreIn    = 0
 	attrCoreOut   = 1
@@ -37,7 +44,7 @@ type ioctlAttr struct {
 	Len    uint16
 	Flags  uint16
 	_      uint16
-	Data   uint64 // an address, or an input of up to 8 bytes itself
+	Data   uint64 // an address, or an input of up to 8 bytes itself, or a new descriptor
 }
 
 // The messages and attributes of device discovery, from <rdma/rdma_netlink.h>.

@@ -16,7 +16,6 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			abitest.Is[ioctlHeader]("ib_uverbs_ioctl_hdr"),
 			abitest.Is[ioctlAttr]("ib_uverbs_attr"),
 
-			abitest.Is[bareRequest]("ib_uverbs_get_context"),
 			abitest.Is[bareRequest]("ib_uverbs_query_device"),
 			abitest.Is[bareRequest]("ib_uverbs_alloc_pd"),
 			abitest.Is[bareRequest]("ib_uverbs_create_comp_channel"),
@@ -24,7 +23,6 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			abitest.Is[HandleRequest]("ib_uverbs_dereg_mr").Naming("Handle", "mr_handle"),
 			abitest.Is[DestroyRequest]("ib_uverbs_destroy_cq").Naming("Handle", "cq_handle"),
 			abitest.Is[DestroyRequest]("ib_uverbs_destroy_qp").Naming("Handle", "qp_handle"),
-			abitest.Is[GetContextResponse]("ib_uverbs_get_context_resp"),
 			abitest.Is[QueryDeviceResponse]("ib_uverbs_query_device_resp"),
 			abitest.Is[QueryPortRequest]("ib_uverbs_query_port"),
 			abitest.Is[QueryPortResponse]("ib_uverbs_query_port_resp"),
@@ -110,6 +108,12 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"IB_UVERBS_QPT_XRC_TGT":      uint64(QPTypeXRCRecv),
 			"IB_UVERBS_SRQT_XRC":         uint64(srqTypeXRC),
 
+			"UVERBS_METHOD_GET_CONTEXT":                methodGetContext,
+			"UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS": attrCompVectors,
+			"UVERBS_OBJECT_ASYNC_EVENT":                objectAsyncEvent,
+			"UVERBS_METHOD_ASYNC_EVENT_ALLOC":          methodAllocAsyncEvent,
+			"UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE":  attrAsyncFD,
+
 			"(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_CQ)": uint64(CmdExCreateCQ),
 			"IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION":                            CQTimestamps,
 
@@ -128,7 +132,7 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"RDMA_NLDEV_ATTR_CHARDEV_ABI":      netlinkChardevABI,
 			"RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID": netlinkDriverID,
 
-			"IB_USER_VERBS_CMD_GET_CONTEXT":         uint64(CmdGetContext),
+			"IB_USER_VERBS_CMD_GET_CONTEXT":         uint64(CmdWriteGetContext),
 			"IB_USER_VERBS_CMD_QUERY_DEVICE":        uint64(CmdQueryDevice),
 			"IB_USER_VERBS_CMD_QUERY_PORT":          uint64(CmdQueryPort),
 			"IB_USER_VERBS_CMD_ALLOC_PD":            uint64(CmdAllocPD),

@@ -10,7 +10,6 @@ type Command uint32
 
 // The commands that we send.
 const (
-	CmdGetContext        Command = 0
 	CmdQueryDevice       Command = 1
 	CmdQueryPort         Command = 2
 	CmdAllocPD           Command = 3
@@ -39,6 +38,19 @@ const (
 	// CmdExCreateCQ is the extended form of CmdCreateCQ.
 	CmdExCreateCQ Command = 1<<31 | CmdCreateCQ
 )
+
+// The commands that are ioctl methods of their own, and have no request.
+const (
+	isMethod Command = 1 << 30
+
+	CmdGetContext      = isMethod | objectDevice<<16 | methodGetContext
+	CmdAllocAsyncEvent = isMethod | objectAsyncEvent<<16 | methodAllocAsyncEvent
+)
+
+// CmdWriteGetContext is write()'s form of CmdGetContext, which an ioctl cannot
+// carry. From Linux 6.15 the kernel takes the attribute that holds the command's
+// number for a list of descriptors, and answers EBADF.
+const CmdWriteGetContext Command = 0
 
 // Handle names an object within one DeviceFile.
 type Handle uint32
@@ -80,8 +92,6 @@ type DestroyRequest struct {
 
 // GetContextResponse answers GET_CONTEXT.
 type GetContextResponse struct {
-	_              structs.HostLayout
-	AsyncFD        int32
 	NumCompVectors uint32
 }
 

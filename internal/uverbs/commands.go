@@ -1,15 +1,22 @@
 package uverbs
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+	"syscall"
+)
 
 // Device sends typed commands to an open device.
 type Device struct {
 	DeviceFile
 }
 
-// run sends a command and names it in any error.
+// run sends a command and names it in any error. A command that fails may have
+// written part of an answer, which names things that the kernel has undone.
 func (d Device) run(name string, cmd Command, request, response []byte, private Private) error {
 	if err := d.Command(cmd, request, response, private); err != nil {
+		clear(response)
+		clear(private.Response)
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
@@ -17,8 +24,21 @@ func (d Device) run(name string, cmd Command, request, response []byte, private 
 
 // GetContext must be the first command on a device.
 func (d Device) GetContext(private Private) (response GetContextResponse, err error) {
-	err = d.run("get context", CmdGetContext, Bytes(&bareRequest{}), Bytes(&response), private)
+	err = d.run("get context", CmdGetContext, nil, Bytes(&response), private)
+	if errors.Is(err, syscall.EPROTONOSUPPORT) { // the kernel does not know the method
+		err = fmt.Errorf("%w: this needs Linux 5.6 or later", err)
+	}
 	return response, err
+}
+
+// AllocAsyncEvent opens the file of asynchronous events. Objects that are made
+// before it never report any.
+func (d Device) AllocAsyncEvent() (EventFile, error) {
+	var fd int32
+	if err := d.run("open the device's events", CmdAllocAsyncEvent, nil, Bytes(&fd), Private{}); err != nil {
+		return nil, err
+	}
+	return d.Events(fd)
 }
 
 // QueryDevice returns the device's limits.

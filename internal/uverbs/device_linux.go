@@ -44,16 +44,24 @@ type call struct {
 
 func (d *deviceFile) newCall(cmd Command, request []byte, responseSize int, private Private) (c *call, response, privateResponse []byte) {
 	c = &call{buffers: make([]byte, 0, len(request)+responseSize+len(private.Request)+len(private.Response))}
-	c.frame.header = ioctlHeader{
-		Length:   uint16(unsafe.Sizeof(ioctlHeader{})),
-		ObjectID: objectDevice,
-		MethodID: methodInvokeWrite,
-		DriverID: d.driver,
+	header := &c.frame.header
+	*header = ioctlHeader{Length: uint16(unsafe.Sizeof(*header)), DriverID: d.driver}
+	switch cmd {
+	case CmdGetContext:
+		header.ObjectID, header.MethodID = objectDevice, methodGetContext
+		response = c.addBuffer(attrCompVectors, responseSize)
+	case CmdAllocAsyncEvent:
+		header.ObjectID, header.MethodID = objectAsyncEvent, methodAllocAsyncEvent
+		c.add(attrAsyncFD, 0, 0)
+		response = Bytes(&c.frame.attrs[0].Data) // little-endian, so it starts with the descriptor
+	default:
+		header.ObjectID, header.MethodID = objectDevice, methodInvokeWrite
+		c.add(attrWriteCmd, 8, uint64(cmd))
+		c.addInput(attrCoreIn, request)
+		response = c.addBuffer(attrCoreOut, responseSize)
 	}
-	c.add(attrWriteCmd, 8, uint64(cmd))
-	c.addInput(attrCoreIn, request)
 	c.addInput(attrDriverIn, private.Request)
-	return c, c.addBuffer(attrCoreOut, responseSize), c.addBuffer(attrDriverOut, len(private.Response))
+	return c, response, c.addBuffer(attrDriverOut, len(private.Response))
 }
 
 func (c *call) add(id uint16, size int, data uint64) {

@@ -102,6 +102,7 @@ type Private struct {
 // A DeviceFile is an open uverbs device. Any goroutine may use it.
 type DeviceFile interface {
 	// Command runs one command. It ignores the request's response address.
+	// After a failure the responses may hold anything.
 	Command(cmd Command, request, response []byte, private Private) error
 	// Prepare returns a function that runs one command of the data path, again
 	// and again, at the least cost. Its response is dropped.
