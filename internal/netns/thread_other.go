@@ -1,0 +1,9 @@
+//go:build !linux
+
+package netns
+
+import "errors"
+
+func thisThread() thread { return thread{} }
+
+func enterNamespaceOf(thread) error { return errors.ErrUnsupported }
