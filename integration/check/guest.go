@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,14 @@ const (
 	// alwaysRaced matches those in which most goes on at once.
 	alwaysRaced = kernelTests + "(Conformance|Rogue|Cancelled|Killed|ServerGoesOn|Placement)"
 )
+
+// essentials are the tests that every kernel gets in every run.
+var essentials = []string{"TestKernelExample", "TestKernelConformance/IPv4/nettest", "TestKernelRstream"}
+
+// exactly matches the named tests and their subtests.
+func exactly(names []string) string {
+	return "^" + strings.NewReplacer("/", "$/^", "|", "$|^").Replace(strings.Join(names, "|")) + "$"
+}
 
 // beyond matches the tests that a kernel cannot run.
 func beyond(kernel testbed.Kernel) string {
@@ -33,10 +42,17 @@ type boot struct {
 	kernel testbed.Kernel
 	race   bool
 	cable  bool // with a second guest, which runs an agent
+	// required names tests that must be among those that pass, so that a pattern
+	// cannot lose one unnoticed.
+	required []string
 }
 
 func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
 	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests), "-test.skip", beyond(kernel))
+}
+
+func (o options) testEssentials(ctx context.Context, kernel testbed.Kernel) error {
+	return o.test(ctx, boot{kernel: kernel, required: essentials}, "-test.run", exactly(essentials))
 }
 
 func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
@@ -55,7 +71,13 @@ func (o options) test(ctx context.Context, b boot, args ...string) error {
 	if o.verbose {
 		console = io.MultiWriter(console, os.Stdout)
 	}
+	if o.count > 1 {
+		args = append(args, "-test.count", strconv.Itoa(o.count), "-test.failfast")
+	}
 	err := o.run(ctx, b, console, append(args, "-test.v")...)
+	if err == nil {
+		err = requirePassed(output.String(), b.required)
+	}
 	if o.verbose {
 		_, _, verdict := tally(output.String())
 		return errors.Join(err, verdict)
@@ -87,6 +109,7 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	if o.full {
 		limit = time.Hour
 	}
+	limit *= time.Duration(o.count)
 	// The tests' own limit comes first, because it shows where they are stuck.
 	command := append(append([]string{"env"}, o.environment()...), tests, "-test.timeout", limit.String())
 	job := testbed.Job{

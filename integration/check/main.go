@@ -23,6 +23,7 @@ import (
 type options struct {
 	kernels []testbed.Kernel
 	full    bool
+	count   int
 	bench   bool
 	verbose bool
 	record  bool
@@ -37,12 +38,13 @@ type step struct {
 
 func main() {
 	var o options
-	flag.Func("kernel", "boot this kernel `series`, 6.12, 6.1 or newest; may be repeated (default 6.12)", func(name string) error {
+	flag.Func("kernel", "run all on this kernel `series`, 6.12, 6.1 or newest; may be repeated (default 6.12, and the essentials on the others)", func(name string) error {
 		kernel, err := testbed.ParseKernel(name)
 		o.kernels = append(o.kernels, kernel)
 		return err
 	})
-	flag.BoolVar(&o.full, "full", false, "add the long runs, and boot all kernels")
+	flag.BoolVar(&o.full, "full", false, "add the long runs, and run all on every kernel")
+	flag.IntVar(&o.count, "count", 1, "run each of the guests' tests `n` times in one boot, up to the first failure")
 	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else; -run picks rows")
 	flag.BoolVar(&o.verbose, "v", false, "show all that the guests print, as they print it")
 	flag.StringVar(&o.only, "run", "", "run the guest's tests that match this `pattern`, and nothing else; with Cable in it, on two guests")
@@ -51,6 +53,10 @@ func main() {
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "check takes no argument such as %q; see -help\n", flag.Arg(0))
+		os.Exit(2)
+	}
+	if o.count < 1 {
+		fmt.Fprintln(os.Stderr, "-count must be 1 or more")
 		os.Exit(2)
 	}
 
@@ -65,15 +71,16 @@ func main() {
 }
 
 func (o options) steps() (steps []step) {
+	var others []testbed.Kernel
 	switch {
 	case len(o.kernels) > 0:
 	case o.full:
 		o.kernels = testbed.Kernels
 	default:
-		o.kernels = []testbed.Kernel{testbed.Linux612}
+		o.kernels, others = testbed.Kernels[:1], testbed.Kernels[1:]
 	}
-	inGuests := func(name string, run func(context.Context, testbed.Kernel) error) {
-		for _, kernel := range o.kernels {
+	on := func(kernels []testbed.Kernel, name string, run func(context.Context, testbed.Kernel) error) {
+		for _, kernel := range kernels {
 			steps = append(steps, step{name + " on Linux " + string(kernel), func(ctx context.Context) error { return run(ctx, kernel) }})
 		}
 	}
@@ -84,11 +91,11 @@ func (o options) steps() (steps []step) {
 		if o.only == "" {
 			steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
 		}
-		inGuests("benchmarks, natively and", o.benchmark)
+		on(o.kernels, "benchmarks, natively and", o.benchmark)
 	case strings.Contains(o.only, "Cable"):
-		inGuests("tests between two guests", o.testOnCable)
+		on(o.kernels, "tests between two guests", o.testOnCable)
 	case o.only != "":
-		inGuests("tests", o.testInGuest)
+		on(o.kernels, "tests", o.testInGuest)
 	default:
 		steps = []step{
 			{"vet and lint", lint},
@@ -102,9 +109,10 @@ func (o options) steps() (steps []step) {
 		if o.full { // its seeds are always among the host's tests
 			steps = append(steps, step{"fuzzing", fuzz})
 		}
-		inGuests("tests", o.testInGuest)
-		inGuests("tests with the race detector", o.raceInGuest)
-		inGuests("tests between two guests", o.testOnCable)
+		on(o.kernels, "tests", o.testInGuest)
+		on(o.kernels, "tests with the race detector", o.raceInGuest)
+		on(o.kernels, "tests between two guests", o.testOnCable)
+		on(others, "the essentials", o.testEssentials)
 	}
 	return slices.DeleteFunc(steps, func(s step) bool { return !strings.Contains(s.name, o.step) })
 }

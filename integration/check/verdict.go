@@ -38,3 +38,12 @@ func tally(output string) (passed int, said string, err error) {
 	}
 	return passed, rest.String(), err
 }
+
+func requirePassed(output string, names []string) (err error) {
+	for _, name := range names {
+		if !strings.Contains(output, "--- PASS: "+name+" (") {
+			err = errors.Join(err, errors.New(name+" did not run"))
+		}
+	}
+	return err
+}

@@ -20,3 +20,9 @@ func TestTally(t *testing.T) {
 	_, _, err = tally("testing: warning: no tests to run\nPASS\n")
 	require.ErrorContains(t, err, "no test passed")
 }
+
+func TestRequiredTestCannotGoMissing(t *testing.T) {
+	const output = "--- PASS: TestAB (0.00s)\n    --- PASS: TestAB/c (0.00s)\n"
+	require.NoError(t, requirePassed(output, []string{"TestAB", "TestAB/c"}))
+	require.EqualError(t, requirePassed(output, []string{"TestA", "TestAB/c"}), "TestA did not run")
+}
