@@ -362,11 +362,12 @@ func (l lane) fullBacklog(t *testing.T) {
 	keep(overflow)
 
 	for range len(clients) {
+		setAcceptDeadline(t, server, patience)
 		conn, err := server.Accept()
 		require.NoError(t, err)
 		client := clients[transportOf(conn).String()+conn.RemoteAddr().String()]
 		require.NotNil(t, client, "a connection that no dial returned")
-		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+		renew(t, client, conn)
 		write(t, client, noise(1000))
 		requireRead(t, conn, noise(1000))
 		require.NoError(t, errors.Join(client.Close(), conn.Close()))
@@ -458,6 +459,7 @@ func TestCableFullThousandClosesToAStoppedPeer(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		clients = append(clients, conn)
+		setAcceptDeadline(t, server, patience)
 		_, err = server.Accept()
 		require.NoError(t, err)
 	}
@@ -465,6 +467,7 @@ func TestCableFullThousandClosesToAStoppedPeer(t *testing.T) {
 	// Its device takes a window's worth for it. Close must wait for the rest.
 	beyondWindow := noise(9 << 10)
 	for _, conn := range clients {
+		renew(t, conn)
 		write(t, conn, beyondWindow)
 	}
 

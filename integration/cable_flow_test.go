@@ -58,20 +58,28 @@ func flowOver(t *testing.T, near, far net.Conn) *echoFlow {
 	t.Cleanup(f.cancel)
 	copy(f.seed[:], fmt.Sprint(flowSeeds.Add(1)))
 
+	// A flow may last for long, so it is each wait for it that has a limit.
+	require.NoError(t, errors.Join(near.SetDeadline(time.Time{}), far.SetDeadline(time.Time{})))
 	f.writing = inBackground(f.write)
 	f.near = endingOf(f.read)
 	f.far = endingOf(f.farEnd.Echo)
 	return f
 }
 
-// endingOf needs no time limit of its own, because both ends have deadlines.
 func endingOf(read func() (remote.Result, error)) func() ending {
 	ended := make(chan ending, 1)
 	go func() {
 		result, err := read()
 		ended <- ending{result, err, time.Now()}
 	}()
-	return sync.OnceValue(func() ending { return <-ended })
+	return sync.OnceValue(func() ending {
+		select {
+		case end := <-ended:
+			return end
+		case <-time.After(patience):
+			return ending{err: os.ErrDeadlineExceeded, at: time.Now()}
+		}
+	})
 }
 
 // write mixes inline and large writes. It pauses, since a guest's one core

@@ -122,7 +122,7 @@ const roceOnly = "match ip protocol 17 0xff match ip dport 4791 0xffff"
 // cut loses every packet in both directions, and tells neither guest. One tc
 // process stays for the repair, since starting another could take a second.
 func (l lane) cut(t *testing.T) (repair func()) {
-	tc := exec.CommandContext(bounded(t), "tc", "-batch", "-")
+	tc := exec.CommandContext(t.Context(), "tc", "-batch", "-")
 	tc.Stderr = os.Stderr
 	commands, err := tc.StdinPipe()
 	require.NoError(t, err)
@@ -136,8 +136,7 @@ func (l lane) cut(t *testing.T) (repair func()) {
 		// A batch ends at its first error, so the last command's line means success.
 		_, err := io.WriteString(commands, strings.ReplaceAll(batch, "LANE", l.name)+"qdisc show dev lo\n")
 		require.NoError(t, err)
-		_, err = lines.ReadString('\n')
-		require.NoError(t, err)
+		require.NoError(t, inBackground(func() error { return failureOf(lines.ReadString('\n')) })())
 	}
 	do("qdisc add dev LANE ingress\nfilter add dev LANE ingress u32 match u32 0 0 action drop\nqdisc add dev LANE root netem loss 100%\n")
 	return func() { do("qdisc delete dev LANE root\nqdisc delete dev LANE ingress\n") }
@@ -168,12 +167,12 @@ func TestCableRunsTheSuiteAsUsersDo(t *testing.T) {
 		transports, cases = "rdma,quic,tcp", "TestTwoHosts"
 	}
 	command := "env -u RCONN_FULL -u " + roleVariable + " -u " + testbed.Env +
-		" integration.test -test.v -test.run " + cases + " -transports " + transports + " -peer "
+		" integration.test -test.v -test.run " + cases + " -transports " + transports + " -wait " + patience.String() + " -peer "
 
 	var reports [2]string
 	farRun := make(chan error, 1)
-	go func() { farRun <- far.Control.Call("Guest.Run", command+testbed.IPv4, &reports[1]) }()
-	assert.NoError(t, guestService{}.Run(command+testbed.PeerIPv4, &reports[0]))
+	go func() { farRun <- far.Control.Call("Guest.RunSuite", command+testbed.IPv4, &reports[1]) }()
+	assert.NoError(t, guestService{}.RunSuite(command+testbed.PeerIPv4, &reports[0]))
 	require.NoError(t, <-farRun)
 	for _, report := range reports {
 		require.Contains(t, report, "--- PASS: TestTwoHosts/rdma/15_CloseWrite")

@@ -151,6 +151,7 @@ func (n network) closeToAStoppedPeer(t *testing.T, count int) (took time.Duratio
 	resume := child.stop()
 	start := time.Now()
 	for _, conn := range conns {
+		renew(t, conn)
 		write(t, conn, farewell)
 		require.NoError(t, inBackground(conn.Close)())
 	}
@@ -166,6 +167,7 @@ func (n network) closeToAStoppedPeer(t *testing.T, count int) (took time.Duratio
 func (n network) idleConnectionLasts(t *testing.T) {
 	client, server := n.pair(t)
 	time.Sleep(time.Minute) // longer than a vanished host takes to be noticed
+	renew(t, client, server)
 	write(t, client, []byte("still there?"))
 	requireRead(t, server, []byte("still there?"))
 	write(t, server, []byte("yes"))

@@ -92,8 +92,17 @@ func (guestService) Signal(pidAndSignal [2]int, _ *struct{}) error {
 func (guestService) DropRoot(memlock int, _ *struct{}) error { return dropRoot(strconv.Itoa(memlock)) }
 
 func (guestService) Run(commandLine string, output *string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*patience) // one is a whole suite
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	return runCommand(ctx, commandLine, output)
+}
+
+// RunSuite sets no limit, because the suite bounds each of its own waits.
+func (guestService) RunSuite(commandLine string, output *string) error {
+	return runCommand(context.Background(), commandLine, output)
+}
+
+func runCommand(ctx context.Context, commandLine string, output *string) error {
 	words := strings.Fields(commandLine)
 	printed, err := exec.CommandContext(ctx, words[0], words[1:]...).CombinedOutput()
 	if *output = string(printed); err != nil {
@@ -106,14 +115,14 @@ func (guestService) Run(commandLine string, output *string) error {
 type agent struct{ remote.Host }
 
 func newAgent(t testing.TB, control net.Conn) agent {
-	a := agent{remote.Host{Control: rpc.NewClient(control)}}
+	a := agent{remote.Host{Control: rpc.NewClient(control), Patience: patience}}
 	t.Cleanup(func() { _ = a.Control.Close() })
 	return a
 }
 
 func (a agent) ask(t testing.TB, method string, request, reply any) {
 	t.Helper()
-	require.NoError(t, a.Control.Call("Guest."+method, request, reply))
+	require.NoError(t, inBackground(func() error { return a.Control.Call("Guest."+method, request, reply) })())
 }
 
 func (a agent) pid(t testing.TB) (pid int) {

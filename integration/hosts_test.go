@@ -24,6 +24,7 @@ var (
 	peerFlag       = flag.String("peer", "", "for TestTwoHosts: the other host's IP `address`, on the network under test")
 	controlFlag    = flag.Int("control", 7480, "for TestTwoHosts: the TCP `port` on which the hosts take each other's requests")
 	transportsFlag = flag.String("transports", "rdma,quic,tcp", "for TestTwoHosts: the `list` of transports to test")
+	waitFlag       = flag.Duration("wait", 4*time.Minute, "for TestTwoHosts: how long to wait for the other host's run to start")
 )
 
 // TestTwoHosts is the conformance suite for users' own hosts. Each host runs it
@@ -80,7 +81,7 @@ func serveOnly(t *testing.T, local, peer netip.Addr) (served <-chan error) {
 	l, err := net.Listen("tcp", controlAddress(local))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
-	require.NoError(t, l.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, l.(*net.TCPListener).SetDeadline(time.Now().Add(*waitFlag)))
 	result := make(chan error, 1)
 	go func() {
 		for {
@@ -100,15 +101,15 @@ func serveOnly(t *testing.T, local, peer netip.Addr) (served <-chan error) {
 	return result
 }
 
-func awaitHost(t *testing.T, peer netip.Addr) (control net.Conn) {
-	fmt.Printf("Waiting up to %v for %s\n", patience, controlAddress(peer))
-	eventually(t, func() (err error) {
-		if control, err = net.DialTimeout("tcp", controlAddress(peer), 5*time.Second); err != nil {
-			time.Sleep(time.Second)
+func awaitHost(t *testing.T, peer netip.Addr) net.Conn {
+	fmt.Printf("Waiting up to %v for %s\n", *waitFlag, controlAddress(peer))
+	for giveUp := time.Now().Add(*waitFlag); ; time.Sleep(time.Second) {
+		control, err := net.DialTimeout("tcp", controlAddress(peer), 5*time.Second)
+		if err == nil || time.Now().After(giveUp) {
+			require.NoError(t, err)
+			return control
 		}
-		return err
-	})
-	return control
+	}
 }
 
 // describeRoute names the device that the kernel chooses for a peer.

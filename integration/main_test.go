@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -18,8 +19,16 @@ import (
 )
 
 // patience bounds every wait. It is no measure of speed: an emulated guest under
-// the race detector is very slow.
-const patience = 4 * time.Minute
+// the race detector is very slow. A test that is long renews it as it makes progress.
+const patience = time.Minute
+
+// renew gives connections a new deadline, of the usual patience.
+func renew(t testing.TB, conns ...net.Conn) {
+	t.Helper()
+	for _, conn := range conns {
+		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	}
+}
 
 func TestMain(m *testing.M) {
 	if name := os.Getenv(roleVariable); name != "" {
@@ -70,10 +79,12 @@ const roleVariable = "RCONN_TEST_ROLE"
 
 var roles = map[string]func(args []string) error{}
 
-// A process is a program that a test has started. It is killed with the test.
+// A process is a program that a test has started. It is killed with the test,
+// or once the test has waited too long for it.
 type process struct {
 	t      testing.TB
 	cmd    *exec.Cmd
+	kill   context.CancelFunc
 	stdout *bufio.Reader
 	stderr strings.Builder
 }
@@ -89,18 +100,25 @@ func startProgram(t testing.TB, program string, args ...string) *process {
 }
 
 func start(t testing.TB, env []string, program string, args ...string) *process {
-	p := &process{t: t, cmd: exec.CommandContext(bounded(t), program, args...)}
+	ctx, kill := context.WithCancel(t.Context())
+	p := &process{t: t, cmd: exec.CommandContext(ctx, program, args...), kill: kill}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), env...), &p.stderr
 	stdout, err := p.cmd.StdoutPipe()
 	require.NoError(t, err)
-	p.stdout = bufio.NewReader(stdout)
+	// Its children may hold the pipes open after its death.
+	context.AfterFunc(ctx, func() { _ = stdout.Close() })
+	p.stdout, p.cmd.WaitDelay = bufio.NewReader(stdout), patience/10
 	require.NoError(t, p.cmd.Start())
 	t.Cleanup(func() { _ = p.cmd.Wait() }) // the test's context has ended, which kills it
 	return p
 }
 
+// watch kills the process unless the timer is stopped in time.
+func (p *process) watch() *time.Timer { return time.AfterFunc(patience, p.kill) }
+
 // line returns the next line that the process prints.
 func (p *process) line() string {
+	defer p.watch().Stop()
 	line, err := p.stdout.ReadString('\n')
 	if err != nil {
 		require.Failf(p.t, "no output", "%v ended with %v: %s", p.cmd, p.cmd.Wait(), &p.stderr)
@@ -110,6 +128,7 @@ func (p *process) line() string {
 
 // finish requires success, and returns the rest of the output.
 func (p *process) finish() string {
+	defer p.watch().Stop()
 	var rest strings.Builder
 	_, _ = p.stdout.WriteTo(&rest)
 	err := p.cmd.Wait()

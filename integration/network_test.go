@@ -151,6 +151,7 @@ func (n network) makePipe() (client, server net.Conn, stop func(), err error) {
 	if client, err = n.dial(ctx, "tcp", l.Addr().String()); err != nil {
 		return nil, nil, nil, err
 	}
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	if server, err = l.Accept(); err != nil {
 		return nil, nil, nil, errors.Join(err, client.Close())
 	}

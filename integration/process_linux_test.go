@@ -74,6 +74,7 @@ func startUnprivilegedServer(t *testing.T, memlock int) (server *process, first 
 
 func requireEcho(t *testing.T, conn net.Conn) {
 	t.Helper()
+	renew(t, conn)
 	write(t, conn, noise(10_000))
 	requireRead(t, conn, noise(10_000))
 }

@@ -80,6 +80,9 @@ func (w workload) play(conn net.Conn, isClient, verify bool) (time.Duration, err
 	start := time.Now()
 	for range w.iterations {
 		for _, turn := range turns {
+			if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+				return 0, err
+			}
 			for range w.burst {
 				if err := turn(w.size); err != nil {
 					return 0, err
@@ -114,12 +117,12 @@ func requireVerified(t *testing.T, rstream *process) {
 	require.Contains(t, output, "custom", "rstream did not report a finished run")
 }
 
-// showStall logs where the bytes are, while both ends of a run that hangs are still there.
-func showStall(t *testing.T, conn net.Conn) *time.Timer {
-	return time.AfterFunc(patience-10*time.Second, func() {
-		state, _ := exec.CommandContext(t.Context(), "sh", "-c", "ss -tnim; rdma resource show qp; cat /proc/$(pidof rstream)/stack").CombinedOutput()
-		t.Logf("%+v\n%s", rconn.MetricsOf(conn), state)
-	})
+// requirePlayed shows where the bytes of a run that fails are, while both ends are still there.
+func (w workload) requirePlayed(t *testing.T, conn net.Conn, isClient bool) {
+	if _, err := w.play(conn, isClient, true); err != nil {
+		state, _ := exec.CommandContext(bounded(t), "sh", "-c", "ss -tnim; rdma resource show qp; cat /proc/$(pidof rstream)/stack").CombinedOutput()
+		t.Fatalf("%v\n%+v\n%s", err, rconn.MetricsOf(conn), state)
+	}
 }
 
 func (n network) playWithRstream(t *testing.T, w workload) {
@@ -127,17 +130,14 @@ func (n network) playWithRstream(t *testing.T, w workload) {
 		l := n.listener(t)
 		rstream := w.rstream(t, "-T", "v", "-s", n.host, "-p", portOf(l.Addr()))
 		conn := n.accept(t, l)
-		defer showStall(t, conn).Stop()
-		_, err := w.play(conn, false, true)
-		require.NoError(t, err)
+		w.requirePlayed(t, conn, false)
 		requireEOF(t, conn)
 		requireVerified(t, rstream)
 	})
 	t.Run("Go dials", func(t *testing.T) {
 		rstream, port := w.rstreamServer(t, n.host, "-T", "v")
 		conn := n.connect(t, net.JoinHostPort(n.host, port))
-		_, err := w.play(conn, true, true)
-		require.NoError(t, err)
+		w.requirePlayed(t, conn, true)
 		require.NoError(t, conn.Close())
 		requireVerified(t, rstream)
 	})

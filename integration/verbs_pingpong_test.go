@@ -42,6 +42,7 @@ func meetPingPong(t *testing.T, r *verbstest.Rig, ends []*verbstest.End, prepare
 	conn, err := l.Accept()
 	require.NoError(t, err)
 	defer conn.Close()
+	renew(t, conn)
 
 	var reply []byte
 	theirs := make([]pingPongQP, len(ends))

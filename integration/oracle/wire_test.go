@@ -16,6 +16,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -108,7 +109,11 @@ type process struct {
 	kernel *fakeKernel
 	to     *os.File
 	from   *bufio.Reader
+	// watchdog kills the process. It runs only while we wait for that.
+	watchdog *time.Timer
 }
+
+const patience = time.Minute
 
 func startProcess(t testing.TB, k *fakeKernel) *process {
 	if _, err := exec.LookPath("cc"); err != nil {
@@ -138,7 +143,9 @@ func startProcess(t testing.TB, k *fakeKernel) *process {
 		_, _ = cmd.Process.Kill(), cmd.Wait()
 		require.NoError(t, errors.Join(to.Close(), from.Close()))
 	})
-	return &process{t: t, kernel: k, to: to, from: bufio.NewReader(from)}
+	watchdog := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+	watchdog.Stop()
+	return &process{t: t, kernel: k, to: to, from: bufio.NewReader(from), watchdog: watchdog}
 }
 
 // blockingPipe keeps clear of Go's poller, which would double each exchange's cost.
@@ -191,8 +198,10 @@ func (p *process) transmit(kind messageKind, body words) {
 
 func (p *process) read(count uint64) words {
 	body := make(words, 8*count)
+	p.watchdog.Reset(patience)
+	defer p.watchdog.Stop()
 	if _, err := io.ReadFull(p.from, body); err != nil {
-		p.t.Fatalf("the provider's process has died: %v", err)
+		p.t.Fatalf("the provider's process has died or hung: %v", err)
 	}
 	return body
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/rpc"
+	"slices"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
@@ -14,14 +15,26 @@ import (
 // A Host is where an Agent runs.
 type Host struct {
 	Control *rpc.Client
+	// Patience bounds the calls that no deadline does.
+	Patience time.Duration
 }
 
 func call[Reply any](h Host, method string, request any) (reply Reply, err error) {
-	if err := h.Control.Call("Agent."+method, request, &reply); err != nil {
-		// Not wrapped: this must never pass for the error of a connection under test.
-		return reply, fmt.Errorf("asking the agent to %s: %s", method, err.Error())
+	var giveUp <-chan time.Time
+	if !slices.Contains([]string{"Accept", "Read", "Write", "Echo"}, method) {
+		giveUp = time.After(h.Patience)
 	}
-	return reply, nil
+	var answer Reply // which may still be written after we have given up
+	select {
+	case done := <-h.Control.Go("Agent."+method, request, &answer, make(chan *rpc.Call, 1)).Done:
+		if done.Error != nil {
+			// Not wrapped: this must never pass for the error of a connection under test.
+			return reply, fmt.Errorf("asking the agent to %s: %s", method, done.Error.Error())
+		}
+		return answer, nil
+	case <-giveUp:
+		return reply, fmt.Errorf("asking the agent to %s: no answer in %v", method, h.Patience)
+	}
 }
 
 // Listen listens on the host.
