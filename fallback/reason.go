@@ -54,6 +54,7 @@ const (
 	SelfTest      Cause = "self-test"
 	NoAccess      Cause = "no-access"
 	Memlock       Cause = "memlock"
+	LowPort       Cause = "low-port"
 	NoRoute       Cause = "no-route"
 	Loopback      Cause = "loopback"
 	PeerRefused   Cause = "peer-refused"
@@ -94,6 +95,10 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	Memlock: {
 		"this process has reached its limit on locked memory",
 		raiseMemlock,
+	},
+	LowPort: {
+		"RDMA ports below 1024 need a privilege that this process lacks",
+		"use a higher port, or keep CAP_NET_BIND_SERVICE, as with systemd's AmbientCapabilities=; ip_unprivileged_port_start does not apply",
 	},
 	NoRoute: {
 		"no RDMA device serves that address",

@@ -54,6 +54,8 @@ const (
 	CMPortSpaceTCP = 0x0106
 	CMOptionTOS    = 0 // at level 0
 	CMOptionAFOnly = 2 // at level 0
+
+	CMOptionAckTimeout = 3 // at level 0
 )
 
 type cmHeader struct {

@@ -177,6 +177,7 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"RDMA_PS_TCP":                    CMPortSpaceTCP,
 			"RDMA_OPTION_ID_TOS":             CMOptionTOS,
 			"RDMA_OPTION_ID_AFONLY":          CMOptionAFOnly,
+			"RDMA_OPTION_ID_ACK_TIMEOUT":     CMOptionAckTimeout,
 		},
 	})
 }
