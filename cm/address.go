@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -86,9 +87,9 @@ type placement struct {
 	deviceIndex   uint32
 }
 
-func (i *id) placement() (placement, error) {
+func (i *id) placement(ctx context.Context) (placement, error) {
 	var response uverbs.CMQueryAddrResponse
-	err := i.command("query", uverbs.CMQuery, uverbs.Bytes(&uverbs.CMQueryRequest{ID: i.number}), uverbs.Bytes(&response))
+	err := i.command(ctx, "query", uverbs.CMQuery, uverbs.Bytes(&uverbs.CMQueryRequest{ID: i.number}), uverbs.Bytes(&response))
 	local, remote := decodeAddress(&response.SrcAddr), decodeAddress(&response.DstAddr)
 	return placement{withZone(local, local.Addr()), withZone(remote, local.Addr()), response.IbdevIndex}, err
 }

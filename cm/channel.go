@@ -1,9 +1,10 @@
 package cm
 
 import (
+	"context"
 	"errors"
 	"runtime"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -22,21 +23,25 @@ type channel struct {
 	stopped    chan struct{}
 	spares     chan struct{} // a token for each thread that is destroying an id
 	connecting chan struct{} // and for each that is inside iWARP's CONNECT
+	lastUID    atomic.Uint64
 
-	// Only the holder of mu touches these.
-	file    uverbs.CMFile // nil once closed
-	retired []uverbs.CMFile
-	ids     map[uid]*id
-	lastUID uid
+	// turn is a lock whose waiters can leave. It is held by the channel's thread
+	// while it works, or by a visitor in its place, and guards what follows.
+	turn chan struct{}
 
-	// mu is held by the channel's thread while it works, or by a visitor in its place.
-	mu       sync.Mutex
+	file     uverbs.CMFile // nil once closed
+	retired  []uverbs.CMFile
+	ids      map[uid]*id
 	visited  bool
 	confined bool // the credentials have changed, so visits would be refused
 }
 
 // maxSpares bounds the threads and descriptors that are destroying ids.
 const maxSpares = 4
+
+// maxCredentialChanges bounds the tries of one command. Dropping root takes three
+// changes: groups, group and user.
+const maxCredentialChanges = 8
 
 func openChannel(kernel uverbs.Kernel) (*channel, error) {
 	c := &channel{
@@ -46,6 +51,7 @@ func openChannel(kernel uverbs.Kernel) (*channel, error) {
 		stopped:    make(chan struct{}),
 		spares:     make(chan struct{}, maxSpares),
 		connecting: make(chan struct{}, maxConnecting),
+		turn:       make(chan struct{}, 1),
 		ids:        map[uid]*id{},
 	}
 	opened := make(chan error)
@@ -69,19 +75,21 @@ func openChannel(kernel uverbs.Kernel) (*channel, error) {
 	return c, <-opened
 }
 
-// do runs job on the channel's thread.
-func (c *channel) do(job func() error) error {
+// do runs job on the channel's thread, unless ctx ends before the thread takes it.
+func (c *channel) do(ctx context.Context, job func() error) error {
 	result := make(chan error, 1)
 	select {
 	case c.jobs <- func() { result <- job() }:
 		return <-result
 	case <-c.stopped:
 		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
 func (c *channel) close() error {
-	return c.do(func() error {
+	return c.do(context.Background(), func() error {
 		for _, id := range c.ids {
 			id.end(ErrClosed)
 		}
@@ -111,12 +119,7 @@ func (c *channel) openFile() error {
 	return nil
 }
 
-func (c *channel) noteReadable() {
-	select {
-	case c.readable <- struct{}{}:
-	default:
-	}
-}
+func (c *channel) noteReadable() { notify(c.readable, struct{}{}) }
 
 // pull brings an id over from whichever retired descriptor has it. If the
 // credentials have changed again, the next command finds out and starts over.
@@ -128,6 +131,13 @@ func (c *channel) pull(number uverbs.CMID) {
 	}
 }
 
+// takeOver brings an id over from a spare descriptor, and closes that.
+func (c *channel) takeOver(number uverbs.CMID, spare uverbs.CMFile) {
+	c.retired = append(c.retired, spare)
+	c.pull(number)
+	c.readEvents() // those that moved wake nobody
+}
+
 func (c *channel) closeRetired() {
 	for _, old := range c.retired {
 		_ = old.Close() // nothing that we still need is on it
@@ -136,9 +146,7 @@ func (c *channel) closeRetired() {
 }
 
 func (c *channel) command(cmd uverbs.CMCommand, request, indirect []byte) error {
-	// Dropping root takes three changes: groups, group and user.
-	const maxChanges = 8
-	for range maxChanges {
+	for range maxCredentialChanges {
 		err := c.file.Command(cmd, request, indirect)
 		if !errors.Is(err, syscall.EACCES) || !c.lockedOut() {
 			return err
@@ -196,8 +204,8 @@ func (c *channel) dispatch(event *uverbs.CMEvent) {
 		return
 	}
 	c.pull(event.ID)
-	child := c.register(event.ID)
-	if target == nil || !target.offer(request{id: child, privateData: privateData(event), reads: readsOf(event)}) {
-		go child.destroy() //nolint:errcheck // destroying it rejects the request, and nobody waits for that
+	child := c.register(c.newUID(), event.ID)
+	if target == nil || !notify(target.requests, request{id: child, privateData: privateData(event), reads: readsOf(event)}) {
+		child.abandon() // which rejects the request
 	}
 }

@@ -31,7 +31,7 @@ func TestRequestThatWaitsItsTurnIsWithdrawn(t *testing.T) {
 	for range maxConnecting {
 		c.connecting <- struct{}{}
 	}
-	i, err := c.createID()
+	i, err := c.createID(t.Context())
 	require.NoError(t, err)
 	i.connectAside(uverbs.CMConnectParams{ID: i.number})
 
@@ -63,10 +63,10 @@ func (f *jealousFile) Command(cmd uverbs.CMCommand, request, indirect []byte) er
 func TestVisitsEndWhenTheyAreRefused(t *testing.T) {
 	c := emulatedChannel(t)
 	file := &jealousFile{channel: c}
-	require.NoError(t, c.do(func() error { file.CMFile, c.file = c.file, file; return nil }))
+	require.NoError(t, c.do(t.Context(), func() error { file.CMFile, c.file = c.file, file; return nil }))
 	for range 20 {
 		c.work(func() {}) // the thread has let go
-		_, err := c.createID()
+		_, err := c.createID(t.Context())
 		require.NoError(t, err)
 	}
 	require.LessOrEqual(t, file.refusals.Load(), int32(2), "one command, and the question why")

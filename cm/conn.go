@@ -47,14 +47,15 @@ func (c *Conn) RemoteAddr() netip.AddrPort { return c.remote }
 func (c *Conn) Device() (*verbs.Device, error) { return c.manager.Device(c.deviceIndex) }
 
 // Context is cancelled when the connection has ended, and context.Cause then
-// says why. The queue pair is left as it is: Fail it to flush its requests.
+// says why. The queue pair is left as it is: Fail it to flush its requests. A peer
+// that can no longer be reached does not end it: only a request that fails shows that.
 func (c *Conn) Context() context.Context { return c.id.ended }
 
 // Attach takes a new queue pair to where receives can be posted. The peer will
 // be allowed to write through it, and on iWARP to read the regions that permit
 // that. The caller still owns and closes it.
 func (c *Conn) Attach(qp *verbs.QP) error {
-	attr, err := c.attrFor(uverbs.QPInit)
+	attr, err := c.attrFor(context.Background(), uverbs.QPInit)
 	if err != nil {
 		return err
 	}
@@ -76,7 +77,7 @@ func (c *Conn) Attach(qp *verbs.QP) error {
 // Disconnect tells the peer that the connection is over. Context ends when the
 // peer has answered, or has failed to.
 func (c *Conn) Disconnect() error {
-	return c.id.command("disconnect", uverbs.CMDisconnect, uverbs.Bytes(&uverbs.CMDisconnectRequest{ID: c.id.number}), nil)
+	return c.id.command(context.Background(), "disconnect", uverbs.CMDisconnect, uverbs.Bytes(&uverbs.CMDisconnectRequest{ID: c.id.number}), nil)
 }
 
 // Close frees the connection. If it is not over yet, the peer is sent one
@@ -84,15 +85,15 @@ func (c *Conn) Disconnect() error {
 // its outcome, and must then come before the Close of the queue pair.
 func (c *Conn) Close() error { return c.id.destroy() }
 
-func (c *Conn) attrFor(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
+func (c *Conn) attrFor(ctx context.Context, state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 	request := uverbs.CMInitQPAttrRequest{ID: c.id.number, QPState: uint32(state)}
-	err = c.step("get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
+	err = c.step(ctx, "get QP attributes", uverbs.CMInitQPAttr, uverbs.Bytes(&request), uverbs.Bytes(&attr))
 	return attr, asPartitionError(err)
 }
 
 // activate takes the queue pair to where it can send, by the kernel's path.
-func (c *Conn) activate() error {
-	attr, err := c.attrFor(uverbs.QPRTR)
+func (c *Conn) activate(ctx context.Context) error {
+	attr, err := c.attrFor(ctx, uverbs.QPRTR)
 	if err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (c *Conn) activate() error {
 	if err != nil {
 		return err
 	}
-	if attr, err = c.attrFor(uverbs.QPRTS); err != nil {
+	if attr, err = c.attrFor(ctx, uverbs.QPRTS); err != nil {
 		return err
 	}
 	// Our own counts, because the kernel's are the ones that the peer asked for.
@@ -165,8 +166,8 @@ func (c *Conn) introduction(privateData []byte, limit int) (uverbs.CMConnParam, 
 
 // step is a command that needs the handshake to be still going on. If it is not,
 // the kernel says only EINVAL; and before Accept it sends no event either.
-func (c *Conn) step(name string, cmd uverbs.CMCommand, request, indirect []byte) error {
-	err := c.id.command(name, cmd, request, indirect)
+func (c *Conn) step(ctx context.Context, name string, cmd uverbs.CMCommand, request, indirect []byte) error {
+	err := c.id.command(ctx, name, cmd, request, indirect)
 	switch {
 	case !errors.Is(err, syscall.EINVAL):
 		return err

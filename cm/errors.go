@@ -3,6 +3,7 @@ package cm
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
@@ -18,9 +19,12 @@ var (
 	ErrDisconnected = errors.New("the peer disconnected")
 	// ErrDeviceRemoved says that the device of a connection or listener is gone.
 	ErrDeviceRemoved = errors.New("the RDMA device was removed")
-	// ErrAddressMoved says that an address now belongs to another port or device,
-	// as after the failover of a bond.
-	ErrAddressMoved = errors.New("the address has moved to another RDMA port")
+	// ErrAddressMoved says that a listener's address now belongs to another device,
+	// as after the failover of a bond between two adapters.
+	ErrAddressMoved = errors.New("the address has moved to another RDMA device")
+	// ErrLowPort says that the process may not bind a port below 1024. Unlike TCP's,
+	// that limit is fixed. It matches EACCES.
+	ErrLowPort = fmt.Errorf("a port below 1024 needs CAP_NET_BIND_SERVICE: %w", syscall.EACCES)
 )
 
 // A RejectedError says that the peer turned a connection down. It matches
@@ -80,18 +84,24 @@ func endingOf(event *uverbs.CMEvent) error {
 			return ErrGarbledReply
 		}
 		return &commandError{"connect", errno}
-	case uverbs.CMUnreachable:
-		return ErrUnreachable
 	case uverbs.CMRejected:
 		return &RejectedError{Reason: rejectReason(event.Status), PrivateData: privateData(event)}
 	case uverbs.CMDisconnected:
 		return ErrDisconnected
 	case uverbs.CMDeviceRemoval:
 		return ErrDeviceRemoved
-	case uverbs.CMAddrChange:
-		return ErrAddressMoved
 	}
 	return nil
+}
+
+// asBindError explains the EACCES of a command that binds an address. One from
+// opening the device file again is not bare.
+func asBindError(err error, address netip.AddrPort) error {
+	const firstOpenPort = 1024
+	if port := address.Port(); port > 0 && port < firstOpenPort && errors.Unwrap(err) == syscall.EACCES { //nolint:errorlint // see above
+		return ErrLowPort
+	}
+	return err
 }
 
 // asRouteError marks the errnos with which the kernel says that no RDMA device

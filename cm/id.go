@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -21,13 +22,16 @@ type id struct {
 	uid     uid
 	number  uverbs.CMID
 
-	// ended is cancelled, with the cause, by any event that is not progress.
+	// ended is cancelled, with the cause, by an event after which the id is of no use.
 	ended context.Context
 	end   context.CancelCauseFunc
 	// progress has room for every step of a handshake.
 	progress chan step
-	// requests is set for a listener, on the channel's thread.
+	// answered says that the peer has agreed to connect. The channel's thread has it.
+	answered bool
+	// These are set for a listener, on the channel's thread.
 	requests chan request
+	failover *time.Timer // runs followAddress
 
 	// connecting is held from an iWARP request until it has failed or established
 	// is signalled. Destroying the id would sleep as long, and hold a spare.
@@ -55,33 +59,21 @@ func privateData(event *uverbs.CMEvent) []byte {
 	return slices.Clone(event.Conn.PrivateData[:event.Conn.PrivateDataLen])
 }
 
-// register runs on the channel's thread, and gives the id the next uid.
-func (c *channel) register(number uverbs.CMID) *id {
-	c.lastUID++
-	i := &id{channel: c, uid: c.lastUID, number: number, progress: make(chan step, 3)}
+func (c *channel) newUID() uid { return uid(c.lastUID.Add(1)) }
+
+// register runs on the channel's thread.
+func (c *channel) register(name uid, number uverbs.CMID) *id {
+	i := &id{channel: c, uid: name, number: number, progress: make(chan step, 3)}
 	i.established, i.withdrawn = make(chan struct{}, 1), make(chan struct{}, 1)
 	i.ended, i.end = context.WithCancelCause(context.Background())
 	c.ids[i.uid] = i
 	return i
 }
 
-func (c *channel) createID() (created *id, err error) {
-	err = c.doQuickly(func() error {
-		var number uverbs.CMID
-		request := uverbs.CMCreateIDRequest{UID: uint64(c.lastUID + 1), PS: uverbs.CMPortSpaceTCP, QPType: uverbs.QPTypeRC}
-		if err := c.command(uverbs.CMCreateID, uverbs.Bytes(&request), uverbs.Bytes(&number)); err != nil {
-			return &commandError{"create id", err}
-		}
-		created = c.register(number)
-		return nil
-	})
-	return created, err
-}
-
 // command sends a command about the id, and names it in any error.
-func (i *id) command(name string, cmd uverbs.CMCommand, request, indirect []byte) error {
+func (i *id) command(ctx context.Context, name string, cmd uverbs.CMCommand, request, indirect []byte) error {
 	c := i.channel
-	return c.doQuickly(func() error {
+	return c.doQuickly(ctx, func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed // its number may be another id's by now
 		}
@@ -93,18 +85,29 @@ func (i *id) command(name string, cmd uverbs.CMCommand, request, indirect []byte
 }
 
 // handle runs on the channel's thread, so it must not block.
+//
+// Two events are only hints, after which the kernel leaves the id as it was. If a
+// connection's path has really gone, its queue pair finds out.
 func (i *id) handle(event *uverbs.CMEvent) {
 	switch event.Event {
 	case uverbs.CMEstablished:
-		select {
-		case i.established <- struct{}{}:
-		default:
-		}
+		notify(i.established, struct{}{})
 		fallthrough
-	case uverbs.CMAddrResolved, uverbs.CMRouteResolved, uverbs.CMConnectResponse:
-		select {
-		case i.progress <- step{event.Event, privateData(event), readsOf(event)}:
-		default:
+	case uverbs.CMConnectResponse:
+		i.answered = true
+		fallthrough
+	case uverbs.CMAddrResolved, uverbs.CMRouteResolved:
+		notify(i.progress, step{event.Event, privateData(event), readsOf(event)})
+	case uverbs.CMAddrChange:
+		// A bond has failed over, which on one adapter disturbs nothing.
+		if i.failover != nil {
+			i.failover.Reset(settleTime)
+		}
+	case uverbs.CMUnreachable:
+		// A dialler on RoCE gets this at any time, whenever the peer's entry in the
+		// table of neighbours changes, as by one look-up that has no answer.
+		if !i.answered {
+			i.end(ErrUnreachable)
 		}
 	default:
 		if cause := endingOf(event); cause != nil {
@@ -113,10 +116,10 @@ func (i *id) handle(event *uverbs.CMEvent) {
 	}
 }
 
-// offer runs on the channel's thread, and reports whether the listener had room.
-func (i *id) offer(r request) bool {
+// notify reports whether the channel had room.
+func notify[T any](to chan<- T, value T) bool {
 	select {
-	case i.requests <- r:
+	case to <- value:
 		return true
 	default:
 		return false
@@ -142,16 +145,23 @@ func (i *id) await(ctx context.Context, want uverbs.CMEventType) (step, error) {
 	}
 }
 
+// abandon destroys the id in the background, and closes the result when it is gone.
+func (i *id) abandon() <-chan struct{} {
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		_ = i.destroy() // fails only if the manager has done it already
+	}()
+	return gone
+}
+
 // destroy rejects or disconnects, as the id's state requires, and frees it.
 //
 // The kernel's command can sleep until packets have been answered. So that it
 // holds up nobody else, the id moves to a spare descriptor, which the caller's
 // thread writes.
 func (i *id) destroy() error {
-	select {
-	case i.withdrawn <- struct{}{}:
-	default:
-	}
+	notify(i.withdrawn, struct{}{})
 	i.connecting.Lock()
 	defer i.connecting.Unlock()
 	c := i.channel
@@ -159,7 +169,7 @@ func (i *id) destroy() error {
 	defer func() { <-c.spares }()
 
 	var home uverbs.CMFile
-	err := c.doQuickly(func() error {
+	err := c.doQuickly(context.Background(), func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed
 		}
@@ -175,7 +185,7 @@ func (i *id) destroy() error {
 	if i.destroyOnSpare(home) {
 		return nil
 	}
-	return c.do(func() error {
+	return c.do(context.Background(), func() error {
 		// An id that is left on a retired descriptor goes when that is closed.
 		if c.file == home && errors.Is(i.destroyOn(home), syscall.EACCES) {
 			return c.openFile()

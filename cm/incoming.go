@@ -24,6 +24,9 @@ func (in *Incoming) PrivateData() []byte { return in.privateData }
 // can arrive before it returns. On iWARP nothing is confirmed, and this end should
 // send only after it has received: see ErrGarbledReply.
 func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	request := uverbs.CMAcceptRequest{ID: in.id.number, UID: uint64(in.id.uid)}
 	if request.ConnParam, err = in.introduction(privateData, MaxAcceptData); err != nil {
 		return err
@@ -31,12 +34,12 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 	if in.iwarp != nil {
 		err = in.qp.Established(in.reads.issued)
 	} else {
-		err = in.activate()
+		err = in.activate(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	if err := in.step("accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
+	if err := in.step(ctx, "accept", uverbs.CMAccept, uverbs.Bytes(&request), nil); err != nil {
 		return err
 	}
 	in.accepted = true
@@ -62,5 +65,5 @@ func (in *Incoming) Reject(privateData []byte) error {
 	}
 	request := uverbs.CMRejectRequest{ID: in.id.number}
 	request.PrivateDataLen = uint8(copy(request.PrivateData[:], privateData))
-	return in.id.command("reject", uverbs.CMReject, uverbs.Bytes(&request), nil)
+	return in.id.command(context.Background(), "reject", uverbs.CMReject, uverbs.Bytes(&request), nil)
 }

@@ -81,7 +81,7 @@ func (i *id) connectOnSpare(request uverbs.CMConnectParams) error {
 		return err
 	}
 	var home uverbs.CMFile
-	if err = c.do(func() error { home = c.file; return context.Cause(i.ended) }); err == nil {
+	if err = c.do(context.Background(), func() error { home = c.file; return context.Cause(i.ended) }); err == nil {
 		err = spare.Adopt(i.number, home)
 	}
 	if err != nil {
@@ -89,12 +89,7 @@ func (i *id) connectOnSpare(request uverbs.CMConnectParams) error {
 	}
 	err = spare.Command(uverbs.CMConnect, uverbs.Bytes(&request), nil)
 
-	if closed := c.do(func() error {
-		c.retired = append(c.retired, spare)
-		c.pull(i.number)
-		c.readEvents() // those that moved wake nobody; this also closes the spare
-		return nil
-	}); closed != nil {
+	if closed := c.do(context.Background(), func() error { c.takeOver(i.number, spare); return nil }); closed != nil {
 		return errors.Join(closed, spare.Close())
 	}
 	return err

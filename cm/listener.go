@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"syscall"
+	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/netns"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -32,7 +35,8 @@ type ListenOptions struct {
 type Listener struct {
 	manager *Manager
 	id      *id
-	address netip.AddrPort
+	home    *netns.Namespace
+	bound   placement
 	path    PathOptions
 }
 
@@ -43,33 +47,34 @@ func (m *Manager) Listen(address netip.AddrPort, options ListenOptions) (*Listen
 	if address.Addr().IsLoopback() {
 		return nil, ErrLoopback
 	}
-	id, err := m.channel.createID()
+	ctx := context.Background()
+	id, err := m.channel.createID(ctx)
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{manager: m, id: id, path: options.Path}
-	if err := l.listen(address, options); err != nil {
+	l := &Listener{manager: m, id: id, home: netns.Current(), path: options.Path}
+	if err := l.listen(ctx, address, options); err != nil {
 		_ = l.Close()
 		return nil, asRouteError(err)
 	}
 	return l, nil
 }
 
-func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
+func (l *Listener) listen(ctx context.Context, address netip.AddrPort, options ListenOptions) error {
 	id := l.id
 	// Without this option, even the IPv4 wildcard would take IPv6 peers.
 	var ownFamilyOnly int32
 	if options.IPv6Only || address.Addr().Unmap().Is4() {
 		ownFamilyOnly = 1
 	}
-	if err := id.setOption(uverbs.CMOptionAFOnly, uverbs.Bytes(&ownFamilyOnly)); err != nil {
+	if err := id.setOption(ctx, uverbs.CMOptionAFOnly, uverbs.Bytes(&ownFamilyOnly)); err != nil {
 		return err
 	}
-	if err := l.path.apply(id); err != nil {
+	if err := l.path.apply(ctx, id); err != nil {
 		return err
 	}
 
-	err := id.bind(address)
+	err := id.bind(ctx, address)
 	if errors.Is(err, syscall.EADDRNOTAVAIL) && address.Port() != 0 && l.manager.canBind(address.Addr()) {
 		// That errno is also the kernel's word for a clash with a wildcard.
 		return &commandError{"bind", syscall.EADDRINUSE}
@@ -77,26 +82,54 @@ func (l *Listener) listen(address netip.AddrPort, options ListenOptions) error {
 		return err
 	}
 
-	if err := id.channel.do(func() error { id.requests = make(chan request, backlog); return nil }); err != nil {
+	if l.bound, err = id.placement(ctx); err != nil {
+		return err
+	}
+	if err := id.channel.do(ctx, l.takeEvents); err != nil {
 		return err
 	}
 	listen := uverbs.CMListenRequest{ID: id.number, Backlog: backlog}
-	if err := id.command("listen", uverbs.CMListen, uverbs.Bytes(&listen), nil); errors.Is(err, syscall.EADDRINUSE) {
+	if err = id.command(ctx, "listen", uverbs.CMListen, uverbs.Bytes(&listen), nil); errors.Is(err, syscall.EADDRINUSE) {
 		return errTCPPortTaken // the bind has shown that the RDMA port is free
-	} else if err != nil {
-		return err
 	}
-	bound, err := id.placement()
-	l.address = bound.local
 	return err
 }
 
-func (i *id) bind(address netip.AddrPort) (err error) {
+// takeEvents runs on the channel's thread.
+func (l *Listener) takeEvents() error {
+	l.id.requests = make(chan request, backlog)
+	l.id.failover = time.AfterFunc(math.MaxInt64, l.followAddress)
+	l.id.failover.Stop()
+	return nil
+}
+
+// settleTime is ample for the kernel to update its tables of addresses, which it
+// does in the background after a failover.
+const settleTime = time.Second
+
+// followAddress ends the listener if a failover takes its address to another device.
+// Otherwise it must go on, since the process may have lost the right to its port.
+func (l *Listener) followAddress() {
+	var now placement
+	err := l.home.Do(func() (err error) {
+		now, err = l.manager.tryBind(l.bound.local.Addr())
+		return err
+	})
+	switch {
+	case l.id.ended.Err() != nil:
+	case err != nil:
+		l.id.failover.Reset(settleTime) // no device has it at present
+	case now.deviceIndex != l.bound.deviceIndex:
+		l.id.end(ErrAddressMoved)
+	}
+}
+
+func (i *id) bind(ctx context.Context, address netip.AddrPort) (err error) {
 	request := uverbs.CMBindRequest{ID: i.number}
 	if request.Addr, request.AddrSize, err = encodeAddress(address); err != nil {
 		return err
 	}
-	return i.command("bind", uverbs.CMBind, uverbs.Bytes(&request), nil)
+	return asBindError(i.command(ctx, "bind", uverbs.CMBind, uverbs.Bytes(&request), nil), address)
 }
 
 // canBind reports whether some port can be bound on ip.
@@ -106,12 +139,13 @@ func (m *Manager) canBind(ip netip.Addr) bool {
 }
 
 func (m *Manager) tryBind(ip netip.Addr) (bound placement, err error) {
-	probe, err := m.channel.createID()
+	ctx := context.Background()
+	probe, err := m.channel.createID(ctx)
 	if err != nil {
 		return bound, err
 	}
-	if err = probe.bind(netip.AddrPortFrom(ip, 0)); err == nil {
-		bound, err = probe.placement()
+	if err = probe.bind(ctx, netip.AddrPortFrom(ip, 0)); err == nil {
+		bound, err = probe.placement(ctx)
 	}
 	return bound, errors.Join(err, probe.destroy())
 }
@@ -133,36 +167,45 @@ func (m *Manager) DeviceOf(ip netip.Addr) (*verbs.Device, error) {
 }
 
 // Addr returns the address that the listener is bound to.
-func (l *Listener) Addr() netip.AddrPort { return l.address }
+func (l *Listener) Addr() netip.AddrPort { return l.bound.local }
 
 // Next waits for a request.
 func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
-	for {
+	for ctx.Err() == nil {
 		select {
 		case request := <-l.id.requests:
 			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id, path: l.path, reads: request.reads}, privateData: request.privateData}
 			var err error
-			if in.placement, err = in.id.placement(); err == nil {
+			if in.placement, err = in.id.placement(ctx); err == nil {
 				return in, nil
 			}
-			_ = in.Close() // one request's trouble is not the listener's
+			if ctx.Err() == nil || !notify(l.id.requests, request) { // or else it is there for the next call
+				in.id.abandon() // one request's trouble is not the listener's
+			} else if l.id.ended.Err() != nil {
+				go l.rejectWaiting() // Close may have missed it
+			}
 		case <-l.id.ended.Done():
 			return nil, context.Cause(l.id.ended)
 		case <-ctx.Done():
-			return nil, ctx.Err()
 		}
 	}
+	return nil, ctx.Err()
 }
 
 // Close frees the port, and rejects the requests that Next has not returned.
 func (l *Listener) Close() error {
-	err := l.id.destroy()
+	l.home.Close()
+	defer l.rejectWaiting()
+	return l.id.destroy()
+}
+
+func (l *Listener) rejectWaiting() {
 	for {
 		select {
 		case request := <-l.id.requests:
 			_ = request.id.destroy() // fails only if the manager has done it already
 		default:
-			return err
+			return
 		}
 	}
 }

@@ -6,6 +6,10 @@
 // side that listens takes each request from Listener.Next, makes a queue pair
 // in the same way, and calls Attach and Accept. Receives can be posted as soon
 // as the queue pair is attached. The steps are the same on InfiniBand, RoCE and iWARP.
+//
+// A context ends every wait for the network, and for other callers. It cannot end a
+// kernel command that the call itself has begun. Listeners and connections belong
+// to the network namespace of the thread that calls Listen or Resolve.
 package cm
 
 import (

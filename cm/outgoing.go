@@ -18,20 +18,27 @@ type Outgoing struct {
 // Resolve finds the device and the route to remote, which hears nothing yet.
 // If local is the zero value, the route chooses that too.
 func (m *Manager) Resolve(ctx context.Context, local, remote netip.AddrPort, path PathOptions) (*Outgoing, error) {
-	id, err := m.channel.createID()
+	id, err := m.channel.createID(ctx)
 	if err != nil {
 		return nil, err
 	}
 	o := &Outgoing{Conn{manager: m, id: id, path: path, reads: reads{iwarpReads, iwarpReads}}}
 	if err := o.resolve(ctx, local, remote); err != nil {
-		_ = o.Close()
+		// Destroying it can wait behind other ids for a minute. That is worth waiting
+		// for only if it holds a port that the caller may ask for again.
+		if gone := id.abandon(); local.Port() != 0 {
+			select {
+			case <-gone:
+			case <-ctx.Done():
+			}
+		}
 		return nil, asRouteError(err)
 	}
 	return o, nil
 }
 
 func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (err error) {
-	if err := o.path.apply(o.id); err != nil {
+	if err := o.path.applyToDialler(ctx, o.id); err != nil {
 		return err
 	}
 	address := uverbs.CMResolveAddrRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
@@ -44,22 +51,19 @@ func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (e
 		}
 	}
 	if err := o.exchange(ctx, "resolve address", uverbs.CMResolveAddr, uverbs.Bytes(&address), uverbs.CMAddrResolved); err != nil {
-		return err
+		return asBindError(err, local)
 	}
 	route := uverbs.CMResolveRouteRequest{ID: o.id.number, TimeoutMS: resolveTimeoutMS}
 	if err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
 		return asSubnetError(err)
 	}
-	o.placement, err = o.id.placement()
+	o.placement, err = o.id.placement(ctx)
 	return err
 }
 
 // exchange sends a command and waits for the event that answers it.
 func (o *Outgoing) exchange(ctx context.Context, name string, cmd uverbs.CMCommand, request []byte, answer uverbs.CMEventType) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if err := o.id.command(name, cmd, request, nil); err != nil {
+	if err := o.id.command(ctx, name, cmd, request, nil); err != nil {
 		return err
 	}
 	_, err := o.id.await(ctx, answer)
@@ -74,14 +78,18 @@ func (o *Outgoing) Connect(ctx context.Context, privateData []byte) (reply []byt
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := o.Request(privateData); err != nil {
+	if err := o.request(ctx, privateData); err != nil {
 		return nil, err
 	}
 	return o.Reply(ctx)
 }
 
 // Request is the first half of Connect: it sends the request.
-func (o *Outgoing) Request(privateData []byte) (err error) {
+func (o *Outgoing) Request(privateData []byte) error {
+	return o.request(context.Background(), privateData)
+}
+
+func (o *Outgoing) request(ctx context.Context, privateData []byte) (err error) {
 	request := uverbs.CMConnectParams{ID: o.id.number}
 	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
 		return err
@@ -90,7 +98,7 @@ func (o *Outgoing) Request(privateData []byte) (err error) {
 		o.id.connectAside(request)
 		return nil
 	}
-	return asPartitionError(o.id.command("connect", uverbs.CMConnect, uverbs.Bytes(&request), nil))
+	return asPartitionError(o.id.command(ctx, "connect", uverbs.CMConnect, uverbs.Bytes(&request), nil))
 }
 
 // Reply is the second half: it waits for the answer. The request outlives ctx,
@@ -111,9 +119,9 @@ func (o *Outgoing) Establish() error {
 	if o.iwarp != nil {
 		return o.qp.Established(o.reads.issued)
 	}
-	if err := o.activate(); err != nil {
+	if err := o.activate(context.Background()); err != nil {
 		return err
 	}
 	// An ACCEPT with no parameters sends the handshake's last message.
-	return o.step("establish", uverbs.CMAccept, uverbs.Bytes(&uverbs.CMAcceptRequest{ID: o.id.number}), nil)
+	return o.step(context.Background(), "establish", uverbs.CMAccept, uverbs.Bytes(&uverbs.CMAcceptRequest{ID: o.id.number}), nil)
 }

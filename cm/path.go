@@ -2,6 +2,7 @@ package cm
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"time"
 
@@ -17,7 +18,8 @@ type PathOptions struct {
 	TypeOfService uint8
 	// AckTimeout is how long a packet waits for its acknowledgement before it is
 	// sent again; the seventh wait in a row fails the queue pair. It is rounded up
-	// to 4.096 µs × 2ⁿ, and is at most 2.147 s. iWARP has TCP's timers instead.
+	// to 4.096 µs × 2ⁿ, and is at most 2.147 s. On RoCE the dialler's holds in both
+	// directions, unless the listener has its own. iWARP has TCP's timers instead.
 	AckTimeout time.Duration
 }
 
@@ -48,14 +50,24 @@ func (o PathOptions) ackTimeout(kernels uint8) uint8 {
 func (o PathOptions) trafficClass(kernels uint8) uint8 { return cmp.Or(o.TypeOfService, kernels) }
 
 // apply must come before an id resolves its route, or listens.
-func (o PathOptions) apply(id *id) error {
+func (o PathOptions) apply(ctx context.Context, id *id) error {
 	if err := o.Check(); err != nil || o.TypeOfService == 0 {
 		return err
 	}
-	return id.setOption(uverbs.CMOptionTOS, []byte{o.TypeOfService})
+	return id.setOption(ctx, uverbs.CMOptionTOS, []byte{o.TypeOfService})
 }
 
-func (i *id) setOption(name uint32, value []byte) error {
+// applyToDialler also has the kernel derive the path's packet lifetime from
+// AckTimeout. That goes to the peer in the request, and says for how long both ends
+// keep the queue pairs' numbers from being used again. A listener's has no effect.
+func (o PathOptions) applyToDialler(ctx context.Context, id *id) error {
+	if err := o.apply(ctx, id); err != nil || o.AckTimeout == 0 {
+		return err
+	}
+	return id.setOption(ctx, uverbs.CMOptionAckTimeout, []byte{o.ackTimeout(0)})
+}
+
+func (i *id) setOption(ctx context.Context, name uint32, value []byte) error {
 	option := uverbs.CMSetOptionRequest{ID: i.number, Optname: name, Optlen: uint32(len(value))}
-	return i.command("set option", uverbs.CMSetOption, uverbs.Bytes(&option), value)
+	return i.command(ctx, "set option", uverbs.CMSetOption, uverbs.Bytes(&option), value)
 }

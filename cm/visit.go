@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"context"
 	"errors"
 	"syscall"
 )
@@ -10,36 +11,58 @@ import (
 // threads have the same, so any of them can stand in.
 
 func (c *channel) work(job func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.turn <- struct{}{}
+	defer c.endTurn()
 	job()
 }
 
-// visit runs job on the caller's thread, if it can without waiting.
-func (c *channel) visit(job func()) (ran bool) {
-	if !c.mu.TryLock() {
-		return false
+func (c *channel) endTurn() { <-c.turn }
+
+// visit runs job on the caller's thread. It gives EACCES if only the channel's
+// thread can do that. The context bounds the wait for a turn, and not the job.
+func (c *channel) visit(ctx context.Context, job func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	defer c.mu.Unlock()
-	if c.confined || c.file == nil {
-		return false
+	select {
+	case c.turn <- struct{}{}:
+		defer c.endTurn()
+		return c.standIn(job)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// standIn is for a visitor who has the turn.
+func (c *channel) standIn(job func() error) error {
+	switch {
+	case c.file == nil:
+		return ErrClosed
+	case c.confined:
+		return syscall.EACCES
 	}
 	c.visited = true
-	job()
-	c.visited = false
-	return true
+	defer func() { c.visited = false }()
+	return job()
 }
 
 // doQuickly is do for a job that can be repeated if the kernel gives it EACCES.
-func (c *channel) doQuickly(job func() error) (err error) {
-	if c.visit(func() { err = job() }) && !errors.Is(err, syscall.EACCES) {
+func (c *channel) doQuickly(ctx context.Context, job func() error) error {
+	if err := c.visit(ctx, job); !errors.Is(err, syscall.EACCES) {
 		return err
 	}
-	return c.do(job)
+	return c.do(ctx, job)
 }
 
+// visitForEvents must not wait for a turn, whose holder may be closing the file.
 func (c *channel) visitForEvents() {
-	if !c.visit(c.readEvents) {
-		c.noteReadable()
+	select {
+	case c.turn <- struct{}{}:
+		defer c.endTurn()
+		if c.standIn(func() error { c.readEvents(); return nil }) == nil {
+			return
+		}
+	default:
 	}
+	c.noteReadable()
 }

@@ -59,6 +59,7 @@ func TestCableFaults(t *testing.T) {
 		laneTest{"listener restart", lane.listenerRestart},
 		laneTest{"RDMA is dropped", lane.rdmaIsDropped},
 		laneTest{"unequal MTUs", lane.unequalMTUs},
+		laneTest{"an unanswered ARP look-up", lane.unansweredLookUp},
 	)
 }
 
@@ -132,6 +133,33 @@ func requireQUICToSurvive(t *testing.T, flows []*echoFlow) {
 			t.Logf("%s broke after %d bytes: %v", f.name, f.echoed.Load(), f.near().err)
 		}
 	}
+}
+
+// The kernel tells the dialler's connections that the peer is unreachable.
+func (l lane) unansweredLookUp(t *testing.T) {
+	const noProbes = -1 // one would meet the outage
+	config := rconn.Config{Transports: []rconn.Transport{rconn.RDMA}, KeepAlive: noProbes}
+	server, err := l.far.Listen(remote.Options{Transports: config.Transports, KeepAlive: noProbes}, "tcp", l.anyPort())
+	require.NoError(t, err)
+	closeAtEnd(t, server)
+	n := libraryNetwork("", rconn.RDMA, config)
+	near, far := n.connect(t, server.Addr().String()), n.accept(t, server)
+
+	l.far.run(t, "ip link set "+l.name+" arp off")
+	run(t, "ip neighbour flush dev "+l.name)
+	stray, err := net.Dial("udp", l.farHost+":9")
+	require.NoError(t, err)
+	defer stray.Close()
+	_, err = stray.Write([]byte("x"))
+	require.NoError(t, err)
+	eventually(t, func() error {
+		if entry := run(t, "ip neighbour show dev "+l.name+" to "+l.farHost); !strings.Contains(entry, "FAILED") {
+			return fmt.Errorf("the look-up has not failed: %s", entry)
+		}
+		return nil
+	})
+	l.far.run(t, "ip link set "+l.name+" arp on")
+	requireSurvival(t, flowOver(t, near, far))
 }
 
 func (l lane) outage(t *testing.T, length time.Duration) {

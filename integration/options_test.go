@@ -82,6 +82,10 @@ func TestEmulatedPathOptionsReachTheQueuePairs(t *testing.T) {
 			emulator.Sending{TrafficClass: 104, AckTimeout: 17}, emulator.Sending{TrafficClass: 104, AckTimeout: 18},
 		},
 		{
+			rconn.Config{AckTimeout: time.Second}, rconn.Config{},
+			emulator.Sending{AckTimeout: 18}, emulator.Sending{AckTimeout: 18},
+		},
+		{
 			rconn.Config{TypeOfService: 104}, rconn.Config{TypeOfService: 32},
 			emulator.Sending{TrafficClass: 104, AckTimeout: 16}, emulator.Sending{TrafficClass: 32, AckTimeout: 16},
 		},
@@ -189,12 +193,12 @@ func TestKernelOptions(t *testing.T) {
 
 func TestKernelPathOptionsReachTheQueuePairs(t *testing.T) {
 	needKernel(t)
-	for listeners, want := range map[uint8]uint8{0: 104, 32: 32} {
+	for listeners, want := range map[cm.PathOptions][2]uint8{{}: {104, 18}, {TypeOfService: 32, AckTimeout: time.Second / 4}: {32, 16}} {
 		ctx, manager := bounded(t), openManager(t)
-		l, err := manager.Listen(anyPort(testbed.IPv4), cm.ListenOptions{Path: cm.PathOptions{TypeOfService: listeners, AckTimeout: time.Second}})
+		l, err := manager.Listen(anyPort(testbed.IPv4), cm.ListenOptions{Path: listeners})
 		require.NoError(t, err)
 		closeAtEnd(t, l)
-		outgoing, err := manager.Resolve(ctx, netip.AddrPort{}, l.Addr(), cm.PathOptions{TypeOfService: 104, AckTimeout: time.Second / 2})
+		outgoing, err := manager.Resolve(ctx, netip.AddrPort{}, l.Addr(), cm.PathOptions{TypeOfService: 104, AckTimeout: time.Second})
 		require.NoError(t, err)
 		client := newRawEnd(t, &outgoing.Conn)
 		dialled := inBackground(func() error {
@@ -209,7 +213,7 @@ func TestKernelPathOptionsReachTheQueuePairs(t *testing.T) {
 		require.NoError(t, incoming.Accept(ctx, nil))
 		require.NoError(t, dialled())
 
-		for end, want := range map[*rawEnd][2]uint8{client: {104, 17}, server: {want, 18}} {
+		for end, want := range map[*rawEnd][2]uint8{client: {104, 18}, server: want} {
 			info, err := end.qp.Query()
 			require.NoError(t, err)
 			assert.Equal(t, want, [2]uint8{info.Recv.Path.TrafficClass, info.Send.AckTimeout})

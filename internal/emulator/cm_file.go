@@ -143,6 +143,8 @@ func (f *cmFile) commandOnID(cmd uverbs.CMCommand, request, indirect []byte) err
 				id.ownFamilyOnly = *decode[int32](indirect) != 0
 			case r.Level == 0 && r.Optname == uverbs.CMOptionTOS:
 				id.typeOfService = *decode[uint8](indirect)
+			case r.Level == 0 && r.Optname == uverbs.CMOptionAckTimeout && len(indirect) == 1:
+				id.ackTimeout = indirect[0]
 			default:
 				return syscall.ENOSYS
 			}

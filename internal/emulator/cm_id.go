@@ -1,6 +1,7 @@
 package emulator
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -56,6 +57,8 @@ type cmID struct {
 	local, remote netip.AddrPort
 	ownFamilyOnly bool
 	typeOfService uint8 // a dialler's, which holds for both ends
+	ackTimeout    uint8 // likewise on RoCE, where it sets the path's packet lifetime
+	routed        bool  // it is a dialler's, and has resolved its route
 	backlog       int   // how many more requests a listener's file may hold unread
 
 	link                *link
@@ -147,6 +150,8 @@ func (id *cmID) bind(address netip.AddrPort) error {
 		return syscall.EAFNOSUPPORT
 	case !ip.IsUnspecified() && ip != id.host.address:
 		return syscall.EADDRNOTAVAIL
+	case port > 0 && port < 1024 && id.host.unprivileged:
+		return syscall.EACCES
 	case id.host.ports.entries[port] != nil:
 		if ip.IsUnspecified() || id.host.ports.entries[port].local.Addr().IsUnspecified() {
 			return syscall.EADDRNOTAVAIL // which is what Linux calls this clash
@@ -205,7 +210,7 @@ func (id *cmID) resolveRoute() error {
 		id.report(uverbs.CMRouteError, -int32(syscall.EINVAL), nil) // the subnet manager has no such record
 		return nil
 	}
-	id.state = cmRouteResolved
+	id.state, id.routed = cmRouteResolved, true
 	id.report(uverbs.CMRouteResolved, 0, nil)
 	return nil
 }
@@ -251,7 +256,9 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	}
 	id.state, id.local, id.remote = cmRequestReceived, from.remote, from.local
 	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
-	id.pkey = from.pkey
+	if id.pkey = from.pkey; !h.port.infiniBand() {
+		id.ackTimeout = from.ackTimeout
+	}
 	listener.backlog--
 	listener.file.add(cmEvent{listener, uverbs.CMEvent{UID: listener.uid, ID: id.number, Event: uverbs.CMConnectRequest, Conn: *request}})
 }
@@ -354,7 +361,7 @@ func (id *cmID) qpAttr(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 		attr.AHAttr.TrafficClass = max(id.typeOfService, id.peer.typeOfService)
 		attr.DestQPNum, attr.RQPSN = id.peerParam.QPNum, id.peer.psn
 	case uverbs.QPRTS:
-		attr.SQPSN, attr.Timeout = id.psn, cmAckTimeout
+		attr.SQPSN, attr.Timeout = id.psn, cmp.Or(id.ackTimeout, cmAckTimeout)
 		attr.RetryCnt, attr.RNRRetry = id.peerParam.RetryCount, id.peerParam.RNRRetryCount
 	default:
 		return attr, syscall.EINVAL

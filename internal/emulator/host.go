@@ -47,6 +47,7 @@ type Host struct {
 	ports table[*cmID]
 
 	staleRequests int
+	unprivileged  bool
 }
 
 var _ uverbs.Kernel = (*Host)(nil)

@@ -95,6 +95,14 @@ func (c *connector) CreatePair(shared stream.CompletionQueue, capacity verbs.Cap
 	return create(capacity)
 }
 
+// onEvent passes over the events after which a queue pair goes on working.
+func (c *connector) onEvent(event verbs.Event) {
+	switch event.Type {
+	case verbs.QPFatal, verbs.QPInvalidRequest, verbs.QPAccessError, verbs.DeviceFatal:
+		c.lose(errors.New(event.Type.String()))
+	}
+}
+
 func (c *connector) createPair(shared stream.CompletionQueue, capacity verbs.Capacity) (stream.Pair, error) {
 	// A domain of its own keeps the peer from other connections' memory, even
 	// if it guesses their keys.
@@ -105,7 +113,7 @@ func (c *connector) createPair(shared stream.CompletionQueue, capacity verbs.Cap
 	cq := shared.(*verbs.CQ) // placeOf made it
 	qp, err := pd.CreateQP(verbs.QPConfig{
 		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: c.sizes.InlineSize == 0,
-		OnEvent: func(event verbs.Event) { c.lose(errors.New(event.Type.String())) },
+		OnEvent: c.onEvent,
 	})
 	if err != nil {
 		return nil, errors.Join(err, pd.Close())

@@ -42,6 +42,7 @@ func causeOf(err error) fallback.Cause {
 		{verbs.ErrNotOffered, fallback.NoBackend},
 		{verbs.ErrNoPort, fallback.NoRoute},
 		{verbs.ErrMemlock, fallback.Memlock}, // before ErrPermission, which it can match too
+		{cm.ErrLowPort, fallback.LowPort},    // likewise
 		{cm.ErrDeviceRemoved, fallback.NoDevice},
 		{cm.ErrAddressMoved, fallback.NoRoute},
 		{cm.ErrLoopback, fallback.Loopback},
