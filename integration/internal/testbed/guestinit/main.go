@@ -6,6 +6,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,10 +31,30 @@ func main() {
 			break
 		}
 	}
-	// Nobody is left to tell of a failure here: the host sees no verdict.
-	_ = os.WriteFile(testbed.VerdictPort, []byte(verdict+"\n"), 0)
-	_ = unix.IoctlSetInt(unix.Stdout, unix.TCSBRK, 1) // lets the console drain
+	if err := report(verdict); err != nil {
+		fmt.Println("giving the verdict:", err)
+	}
+	_ = drain(unix.Stdout)
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+// report drains the port itself. Close would too, but drops the bytes if a signal comes.
+func report(verdict string) error {
+	port, err := os.OpenFile(testbed.VerdictPort, os.O_WRONLY|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(port, verdict)
+	return errors.Join(err, drain(int(port.Fd())), port.Close())
+}
+
+// drain is tcdrain.
+func drain(terminal int) error {
+	for {
+		if err := unix.IoctlSetInt(terminal, unix.TCSBRK, 1); err != unix.EINTR {
+			return err
+		}
+	}
 }
 
 func mount(source, dir, kind, options string) error {
