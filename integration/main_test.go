@@ -141,6 +141,15 @@ func run(t testing.TB, commandLine string) string {
 	return startProgram(t, words[0], words[1:]...).finish()
 }
 
+// setSysctl changes a setting of the guest's kernel until the test ends.
+func setSysctl(t testing.TB, name, value string) {
+	file := "/proc/sys/" + name
+	usual, err := os.ReadFile(file)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(file, []byte(value), 0))
+	t.Cleanup(func() { require.NoError(t, os.WriteFile(file, usual, 0)) })
+}
+
 func bounded(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -48,11 +47,7 @@ func echoOverQUIC([]string) error {
 // In a guest, because a host may grant all that quic-go asks for.
 func TestKernelQUICIsQuietWithSmallBuffers(t *testing.T) {
 	needKernel(t)
-	setting, err := os.ReadFile("/proc/sys/net/core/rmem_max")
-	require.NoError(t, err)
-	limit, err := strconv.Atoi(string(bytes.TrimSpace(setting)))
-	require.NoError(t, err)
-	require.Less(t, limit, 1<<20)
+	setSysctl(t, "net/core/rmem_max", "212992")
 
 	server := startRole(t, "QUIC echo")
 	conn, data := quicOn("127.0.0.1").connect(t, server.line()), noise(1<<20)
