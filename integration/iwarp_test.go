@@ -56,6 +56,7 @@ func TestKernelIWARP(t *testing.T) {
 		}
 		t.Run("IPv6", func(t *testing.T) { softIWARPIPv6.playWithRstream(t, workload{size: 10_000, burst: 10, iterations: 3}) })
 	})
+	t.Run("a slow accept", slowAcceptStallsNothing)
 	t.Run("a wildcard leaves iWARP out", wildcardLeavesIWARPOut)
 	t.Run("one listener takes both families", oneListenerTakesBothFamilies)
 	t.Run("the wrong family is named", wrongFamilyIsNamed)
@@ -65,6 +66,27 @@ func TestKernelIWARP(t *testing.T) {
 
 	run(t, "rdma link delete siw0")
 	run(t, "ip link delete iwarp0")
+}
+
+// All that the dialler sends at first reaches siw before it receives. The pause
+// ends well before a dialler's next nudge, so that none helps by chance.
+func slowAcceptStallsNothing(t *testing.T) {
+	require.NoError(t, os.WriteFile(testbed.SIWAcceptPause, []byte("1500"), 0))
+	defer os.WriteFile(testbed.SIWAcceptPause, []byte("0"), 0) //nolint:errcheck // it has worked once
+
+	config := only(rconn.IWARP)
+	config.KeepAlive = -1 // a probe would end the stall too
+	n := libraryNetwork(siwIPv4, rconn.IWARP, config)
+	n.playWithRstream(t, workload{size: 100_000, burst: 2, iterations: 2})
+	t.Run("Go at both ends", func(t *testing.T) {
+		l := n.listener(t)
+		client := n.connect(t, l.Addr().String())
+		write(t, client, []byte("early"))
+		require.NoError(t, client.Close())
+		server := n.accept(t, l)
+		requireRead(t, server, []byte("early"))
+		requireEOF(t, server)
+	})
 }
 
 func wildcardLeavesIWARPOut(t *testing.T) {
@@ -143,11 +165,7 @@ func iwarpMeetsATCPService(t *testing.T) {
 
 // The interface drops the SYNs, so the kernel's CONNECT sleeps until TCP gives up.
 func blockedConnectHoldsUpNobody(t *testing.T) {
-	const retries = "/proc/sys/net/ipv4/tcp_syn_retries"
-	usual, err := os.ReadFile(retries)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(retries, []byte("2"), 0))
-	defer os.WriteFile(retries, usual, 0) //nolint:errcheck // it has worked once
+	setSysctl(t, "net/ipv4/tcp_syn_retries", "2")
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

@@ -29,7 +29,8 @@ const (
 	// zeroCopySize is where siw starts to lend TCP the pages of an unsignalled request.
 	zeroCopySize = 4 << 10
 
-	// The dialler nudges a silent peer after firstNudge, and then ever more rarely.
+	// The dialler nudges a silent peer after firstNudge, then ever more rarely, and
+	// for the last time when it hears from that peer.
 	firstNudge, maxNudges = 10 * time.Millisecond, 10
 	// openingWait is how long the other end holds back for the dialler's first message.
 	openingWait = 2 * time.Second
@@ -164,12 +165,22 @@ func (s *Stream) meetOnIWARP(peer rsocket.Hello) {
 	}
 }
 
+// helloOnIWARP gives C's dialler no credits until our first grant. What reaches siw
+// while it is still accepting lies unread until more comes, and C does not nudge.
+// This way its data comes later, and is that nudge.
+func (s *Stream) helloOnIWARP(hello rsocket.Hello) rsocket.Hello {
+	if p, ok := s.pair.(*iwarpPair); ok && !p.dialled && !p.extended {
+		hello.Credits = 0
+	}
+	return hello
+}
+
 // startOnIWARP begins the opening, in which the dialler speaks first: bytes right
 // behind the reply would fail its handshake.
 func (s *Stream) startOnIWARP() {
 	switch p, ok := s.pair.(*iwarpPair); {
 	case ok && p.dialled:
-		s.unlessHeard(p, firstNudge, s.nudge)
+		s.unlessHeard(p, firstNudge, s.keepNudging)
 	case ok:
 		// C says nothing until its application does, but is past the handshake by then.
 		s.unlessHeard(p, openingWait, s.stopHolding)
@@ -192,8 +203,24 @@ func (s *Stream) nudge(p *iwarpPair) {
 	p.addWrite(sendID(s.seat.serial, 0)|fillerBit, verbs.SendRequest{})
 	if err := p.flush(); err != nil {
 		s.stop(localFailure(err))
-	} else if p.nudges++; p.nudges < maxNudges {
-		s.unlessHeard(p, firstNudge<<p.nudges, s.nudge)
+	}
+}
+
+func (s *Stream) keepNudging(p *iwarpPair) {
+	s.nudge(p)
+	if p.nudges++; p.nudges < maxNudges-1 {
+		s.unlessHeard(p, firstNudge<<p.nudges, s.keepNudging)
+	}
+}
+
+// firstHeard ends the opening. The peer has finished accepting by now, though it
+// may not have when our last bytes came, so this nudge is the one that cannot miss.
+func (s *Stream) firstHeard(p *iwarpPair) {
+	switch p.heard = true; {
+	case p.holding:
+		s.stopHolding(p)
+	case p.dialled && s.started && !s.stopping: // before Start, our first grant will do
+		s.nudge(p)
 	}
 }
 
@@ -222,8 +249,8 @@ func (s *Stream) handleReceive(c *verbs.Completion, slot []byte) error {
 	if !ok {
 		return s.handleMessage(c, slot)
 	}
-	if p.heard = true; p.holding {
-		s.stopHolding(p)
+	if !p.heard {
+		s.firstHeard(p)
 	}
 	if c.Length < wordSize || int(c.Length) > len(slot) {
 		return rsocket.Violation(fmt.Sprintf("it sent a SEND of %d bytes, which holds no message", c.Length))

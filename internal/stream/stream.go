@@ -104,7 +104,7 @@ func (s *Stream) Hello() rsocket.Hello {
 	}
 	hello := s.receiver.Hello(s.tableBuffer(), extension)
 	hello.Mappings = s.shape.peerMappings
-	return hello
+	return s.helloOnIWARP(hello)
 }
 
 // Meet takes in the peer's private data.

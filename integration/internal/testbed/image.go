@@ -26,7 +26,7 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 	cache = filepath.Join(cache, "rdmaconn")
 	contents := strings.Join(kernel.modules(), " ")
 	if kernel.HasSIW() {
-		contents += " siw"
+		contents += " siw " + pauseParameter + pauseStatement
 	}
 	recipe := sha256.Sum256([]byte(contents))
 	dir := filepath.Join(cache, fmt.Sprintf("linux-%s-%x", kernel, recipe[:4]))

@@ -2,16 +2,47 @@ package testbed
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 )
 
 // HasSIW reports whether the kernel's guests have siw, Linux's software iWARP.
 // Debian's kernels leave it out, and building it takes too long to do for each.
 // The module is loaded, but there is no device until a job makes one.
 func (k Kernel) HasSIW() bool { return k == Linux612 }
+
+// SIWAcceptPause is the guest's file for a number of milliseconds, 0 at first. That
+// is how long siw sleeps after it has sent its reply to a request, and before it
+// starts to receive. A busy host has such a gap now and then.
+const SIWAcceptPause = "/sys/module/siw/parameters/accept_pause_ms"
+
+// These two add that parameter, which is our only change to the driver.
+const (
+	pauseParameter = `#include <linux/delay.h>
+#include <linux/module.h>
+static unsigned int accept_pause_ms;
+module_param(accept_pause_ms, uint, 0644);
+`
+	pauseStatement = "\tif (accept_pause_ms)\n\t\tmsleep(accept_pause_ms);\n"
+)
+
+func addAcceptPause(source string) error {
+	const afterReply = "\tif (wait_for_peer_rts) {\n"
+	file := filepath.Join(source, "siw_cm.c")
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	before, after, found := strings.Cut(string(text), afterReply)
+	if !found {
+		return errors.New("siw_accept has changed, so there is no place for the pause")
+	}
+	return os.WriteFile(file, []byte(pauseParameter+before+pauseStatement+afterReply+after), 0o644)
+}
 
 // addSIW builds siw from Debian's source of the kernel that is unpacked in tree.
 func (i image) addSIW(ctx context.Context, from archive, kernel Kernel, tree string) error {
@@ -35,6 +66,9 @@ func (i image) addSIW(ctx context.Context, from archive, kernel Kernel, tree str
 	}
 	source, err := unpackSIW(ctx, from, kernel, work)
 	if err != nil {
+		return err
+	}
+	if err := addAcceptPause(source); err != nil {
 		return err
 	}
 	// The package's own Makefile looks for this one where it would be installed.
