@@ -39,6 +39,7 @@ const noGoodbye rsocket.Message = 0
 // Close wakes Read and Write. Written bytes are still delivered: Close waits
 // briefly for that, and the stream goes on in the background. But if bytes from
 // the peer are unread, or more come before ours have left, the connection is reset.
+// C would take that for EOF, so it gets all our bytes, and its own are dropped.
 func (s *Stream) Close() error {
 	if s.dozing != nil {
 		s.dozing.Expect()
@@ -76,7 +77,7 @@ func (s *Stream) beginClose() {
 	s.reader.Set(time.Time{})
 	s.writer.Set(time.Time{})
 	s.dropMappings()
-	if s.discardUnread() {
+	if s.discardUnread() && s.extended {
 		s.abort()
 	} else if s.goodbye == noGoodbye && !s.silent {
 		s.goodbye = rsocket.Disconnect
@@ -86,7 +87,8 @@ func (s *Stream) beginClose() {
 	s.wakeAll()
 }
 
-// abort makes a reset due. Bytes that the peer has no room for are dropped.
+// abort makes a reset due. Bytes that the peer has no room for are dropped, but C
+// has hangUpWait to make room.
 func (s *Stream) abort() {
 	if s.silent || s.goodbye == rsocket.Reset {
 		return

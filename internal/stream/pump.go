@@ -57,10 +57,11 @@ func (s *Stream) queueNext() bool {
 
 	allPosted := s.posted == s.written
 	switch {
-	case s.goodbye == rsocket.Reset || s.goodbye == rsocket.Disconnect && allPosted:
+	// C's only goodbye means that the stream is whole. If it is not, C gets just the hang-up.
+	case s.goodbye != noGoodbye && allPosted || s.goodbye == rsocket.Reset && s.extended:
 		s.silent = true
 		s.queueControl(s.goodbyeMessage())
-	case s.writeShut && allPosted && !s.sentShutdown:
+	case s.writeShut && allPosted && len(s.maps.notices) == 0 && !s.sentShutdown:
 		s.sentShutdown = true
 		s.queueControl(rsocket.Shutdown)
 	case s.keepAlive.probeDue || s.sends.signalledUpTo() < min(s.posted, s.confirmUpTo):

@@ -120,10 +120,10 @@ func (s *Stream) dataArrived(message rsocket.Message, length int, payload []byte
 	copy(place, payload)
 	s.counters.BytesReceived += uint64(length)
 	switch {
-	case s.closed:
+	case s.closed && s.extended:
 		s.discardUnread()
 		s.abort()
-	case s.readShut:
+	case s.closed || s.readShut:
 		s.discardUnread()
 	case s.readerWaiting:
 		s.reader.Wake()

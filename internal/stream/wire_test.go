@@ -101,6 +101,8 @@ type end struct {
 	scarce bool // it has no spare memory
 	// lendsNothing leaves it only spare memory that cannot be lent.
 	lendsNothing bool
+	// On iWARP it matters which end has dialled.
+	iwarp, dialled bool
 
 	capacity verbs.Capacity
 	cq       *memoryCQ
@@ -122,8 +124,14 @@ type (
 )
 
 func (c endConnector) CreatePair(cq CompletionQueue, capacity verbs.Capacity) (Pair, error) {
-	c.cq, c.capacity = cq.(*memoryCQ), capacity
-	return endPair(c), nil
+	create := func(capacity verbs.Capacity) (Pair, error) {
+		c.cq, c.capacity = cq.(*memoryCQ), capacity
+		return endPair(c), nil
+	}
+	if c.iwarp {
+		return CreateIWARPPair(create, capacity, c.dialled)
+	}
+	return create(capacity)
 }
 
 func (endConnector) Route() Route               { return Route{} }
@@ -306,6 +314,7 @@ type network struct {
 	inline        [2]int
 	sizes         [2]Sizes
 	scarce, likeC bool
+	iwarp         bool // only if likeC, since the ends serve no reads
 	keepAlive     time.Duration
 	early         []byte // what the second end writes before the first has its reply
 }
@@ -332,7 +341,7 @@ func (n *network) connect() (a, b *end) {
 	wire := new(sync.Mutex)
 	a, b = &end{}, &end{}
 	for i, e := range []*end{a, b} {
-		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce}
+		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce, iwarp: n.iwarp, dialled: i == 0}
 		e.lost, e.lose = context.WithCancelCause(context.Background())
 		var err error
 		e.Stream, err = n.pools[i].Open(endConnector{e}, n.sizes[i])

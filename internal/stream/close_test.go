@@ -1,0 +1,97 @@
+package stream
+
+import (
+	"io"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// C takes any goodbye for a clean end, so it must get one only after the last byte.
+
+func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
+	for name, closeUnread := range map[string]func(a, b *end){
+		"input before Close": func(a, b *end) {
+			b.write([]byte("unread"))
+			require.NoError(t, a.Close())
+		},
+		"input after Close": func(a, b *end) {
+			require.NoError(t, a.Close())
+			b.write(noise(1 << 20)) // more than a takes, unless it drops them
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, n *network) {
+				n.likeC = true
+				a, b := n.connect()
+				data := a.clog()
+				closeUnread(a, b)
+				time.Sleep(lingerLimit / 2)
+				b.requireRest(data, nil)
+				require.NoError(t, a.Drain(t.Context()))
+			})
+		})
+	}
+}
+
+func TestCGetsNoGoodbyeAfterATruncatedStream(t *testing.T) {
+	for name, giveUp := range map[string]func(*end){
+		"linger": func(a *end) { require.NoError(t, a.Close()) },
+		"Reset":  func(a *end) { a.Reset() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, n *network) {
+				n.likeC = true
+				a, b := n.connect()
+				data := a.clog()
+				giveUp(a)
+				linger()
+				b.requireRest(data[:takenUnread], syscall.ECONNRESET)
+				require.ErrorIs(t, a.Drain(t.Context()), syscall.ETIMEDOUT)
+			})
+		})
+	}
+}
+
+// On iWARP a completion may mean only that TCP has the bytes.
+func TestCloseOnIWARPLingersForC(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.likeC, n.iwarp = true, true
+		a, b := n.connect()
+		a.write([]byte("last words"))
+		require.NoError(t, a.Close())
+		settle()
+		b.mu.Lock()
+		b.linger.Stop() // C hangs up only when its application closes
+		b.mu.Unlock()
+		time.Sleep(lingerLimit - time.Second)
+		assert.NoError(t, b.lost.Err(), "hung up")
+		linger()
+		assert.Error(t, b.lost.Err())
+	})
+}
+
+func TestEOFDoesNotOvertakeAMapping(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.sizes[0].ReceiveDepth = minDepth
+		a, b := n.connect()
+		a.setStalled(true) // so no credit returns
+		for range a.shape.credits() {
+			b.write([]byte{1})
+			settle()
+		}
+		m, err := b.Map(0, 10)
+		require.NoError(t, err)
+		require.NoError(t, b.CloseWrite())
+		time.AfterFunc(time.Second, func() { a.setStalled(false) })
+
+		_, err = io.ReadAll(a)
+		require.NoError(t, err)
+		a.place(noise(10), 0)
+		a.stream(1)
+		require.Equal(t, noise(10), m.Bytes())
+	})
+}
