@@ -21,7 +21,7 @@ type CQ struct {
 	name   objectName
 	users  users
 
-	waitMu  sync.Mutex // one Wait at a time: they share event and a deadline
+	waiting chan struct{} // one Wait at a time: they share event and a deadline
 	channel uverbs.EventFile
 	event   uverbs.CompEvent
 
@@ -43,7 +43,7 @@ func (d *Device) createCQ(entries int, timestamps bool) (*CQ, error) {
 	if err := d.checkEntries(entries); err != nil {
 		return nil, err
 	}
-	cq := &CQ{device: d}
+	cq := &CQ{device: d, waiting: make(chan struct{}, 1)}
 	if err := (parents{&d.users}).adopt(func() error { return cq.create(entries, timestamps) }); err != nil {
 		return nil, err
 	}
@@ -135,8 +135,12 @@ func (cq *CQ) arm(solicitedOnly bool) error {
 // Wait sleeps, on Go's poller, until the armed queue has had a completion. The
 // queue may be empty again by then.
 func (cq *CQ) Wait(ctx context.Context) error {
-	cq.waitMu.Lock()
-	defer cq.waitMu.Unlock()
+	select {
+	case cq.waiting <- struct{}{}:
+		defer func() { <-cq.waiting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	if ctx.Done() != nil {
 		defer cq.interruptOn(ctx)()
 	}

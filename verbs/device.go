@@ -20,9 +20,7 @@ type Device struct {
 	backend driver.Device
 	events  *eventRouter
 	users   users
-	// links has the state of each port at the start. Its link layer and GlobalOnly
-	// change only with the device's removal.
-	links []PortInfo
+	ports   []portCache
 
 	// CQs take the completion vectors in turn, so that their interrupts go to
 	// different CPUs. The first is random, or all processes would share it.
@@ -98,11 +96,8 @@ func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error
 		ReadsServed: int(limits.MaxQPRdAtom),
 		Atomics:     limits.AtomicCap != 0,
 	}
-	d.links = make([]PortInfo, d.limits.Ports)
-	for i := 0; i < len(d.links) && err == nil; i++ {
-		d.links[i], err = d.QueryPort(Port(i + 1))
-	}
-	return err
+	d.ports = make([]portCache, d.limits.Ports)
+	return nil
 }
 
 func (d *Device) nextVector() uint32 { return d.lastVector.Add(1) % d.vectors }
@@ -118,7 +113,10 @@ func (d *Device) checkPath(path Path) (PortInfo, error) {
 	if err := d.checkRange("Path.Port", int(path.Port), 1, d.limits.Ports); err != nil {
 		return PortInfo{}, err
 	}
-	link := d.links[path.Port-1]
+	link, err := d.link(path.Port)
+	if err != nil {
+		return link, err
+	}
 	return link, path.checkOn(link)
 }
 

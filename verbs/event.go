@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -95,6 +96,8 @@ func (d *Device) Watch(handle func(Event)) (stop func()) {
 // kernel, and passes each to those whom it concerns.
 type eventRouter struct {
 	file uverbs.EventFile
+	// partitionVersion starts at 1, and grows whenever a port's partitions may have changed.
+	partitionVersion atomic.Uint64
 
 	mu       sync.Mutex
 	handlers map[objectName]handler
@@ -112,6 +115,7 @@ type handler struct {
 
 func routeEvents(file uverbs.EventFile) *eventRouter {
 	r := &eventRouter{file: file, handlers: map[objectName]handler{}}
+	r.partitionVersion.Store(1)
 	go func() {
 		var record uverbs.AsyncEvent
 		for {
@@ -137,6 +141,7 @@ func (r *eventRouter) route(record uverbs.AsyncEvent) {
 		concerned = slices.Collect(maps.Values(r.handlers))
 	case PortUp, PortDown, LIDChanged, PKeysChanged, GIDChanged:
 		event.Port = Port(record.Element)
+		r.partitionVersion.Add(1)
 		for _, h := range r.handlers {
 			if h.watchesDevice {
 				concerned = append(concerned, h)

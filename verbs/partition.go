@@ -49,16 +49,22 @@ func (d *Device) eachPKey(port Port, more func(PKey) bool) error {
 }
 
 // fullMembership returns the index of a partition in which a port can reach itself.
+// To find that it has none takes the whole table, so that is remembered until the
+// subnet manager changes it.
 func (d *Device) fullMembership(port Port) (index uint16, err error) {
+	limitedIn, version := &d.ports[port-1].limitedIn, d.events.partitionVersion.Load()
 	found := false
-	err = d.eachPKey(port, func(key PKey) bool {
-		if found = key.Full(); !found {
-			index++
-		}
-		return !found
-	})
-	if err == nil && !found {
-		err = fmt.Errorf("%w: port %d is a full member of no partition, and so cannot reach itself", ErrNoPort, port)
+	if limitedIn.Load() != version {
+		err = d.eachPKey(port, func(key PKey) bool {
+			if found = key.Full(); !found {
+				index++
+			}
+			return !found
+		})
 	}
-	return index, err
+	if err != nil || found {
+		return index, err
+	}
+	limitedIn.Store(version)
+	return 0, fmt.Errorf("%w: port %d is a full member of no partition, and so cannot reach itself", ErrNoPort, port)
 }

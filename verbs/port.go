@@ -3,6 +3,7 @@ package verbs
 import (
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -24,14 +25,35 @@ type PortInfo struct {
 	GlobalOnly bool
 }
 
+// A portCache is what has been learnt of a port. Nothing is asked in advance, since
+// an adapter in switchdev mode has a port for each virtual function.
+type portCache struct {
+	// link is good for Ethernet and GlobalOnly, which last as long as the device.
+	link atomic.Pointer[PortInfo]
+	// limitedIn is the version of the partitions in which the port had no full membership.
+	limitedIn atomic.Uint64
+}
+
 // QueryPort returns the present state of a port.
 func (d *Device) QueryPort(port Port) (PortInfo, error) {
 	state, err := d.queryPort(port)
 	ethernet := state.LinkLayer == uverbs.LinkEthernet
-	return PortInfo{
+	info := PortInfo{
 		Active: state.State == uverbs.PortActive, MTU: MTU(state.ActiveMTU),
 		Ethernet: ethernet, LID: state.LID, GlobalOnly: ethernet || state.Flags&uverbs.PortNeedsGRH != 0,
-	}, err
+	}
+	if err == nil {
+		d.ports[port-1].link.Store(&info)
+	}
+	return info, err
+}
+
+// link is QueryPort for the fields that never change. The port exists.
+func (d *Device) link(port Port) (PortInfo, error) {
+	if known := d.ports[port-1].link.Load(); known != nil {
+		return *known, nil
+	}
+	return d.QueryPort(port)
 }
 
 func (d *Device) queryPort(port Port) (state uverbs.QueryPortResponse, err error) {
@@ -61,8 +83,17 @@ type GIDEntry struct {
 
 // GIDs returns the addresses that a port has now, in this network namespace.
 func (d *Device) GIDs(port Port) (entries []GIDEntry, err error) {
+	err = d.eachGID(port, func(entry GIDEntry) bool {
+		entries = append(entries, entry)
+		return true
+	})
+	return entries, err
+}
+
+// eachGID stops when more returns false. Each entry costs a file in sysfs, used or not.
+func (d *Device) eachGID(port Port, more func(GIDEntry) bool) error {
 	const reachable = 1 << 8 // a Path has one byte for the index
-	err = d.users.during(func() error {
+	return d.users.during(func() error {
 		state, err := d.queryPort(port)
 		if err != nil {
 			return err
@@ -74,13 +105,12 @@ func (d *Device) GIDs(port Port) (entries []GIDEntry, err error) {
 			}
 			// InfiniBand fills unused entries with the subnet's prefix.
 			unused := entry.GID == GID{} || state.LinkLayer != uverbs.LinkEthernet && [8]byte(entry.GID[8:]) == [8]byte{}
-			if !unused {
-				entries = append(entries, GIDEntry{Index: uint8(index), GID: entry.GID, RoCEv2: entry.RoCEv2})
+			if !unused && !more(GIDEntry{Index: uint8(index), GID: entry.GID, RoCEv2: entry.RoCEv2}) {
+				break
 			}
 		}
 		return nil
 	})
-	return entries, err
 }
 
 // A Path leads from a local port to a peer's.

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -16,6 +14,9 @@ const (
 	selfTestLimit   = 15 * time.Second
 )
 
+// selfTestGlance is what a loopback gets while another has not been tried.
+const selfTestGlance = 50 * time.Millisecond
+
 var (
 	errSilent = fmt.Errorf("no completion event came within %v", selfTestSilence)
 	errSlow   = fmt.Errorf("the test was not over within %v", selfTestLimit)
@@ -23,9 +24,10 @@ var (
 )
 
 // SelfTest checks that the device and its back end move bytes correctly. Two
-// queue pairs on its first active port take a completion event, send inline
-// until every ring has wrapped, and write a large buffer. It gives up after 3 s of
-// silence, or 15 s in all.
+// queue pairs take a completion event, send inline until every ring has wrapped,
+// and write a large buffer, on the first of its addresses that can reach itself. It
+// gives up on one after 3 s of silence, and after 15 s in all. If ctx ends, it
+// waits only for the command under way, and to free what it has made.
 //
 // A device that fails gives ErrSelfTest. Other errors, such as ErrMemlock,
 // ErrNoPort and that of ctx, say that the test could not be run. iWARP connects
@@ -45,26 +47,56 @@ func (d *Device) SelfTest(ctx context.Context) error {
 	return fmt.Errorf("%w on %s: %w", ErrSelfTest, d.info.Name, err)
 }
 
-func (d *Device) selfTest(ctx context.Context) (err error) {
+// selfTest needs one loopback that works. Those that are silent get their full
+// time only once all have had a glance.
+func (d *Device) selfTest(ctx context.Context) error {
 	if d.info.IWARP {
 		return errIWARP
 	}
-	route, err := d.loopback()
-	if err != nil {
-		return err
+	var failure, noPort error
+	var silent []loopback
+	settles := func(err error) bool {
+		switch dead, ok := errors.AsType[deadEnd](err); {
+		case ok && dead.unrouted():
+			noPort = fmt.Errorf("%w: %w", ErrNoPort, err)
+		case ok:
+			failure = cmp.Or(failure, err)
+		case errors.Is(err, ErrNoPort):
+			noPort = err
+		default:
+			return true
+		}
+		return false
 	}
+	for route, err := range d.loopbacks() {
+		if err == nil {
+			err = d.testOn(ctx, route, selfTestGlance)
+		}
+		if _, dead := errors.AsType[deadEnd](err); dead && errors.Is(err, errSilent) {
+			silent = append(silent, route)
+		} else if settles(err) {
+			return err
+		}
+	}
+	for _, route := range silent {
+		if err := d.testOn(ctx, route, selfTestSilence); settles(err) {
+			return err
+		}
+	}
+	return cmp.Or(failure, noPort, ErrNoPort)
+}
+
+// testOn waits for the first completion event no longer than patience.
+func (d *Device) testOn(ctx context.Context, route loopback, patience time.Duration) (err error) {
 	var l loop
 	defer func() { err = errors.Join(err, l.close()) }()
-	if err := l.build(d); err != nil {
+	if err := l.build(ctx, d); err != nil {
 		return err
 	}
-	if err := connectLoop(l.sender, l.receiver, route); err != nil {
+	if err := l.connect(ctx, route); err != nil {
 		return err
 	}
-	if err := connectLoop(l.receiver, l.sender, route); err != nil {
-		return err
-	}
-	if err := l.takeEvent(ctx); err != nil {
+	if err := l.takeEvent(ctx, patience); err != nil {
 		return fmt.Errorf("the first send: %w", err)
 	}
 	if err := l.wrapRings(ctx); err != nil {
@@ -74,65 +106,4 @@ func (d *Device) selfTest(ctx context.Context) (err error) {
 		return fmt.Errorf("a write of %d bytes: %w", selfTestWrite, err)
 	}
 	return nil
-}
-
-// A loopback leads from a port to itself.
-type loopback struct {
-	path      Path
-	mtu       MTU
-	pkeyIndex uint16
-}
-
-// loopback picks the first port that can reach itself.
-func (d *Device) loopback() (loopback, error) {
-	why := ErrNoPort
-	for number := range d.limits.Ports {
-		route, err := d.loopbackOn(Port(number + 1))
-		if !errors.Is(err, ErrNoPort) {
-			return route, err
-		}
-		if err != ErrNoPort { //nolint:errorlint // bare, it adds no detail
-			why = err
-		}
-	}
-	return loopback{}, why
-}
-
-func (d *Device) loopbackOn(port Port) (loopback, error) {
-	info, err := d.QueryPort(port)
-	if err != nil {
-		return loopback{}, err
-	}
-	route := loopback{path: Path{Port: port}, mtu: info.MTU}
-	if !info.Active || !info.Ethernet && info.LID == 0 {
-		return route, ErrNoPort
-	}
-	if !info.Ethernet {
-		route.path.DestLID = info.LID
-		if route.pkeyIndex, err = d.fullMembership(port); err != nil {
-			return route, err
-		}
-	}
-	if !info.GlobalOnly {
-		return route, nil
-	}
-	entries, err := d.GIDs(port)
-	if err != nil || len(entries) == 0 {
-		return route, cmp.Or(err, ErrNoPort)
-	}
-	best := slices.MaxFunc(entries, func(a, b GIDEntry) int { return a.fitness() - b.fitness() })
-	route.path.Global, route.path.DestGID, route.path.SourceGIDIndex, route.path.HopLimit = true, best.GID, best.Index, 1
-	return route, nil
-}
-
-// fitness prefers the addresses that connections use. The link-local one comes
-// from the MAC address, and the interface need not have it.
-func (e GIDEntry) fitness() (score int) {
-	address := netip.AddrFrom16(e.GID)
-	for _, merit := range []bool{!address.IsLinkLocalUnicast(), e.RoCEv2, address.Is4In6()} {
-		if score *= 2; merit {
-			score++
-		}
-	}
-	return score
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"time"
 )
 
 const (
@@ -29,47 +30,65 @@ type loop struct {
 	payloads rand.ChaCha8
 }
 
-func (l *loop) build(d *Device) error {
-	pd, err := d.AllocPD()
+func (l *loop) build(ctx context.Context, d *Device) (err error) {
+	l.payloads.Seed([32]byte{})
+	pd, err := add(ctx, l, d.AllocPD)
 	if err != nil {
 		return err
 	}
-	l.made = append(l.made, pd)
 	for _, region := range []**MR{&l.source, &l.target} {
-		if *region, err = pd.Alloc(selfTestWrite, RemoteWrite); err != nil {
+		if *region, err = add(ctx, l, func() (*MR, error) { return pd.Alloc(selfTestWrite, RemoteWrite) }); err != nil {
 			return err
 		}
-		l.made = append(l.made, *region)
 	}
 	// One batch is out at a time, however deep the queues turn out.
-	if l.cq, err = d.CreateCQ(2 * selfTestDepth); err != nil {
+	if l.cq, err = add(ctx, l, func() (*CQ, error) { return d.CreateCQ(2 * selfTestDepth) }); err != nil {
 		return err
 	}
-	l.made = append(l.made, l.cq)
+	config := QPConfig{
+		SendCQ: l.cq, RecvCQ: l.cq, AcceptLessInline: true,
+		Capacity: Capacity{SendDepth: selfTestDepth, RecvDepth: selfTestDepth, SendSegments: 1, RecvSegments: 1, Inline: selfTestMessage},
+	}
 	for _, qp := range []**QP{&l.sender, &l.receiver} {
-		*qp, err = pd.CreateQP(QPConfig{
-			SendCQ: l.cq, RecvCQ: l.cq, AcceptLessInline: true,
-			Capacity: Capacity{
-				SendDepth: selfTestDepth, RecvDepth: selfTestDepth, SendSegments: 1, RecvSegments: 1, Inline: selfTestMessage,
-			},
-		})
-		if err != nil {
+		if *qp, err = add(ctx, l, func() (*QP, error) { return pd.CreateQP(config) }); err != nil {
 			return err
 		}
-		l.made = append(l.made, *qp)
 	}
-	l.payloads.Seed([32]byte{})
 	return nil
 }
 
-func connectLoop(qp, peer *QP, route loopback) error {
-	if err := qp.Init(InitAttr{Port: route.path.Port, PKeyIndex: route.pkeyIndex, Access: RemoteWrite}); err != nil {
-		return err
+// add makes one of the loop's objects, unless ctx has ended. On a card that can take a second.
+func add[T io.Closer](ctx context.Context, l *loop, create func() (T, error)) (object T, err error) {
+	if ctx.Err() != nil {
+		return object, context.Cause(ctx)
 	}
-	if err := qp.ReadyToReceive(RecvAttr{Path: route.path, MTU: route.mtu, PeerQP: peer.Number(), RNRTimer: 12}); err != nil {
-		return err
+	if object, err = create(); err == nil {
+		l.made = append(l.made, object)
 	}
-	return qp.ReadyToSend(SendAttr{AckTimeout: 16, Retries: 6, RNRRetries: 6}) // 2 s in all
+	return object, err
+}
+
+func (l *loop) connect(ctx context.Context, route loopback) error {
+	for _, ends := range [][2]*QP{{l.sender, l.receiver}, {l.receiver, l.sender}} {
+		qp, peer := ends[0], ends[1]
+		for _, step := range []func() error{
+			func() error {
+				return qp.Init(InitAttr{Port: route.path.Port, PKeyIndex: route.pkeyIndex, Access: RemoteWrite})
+			},
+			func() error {
+				return qp.ReadyToReceive(RecvAttr{Path: route.path, MTU: route.mtu, PeerQP: peer.Number(), RNRTimer: 12})
+			},
+			func() error { return qp.ReadyToSend(SendAttr{AckTimeout: 16, Retries: 6, RNRRetries: 6}) }, // 2 s in all
+		} {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			if err := step(); err != nil {
+				return deadEnd{err}
+			}
+		}
+	}
+	return nil
 }
 
 func (l *loop) close() (err error) {
@@ -80,7 +99,7 @@ func (l *loop) close() (err error) {
 }
 
 // takeEvent waits before it polls, so it cannot pass without an event.
-func (l *loop) takeEvent(ctx context.Context) error {
+func (l *loop) takeEvent(ctx context.Context, patience time.Duration) error {
 	if err := l.cq.Arm(); err != nil {
 		return err
 	}
@@ -88,10 +107,14 @@ func (l *loop) takeEvent(ctx context.Context) error {
 	if err := l.post(first); err != nil {
 		return err
 	}
-	if err := l.wait(ctx); err != nil {
-		return err
+	err := l.wait(ctx, patience)
+	if err == nil {
+		err = l.verify(ctx, first)
 	}
-	return l.verify(ctx, first)
+	if _, failed := errors.AsType[failedRequest](err); failed || errors.Is(err, errSilent) {
+		return deadEnd{err}
+	}
+	return err
 }
 
 // wrapRings sends lone requests and chains until each ring has wrapped, and each
@@ -147,6 +170,12 @@ func (l *loop) post(b batch) error {
 	return err
 }
 
+type failedRequest Completion
+
+func (e failedRequest) Error() string {
+	return fmt.Sprintf("%v (vendor code %#x)", e.Status, e.VendorError)
+}
+
 // verify takes the completions of a batch, and compares its bytes.
 func (l *loop) verify(ctx context.Context, b batch) error {
 	sent := Completion{ID: l.sent, QP: l.sender.number, Kind: Sent}
@@ -161,7 +190,7 @@ func (l *loop) verify(ctx context.Context, b batch) error {
 			return err
 		}
 		if got.Status != Success {
-			return fmt.Errorf("%v (vendor code %#x)", got.Status, got.VendorError)
+			return failedRequest(got)
 		}
 		want, essentials := &sent, Completion{ID: got.ID, QP: got.QP, Kind: got.Kind}
 		if got.QP == received.QP {
@@ -190,7 +219,7 @@ func (l *loop) next(ctx context.Context) (Completion, error) {
 		case count > 0 || err != nil:
 			return one[0], err
 		case armed:
-			err = l.wait(ctx)
+			err = l.wait(ctx, selfTestSilence)
 		default:
 			err = l.cq.Arm()
 		}
@@ -201,8 +230,8 @@ func (l *loop) next(ctx context.Context) (Completion, error) {
 	return Completion{}, context.Cause(ctx)
 }
 
-func (l *loop) wait(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, selfTestSilence, errSilent)
+func (l *loop) wait(ctx context.Context, patience time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent)
 	defer cancel()
 	err := l.cq.Wait(ctx)
 	if err != nil && ctx.Err() != nil {
