@@ -35,6 +35,7 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
+	polls   driver.PollLock
 	qps     map[driver.QPNumber]*qp
 	recent  *qp
 	xrcSRQs map[driver.SRQNumber]*srq
@@ -56,7 +57,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 		return nil, err
 	}
 	c := &cq{
-		device: d, timestamps: request.Timestamps, sequence: 1,
+		device: d, polls: request.Polls, timestamps: request.Timestamps, sequence: 1,
 		qps: map[driver.QPNumber]*qp{}, xrcSRQs: map[driver.SRQNumber]*srq{},
 	}
 	if c.memory, err = d.memory.Alloc(size.Size()); err != nil {
@@ -135,11 +136,6 @@ func (c *cq) takeOver(old *cqRing) error {
 	}
 	c.consume(c.consumed + 1)
 	return nil
-}
-
-func (c *cq) forget(q *qp) {
-	delete(c.qps, q.number)
-	c.recent = nil
 }
 
 func (c *cq) Destroy() error {

@@ -30,7 +30,7 @@ type qp struct {
 	srq    *srq
 	recvCQ *cq
 
-	// Modify sets these, while nobody posts or polls.
+	// Modify sets these. The link is settled before anything is posted.
 	inReset bool
 	link
 }
@@ -70,7 +70,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err := q.create(request.CreateQPRequest); err != nil {
 		return nil, errors.Join(err, d.memory.Free(q.memory))
 	}
-	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
+	q.recvCQ.add(q)
+	q.sendCQ.add(q)
 	return q, nil
 }
 
@@ -138,35 +139,17 @@ func (q *qp) usePort(port uint8) {
 
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
-	q.dropCompletions()
+	q.recvCQ.reset(q)
+	q.sendCQ.reset(q)
 	q.send.Head, q.send.Tail, q.recv.Head, q.recv.Tail = 0, 0, 0, 0
 	if q.recv.Slots > 0 {
 		q.memory.Record[mlx.ReceivesPosted].Publish(0)
 	}
 }
 
-// dropCompletions needs the adapter to be done with the queue pair. Entries that
-// stayed would be taken for those of its next life, or of its number's next owner.
-func (q *qp) dropCompletions() {
-	drop := func(entry *cqe) bool {
-		if entry.qp() != q.number {
-			return false
-		}
-		if q.srq != nil && !entry.Kind.isSend() {
-			q.srq.Retire(entry.Index.Value())
-		}
-		return true
-	}
-	q.recvCQ.clean(drop)
-	if q.sendCQ != q.recvCQ {
-		q.sendCQ.clean(drop)
-	}
-}
-
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.handle)
-	q.dropCompletions()
-	q.sendCQ.forget(q)
 	q.recvCQ.forget(q)
+	q.sendCQ.forget(q)
 	return errors.Join(err, q.device.memory.Free(q.memory))
 }

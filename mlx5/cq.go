@@ -33,6 +33,7 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
+	polls  driver.PollLock
 	qps    map[driver.QPNumber]*qp
 	recent *qp
 	usual  usualEntry
@@ -51,7 +52,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, timestamps: request.Timestamps, qps: map[driver.QPNumber]*qp{}}
+	c := &cq{device: d, polls: request.Polls, timestamps: request.Timestamps, qps: map[driver.QPNumber]*qp{}}
 	if c.memory, err = d.memory.Alloc(shape.Size()); err != nil {
 		return nil, err
 	}
@@ -129,11 +130,6 @@ func (c *cq) takeOver(old *cqRing) error {
 	}
 	c.consume(c.consumed + 1)
 	return nil
-}
-
-func (c *cq) forget(q *qp) {
-	delete(c.qps, q.number)
-	c.recent, c.usual = nil, usualEntry{}
 }
 
 func (c *cq) Destroy() error {

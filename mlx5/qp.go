@@ -43,7 +43,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err := q.create(request.CreateQPRequest); err != nil {
 		return nil, errors.Join(err, q.free())
 	}
-	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
+	q.recvCQ.add(q)
+	q.sendCQ.add(q)
 	return q, nil
 }
 
@@ -88,35 +89,17 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
-	q.dropCompletions()
+	q.recvCQ.reset(q)
+	q.sendCQ.reset(q)
 	q.send.head, q.send.tail, q.send.nextBlock, q.recv.Head, q.recv.Tail = 0, 0, 0, 0, 0
 	q.memory.Record[mlx.ReceivesPosted].Publish(0)
 	q.memory.Record[blocksPosted].Publish(0)
 }
 
-// dropCompletions needs the adapter to be done with the queue pair. Entries that
-// stayed would be taken for those of its next life, or of its number's next owner.
-func (q *qp) dropCompletions() {
-	drop := func(entry *cqe) bool {
-		if entry.qp() != q.number {
-			return false
-		}
-		if q.srq != nil && entry.Kind.opcode().isReceive() {
-			q.srq.Retire(entry.Index.Value())
-		}
-		return true
-	}
-	q.recvCQ.clean(drop)
-	if q.sendCQ != q.recvCQ {
-		q.sendCQ.clean(drop)
-	}
-}
-
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.handle)
-	q.dropCompletions()
-	q.sendCQ.forget(q)
 	q.recvCQ.forget(q)
+	q.sendCQ.forget(q)
 	return errors.Join(err, q.free())
 }
 

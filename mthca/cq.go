@@ -41,6 +41,7 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
+	polls  driver.PollLock
 	qps    map[driver.QPNumber]*qp
 	recent *qp
 }
@@ -61,7 +62,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, sequence: 1, qps: map[driver.QPNumber]*qp{}}
+	c := &cq{device: d, polls: request.Polls, sequence: 1, qps: map[driver.QPNumber]*qp{}}
 	if c.memory, err = d.newQueueMemory(d.cqPD.Handle, int(slots)*cqeSize, forCompletions, recordConsumed, recordArm); err != nil {
 		return nil, err
 	}
@@ -129,11 +130,6 @@ func (c *cq) report(since uint32) {
 	default:
 		c.device.ring(cqDoorbell, tavorConsume<<24|c.number, c.consumed-since-1)
 	}
-}
-
-func (c *cq) forget(q *qp) {
-	delete(c.qps, q.number)
-	c.recent = nil
 }
 
 func (c *cq) Destroy() error {

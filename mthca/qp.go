@@ -49,7 +49,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	}
 	q.memory.label(uint32(q.number))
 	q.linkSlots()
-	q.sendCQ.qps[q.number], q.recvCQ.qps[q.number] = q, q
+	q.recvCQ.add(q)
+	q.sendCQ.add(q)
 	return q, nil
 }
 
@@ -109,7 +110,8 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
-	q.dropCompletions()
+	q.recvCQ.reset(q)
+	q.sendCQ.reset(q)
 	q.send.startOver()
 	q.recv.startOver()
 	if q.device.memFree {
@@ -118,28 +120,9 @@ func (q *qp) startOver() {
 	}
 }
 
-// dropCompletions needs the adapter to be done with the queue pair. Entries that
-// stayed would be taken for those of its next life, or of its number's next owner.
-func (q *qp) dropCompletions() {
-	drop := func(entry *cqe) bool {
-		if entry.qp() != q.number {
-			return false
-		}
-		if q.srq != nil && !entry.isSend() {
-			q.srq.retire(entry.WQE.Value())
-		}
-		return true
-	}
-	q.recvCQ.clean(drop)
-	if q.sendCQ != q.recvCQ {
-		q.sendCQ.clean(drop)
-	}
-}
-
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.handle)
-	q.dropCompletions()
-	q.sendCQ.forget(q)
 	q.recvCQ.forget(q)
+	q.sendCQ.forget(q)
 	return errors.Join(err, q.device.freeQueue(q.memory))
 }

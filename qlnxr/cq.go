@@ -49,6 +49,7 @@ type cq struct {
 	armed armFlags
 
 	// A CQE is believed only as far as these tables bear it out.
+	polls   driver.PollLock
 	qps     map[qpHandle]*qp
 	lastQP  *qp // spares most lookups
 	xrcSRQs map[srqID]*srq
@@ -62,7 +63,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 		return nil, fmt.Errorf("%w: a CQ of %d entries; the adapter takes at least 1 and fewer than %d",
 			driver.ErrInvalid, request.CQE, d.limits.CQEntries)
 	}
-	c := &cq{holdings: holdings{device: d}, qps: map[qpHandle]*qp{}, xrcSRQs: map[srqID]*srq{}}
+	c := &cq{holdings: holdings{device: d}, polls: request.Polls, qps: map[qpHandle]*qp{}, xrcSRQs: map[srqID]*srq{}}
 	// The kernel does the same sum, with the slot that the firmware leaves empty.
 	ring, err := c.allocRing((int(request.CQE) + 1) * cqeSize)
 	if err != nil {
@@ -113,35 +114,6 @@ func (c *cq) waiting() iter.Seq[*cqe] {
 			if e := at.entry(); e == nil || !yield(e) {
 				return
 			}
-		}
-	}
-}
-
-// discard marks a queue pair's entries to be skipped, since the requests that
-// they count are gone. Its SRQ gets its room back.
-func (c *cq) discard(q *qp) {
-	for e := range c.waiting() {
-		if e.kind() == typeXRC || e.handle() != q.handle {
-			continue
-		}
-		if e.kind() == typeSRQ && q.srq != nil {
-			q.srq.retire()
-		}
-		e.discard()
-	}
-}
-
-func (c *cq) forget(q *qp) {
-	delete(c.qps, q.handle)
-	c.lastQP = nil
-}
-
-// forgetXRC discards as well, since the next SRQ may get the same ID.
-func (c *cq) forgetXRC(s *srq) {
-	delete(c.xrcSRQs, s.id)
-	for e := range c.waiting() {
-		if e.kind() == typeXRC && e.xrcSRQ() == s.id {
-			e.discard()
 		}
 	}
 }

@@ -48,7 +48,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err != nil {
 		return nil, errors.Join(err, q.release())
 	}
-	q.sendCQ.qps[q.handle], q.recvCQ.qps[q.handle] = q, q
+	q.sendCQ.add(q)
+	q.recvCQ.add(q)
 	if err := q.findDoorbells(&reply); err != nil {
 		return nil, errors.Join(err, q.Destroy())
 	}

@@ -54,7 +54,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 	}
 	if request.XRC != nil {
 		s.xrcCQ = request.XRC.CQ.(*cq)
-		s.xrcCQ.xrcSRQs[s.id] = s
+		s.xrcCQ.addXRC(s)
 	}
 	return s, nil
 }

@@ -138,12 +138,6 @@ func writeSegments(tail []byte, segments []driver.Segment) payload {
 	return payload{Length: length, Resid: length, NumSGE: uint32(len(segments))}
 }
 
-// Detached matters because the kernel's command sleeps until the queue pair's
-// packets have left, which takes seconds if the peer's host has gone.
-func (*qp) Detached() {}
-
-var _ driver.DetachedQP = (*qp)(nil)
-
 func (q *qp) Destroy() error {
 	return errors.Join(q.kernel.DestroyQP(q.created.QPHandle), q.unmapRing(q.send), q.unmapRing(q.recv))
 }

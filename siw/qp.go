@@ -140,9 +140,6 @@ func (q *qp) flagsOf(flags driver.SendFlags) (own uint32) {
 
 func (q *qp) PostRecv(requests []driver.RecvRequest) (int, error) { return q.recv.postRecv(requests) }
 
-// Detached implements driver.DetachedQP: DESTROY_QP sleeps until the connection has let go.
-func (*qp) Detached() {}
-
 func (q *qp) Destroy() error {
 	return errors.Join(q.kernel.DestroyQP(q.created.QPHandle), q.unmapRing(q.send), q.unmapRing(q.recv))
 }

@@ -64,7 +64,8 @@ func (cq *CQ) create(entries int, timestamps bool) error {
 		return err
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
-	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, CreateCQRequest: uverbs.CreateCQRequest{
+	polls := driver.PollLock{Mutex: &cq.mu}
+	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, Polls: polls, CreateCQRequest: uverbs.CreateCQRequest{
 		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd, CompVector: device.nextVector(),
 	}})
 	if err != nil {
@@ -83,7 +84,8 @@ func (cq *CQ) Entries() int {
 }
 
 // Resize makes the queue hold at least the given number of completions, and
-// keeps those that are in it. It refuses a size that they would not fit.
+// keeps those that are in it. It refuses a size that they would not fit. Polls wait
+// for it.
 func (cq *CQ) Resize(entries int) error {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
@@ -196,31 +198,4 @@ func (cq *CQ) Close() error {
 	cq.device.events.remove(cq.name)
 	cq.fail(ErrClosed)
 	return cq.backend.Destroy()
-}
-
-// A cqPair is up to two different CQs, in the order in which they are locked.
-type cqPair [2]*CQ
-
-func pairOf(a, b *CQ) cqPair {
-	switch {
-	case a == b:
-		return cqPair{a}
-	case a.name < b.name:
-		return cqPair{a, b}
-	}
-	return cqPair{b, a}
-}
-
-// lock keeps polls away while a back end changes what they look at.
-func (p cqPair) lock() (unlock func()) {
-	p.each((*sync.Mutex).Lock)
-	return func() { p.each((*sync.Mutex).Unlock) }
-}
-
-func (p cqPair) each(do func(*sync.Mutex)) {
-	for _, cq := range p {
-		if cq != nil {
-			do(&cq.mu)
-		}
-	}
 }

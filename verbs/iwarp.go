@@ -8,7 +8,7 @@ var errConnectsItself = fmt.Errorf("%w: on iWARP only package cm can connect a q
 // the kernel makes those moves during the handshake. Package cm calls it then,
 // with the number of reads that the peer has agreed to serve at a time.
 func (qp *QP) Established(reads uint8) error {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	switch {
 	case qp.backend == nil:
 		return ErrClosed
@@ -17,8 +17,10 @@ func (qp *QP) Established(reads uint8) error {
 	case qp.state != StateInit:
 		return fmt.Errorf("%w: Established follows Init", ErrState)
 	}
-	if qp.state, qp.ops = StateReadyToSend, qpTypes[qp.kind].ops; reads == 0 {
-		qp.ops &^= fetchOps
+	ops := qpTypes[qp.kind].ops
+	if reads == 0 {
+		ops &^= fetchOps
 	}
+	qp.setState(StateReadyToSend, ops)
 	return nil
 }

@@ -35,7 +35,7 @@ const (
 //
 // Linux has this only on InfiniBand. Elsewhere it gives ErrNotOffered.
 func (qp *QP) SetAlternatePath(alternate AlternatePath) error {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	if err := qp.checkConnected(); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (qp *QP) SetAlternatePath(alternate AlternatePath) error {
 
 // Migrate moves to the armed alternate path now. The peer follows at the next packet.
 func (qp *QP) Migrate() error {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	if err := qp.checkConnected(); err != nil {
 		return err
 	}

@@ -46,19 +46,20 @@ type QP struct {
 	device   *Device
 	name     objectName
 	parents  parents
-	cqs      cqPair
 	kind     QPType
 	number   QPNumber
 	capacity Capacity
 	receives bool // it has a receive queue of its own
 
-	// Each queue has its lock. To change what follows them takes both, and
-	// then the CQs' locks.
+	// commandMu is held across each command, which can be slow. Posts never take it.
+	commandMu sync.Mutex
+	given     uint32 // the attributes that it has had since it was reset
+
+	// Each queue has its lock. To change what follows takes commandMu, and then both.
 	sendMu, recvMu sync.Mutex
 	backend        driver.QP // nil once closed
 	state          QPState
-	given          uint32 // the attributes that it has had since it was reset
-	ops            opSet  // what may be sent now
+	ops            opSet // what may be sent now
 }
 
 // CreateQP makes a queue pair, in the reset state.
@@ -73,7 +74,6 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	qp := &QP{
 		device:   device,
 		parents:  parents{&pd.users, &config.SendCQ.users, &config.RecvCQ.users},
-		cqs:      pairOf(config.SendCQ, config.RecvCQ),
 		kind:     config.Type,
 		receives: config.SRQ == nil && config.Type != XRCSend,
 	}
@@ -102,7 +102,6 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) error {
 	qp.name = qp.device.events.add(handler{handle: onEvent})
 	err := qp.parents.adopt(func() (err error) {
-		defer qp.cqs.lock()()
 		qp.backend, err = build()
 		return err
 	})
@@ -200,7 +199,12 @@ func (qp *QP) Number() QPNumber { return qp.number }
 // Capacity returns what the device has granted.
 func (qp *QP) Capacity() Capacity { return qp.capacity }
 
-func (qp *QP) lockBoth() (unlock func()) {
+func (qp *QP) lockCommands() (unlock func()) {
+	qp.commandMu.Lock()
+	return qp.commandMu.Unlock
+}
+
+func (qp *QP) lockPosts() (unlock func()) {
 	qp.sendMu.Lock()
 	qp.recvMu.Lock()
 	return func() {
@@ -212,16 +216,16 @@ func (qp *QP) lockBoth() (unlock func()) {
 // Close destroys the queue pair. Requests that it holds may never complete, and
 // its completions that have not been polled may be lost.
 func (qp *QP) Close() error {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	backend := qp.backend
 	if backend == nil {
 		return ErrClosed
 	}
+	unlock := qp.lockPosts()
 	qp.backend, qp.ops = nil, 0
+	unlock()
+
 	defer qp.parents.leave()
 	qp.device.events.remove(qp.name)
-	if _, detached := backend.(driver.DetachedQP); !detached {
-		defer qp.cqs.lock()()
-	}
 	return backend.Destroy()
 }

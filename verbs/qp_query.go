@@ -18,14 +18,14 @@ type QPInfo struct {
 
 // State asks the device, which moves a queue pair to an error state by itself.
 func (qp *QP) State() (QPState, error) {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	found, err := qp.query(0)
 	return QPState(found.QPState), err
 }
 
 // Query asks the device for the state and the attributes.
 func (qp *QP) Query() (QPInfo, error) {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	found, err := qp.query(qp.given)
 	if err != nil {
 		return QPInfo{}, err
@@ -60,7 +60,7 @@ func (qp *QP) Query() (QPInfo, error) {
 	return info, nil
 }
 
-// query needs both locks.
+// query needs commandMu.
 func (qp *QP) query(attributes uint32) (uverbs.QueryQPResponse, error) {
 	if qp.backend == nil {
 		return uverbs.QueryQPResponse{}, ErrClosed

@@ -153,7 +153,7 @@ func (qp *QP) Reset() error {
 
 // advance changes the state, unless the caller has found the attributes invalid.
 func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
-	defer qp.lockBoth()()
+	defer qp.lockCommands()()
 	next := QPState(request.QPState)
 	switch {
 	case qp.backend == nil:
@@ -167,22 +167,45 @@ func (qp *QP) advance(invalid error, request uverbs.ModifyQPRequest) error {
 	case invalid != nil:
 		return invalid
 	}
-	if next == StateReset { // the other moves leave the CQs alone, and can sleep
-		defer qp.cqs.lock()()
-	}
 	request.AttrMask |= uverbs.QPAttrState
-	if err := qp.backend.Modify(request); err != nil {
+	if err := qp.move(request); err != nil {
 		return err
 	}
-	qp.state, qp.ops = next, 0
 	if qp.given |= request.AttrMask; next == StateReset {
 		qp.given = 0
 	}
+	var ops opSet
 	if next >= StateReadyToSend {
-		qp.ops = qpTypes[qp.kind].ops
+		ops = qpTypes[qp.kind].ops
 	}
 	if next == StateReadyToSend && request.MaxRdAtomic == 0 {
-		qp.ops &^= fetchOps // the device would hold them for ever
+		ops &^= fetchOps // the device would hold them for ever
 	}
+	qp.setState(next, ops)
 	return nil
+}
+
+// move runs the command. A queue pair that carries traffic goes on taking posts
+// meanwhile, or refuses them at once.
+func (qp *QP) move(request uverbs.ModifyQPRequest) error {
+	switch QPState(request.QPState) {
+	case StateReadyToReceive: // a back end may ring for the receives that are posted
+		qp.recvMu.Lock()
+		defer qp.recvMu.Unlock()
+	case StateReset: // it rewinds the rings
+		state, ops := qp.state, qp.ops
+		qp.setState(StateReset, 0)
+		err := qp.backend.Modify(request)
+		if err != nil {
+			qp.setState(state, ops)
+		}
+		return err
+	}
+	return qp.backend.Modify(request)
+}
+
+// setState needs commandMu.
+func (qp *QP) setState(state QPState, ops opSet) {
+	defer qp.lockPosts()()
+	qp.state, qp.ops = state, ops
 }

@@ -56,7 +56,6 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 		request.XRC = &driver.XRCTarget{Domain: config.Domain.handle, CQ: config.CQ.backend}
 	}
 	err := s.parents.adopt(func() (err error) {
-		defer cqPair{s.xrcCQ}.lock()()
 		s.backend, err = device.backend.CreateSRQ(request)
 		return device.ringError(err)
 	})
@@ -133,8 +132,7 @@ func (s *SRQ) Close() error {
 	defer s.parents.leave()
 	s.device.events.remove(s.name)
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.closed = true
-	defer cqPair{s.xrcCQ}.lock()()
+	s.mu.Unlock()
 	return s.backend.Destroy()
 }

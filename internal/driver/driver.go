@@ -5,16 +5,14 @@
 // back end therefore sees:
 //
 //   - one call on a CQ at a time, and one post to each work queue at a time;
-//   - QP.Modify and QP.Destroy only while nobody posts to the QP;
-//   - CreateQP, a reset and QP.Destroy only while nobody uses the QP's CQs, and
-//     the same for an XRC SRQ and its CQ, so that it may clean a CQ and keep a
-//     table in it with no lock of its own;
+//   - one QP.Modify or QP.Destroy at a time. Posts can run beside a Modify only
+//     once the QP has been ready to receive, and never beside a reset;
 //   - no call after Destroy, no post in a state that forbids it, no request
 //     beyond the granted Caps, and no operation that the QP's type lacks.
 //
 // A poll does run beside the posts of the same QP or SRQ, and so do posts to
-// different QPs and the making of unrelated objects. What those share is the
-// back end's to guard.
+// different QPs and every command but a CQ's own. What those share is the back
+// end's to guard: see PollLock.
 //
 // What only some families have is an optional interface, or ErrNotOffered.
 package driver
@@ -94,6 +92,7 @@ type CQRequest struct {
 	uverbs.CreateCQRequest
 	// Timestamps asks for Completion.Timestamp. See uverbs.CreateTimestampedCQ.
 	Timestamps bool
+	Polls      PollLock
 }
 
 // A CQ is a completion queue.
@@ -143,11 +142,6 @@ type QP interface {
 	PostRecv([]RecvRequest) (int, error)
 	// Destroy frees the rings even if the kernel's command fails.
 	Destroy() error
-}
-
-// A DetachedQP has no trace in its CQs to clean, so polls go on during its Destroy.
-type DetachedQP interface {
-	Detached()
 }
 
 // An SRQRequest is the kernel's request, and the objects that it names.
