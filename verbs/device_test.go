@@ -1,6 +1,8 @@
 package verbs_test
 
 import (
+	"bytes"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -79,6 +81,68 @@ func TestCQsTakeTheCompletionVectorsInTurn(t *testing.T) {
 		}
 		for vector := range vectors {
 			assert.EqualValues(t, 2, cqsOn[vector], "CQs on vector %d", vector)
+		}
+	})
+}
+
+// Older kernels read past the end of a short request, and ignore the end of a long one.
+func TestEmulatedDriversRefuseRequestsOfTheWrongSize(t *testing.T) {
+	spoilers := map[syscall.Errno]func([]byte) []byte{
+		syscall.EINVAL:     func(request []byte) []byte { return request[:12] },
+		syscall.EOPNOTSUPP: func(request []byte) []byte { return append(slices.Clone(request), 0, 0, 0, 1) },
+	}
+	eachFamily(t, func(t *testing.T, family emulator.Family) {
+		for want, spoil := range spoilers {
+			var spoiling bool
+			kernel := edited{Kernel: emulate(t, family)}
+			kernel.command = func(file uverbs.DeviceFile, cmd uverbs.Command, request, response []byte, private uverbs.Private) error {
+				if spoiling && (cmd == uverbs.CmdCreateCQ || cmd == uverbs.CmdCreateSRQ) {
+					private.Request = spoil(private.Request)
+				}
+				return file.Command(cmd, request, response, private)
+			}
+			device := verbstest.Keep(verbs.Host{Kernel: kernel}.Open(family.Model().Name))(t)
+			pd := verbstest.Keep(device.AllocPD())(t)
+			spoiling = true
+			require.ErrorIs(t, errorOf(device.CreateCQ(7)), want)
+			require.ErrorIs(t, errorOf(pd.CreateSRQ(verbs.SRQConfig{Depth: 7, Segments: 1})), want)
+		}
+	})
+}
+
+// The handle in the answer to a failed command is junk, and even zero names an object.
+func TestFailedCreationDestroysNothing(t *testing.T) {
+	undoing := map[uverbs.Command]uverbs.Command{
+		uverbs.CmdAllocPD: uverbs.CmdDeallocPD, uverbs.CmdRegMR: uverbs.CmdDeregMR, uverbs.CmdCreateCQ: uverbs.CmdDestroyCQ,
+		uverbs.CmdCreateQP: uverbs.CmdDestroyQP, uverbs.CmdCreateSRQ: uverbs.CmdDestroySRQ,
+	}
+	eachFamily(t, func(t *testing.T, family emulator.Family) {
+		for failing, destroy := range undoing {
+			var armed bool
+			kernel := edited{Kernel: emulate(t, family)}
+			kernel.command = func(file uverbs.DeviceFile, cmd uverbs.Command, request, response []byte, private uverbs.Private) error {
+				if armed && cmd == failing {
+					copy(response, bytes.Repeat([]byte{1}, len(response)))
+					copy(private.Response, bytes.Repeat([]byte{1}, len(private.Response)))
+					return syscall.EIO
+				}
+				assert.False(t, armed && cmd == destroy, "command %d followed the failure of %d", cmd, failing)
+				return file.Command(cmd, request, response, private)
+			}
+			device := verbstest.Keep(verbs.Host{Kernel: kernel}.Open(family.Model().Name))(t)
+			pd, cq := verbstest.Keep(device.AllocPD())(t), verbstest.Keep(device.CreateCQ(7))(t)
+			armed = true
+			err := map[uverbs.Command]func() error{
+				uverbs.CmdAllocPD:   func() error { return errorOf(device.AllocPD()) },
+				uverbs.CmdRegMR:     func() error { return errorOf(pd.Alloc(1, 0)) },
+				uverbs.CmdCreateCQ:  func() error { return errorOf(device.CreateCQ(7)) },
+				uverbs.CmdCreateSRQ: func() error { return errorOf(pd.CreateSRQ(verbs.SRQConfig{Depth: 7, Segments: 1})) },
+				uverbs.CmdCreateQP: func() error {
+					return errorOf(pd.CreateQP(verbs.QPConfig{SendCQ: cq, RecvCQ: cq, Capacity: verbs.Capacity{SendDepth: 4, RecvDepth: 4}}))
+				},
+			}[failing]()
+			armed = false
+			require.ErrorIs(t, err, syscall.EIO)
 		}
 	})
 }

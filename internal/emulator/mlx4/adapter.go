@@ -103,9 +103,6 @@ func respondNumber(private uverbs.Private, number uint32) error {
 
 // pinRing pins the ring whose address begins a request.
 func pinRing(memory emulator.Pinner, request []byte, size int) ([]byte, error) {
-	if len(request) < 8 {
-		return nil, syscall.EFAULT
-	}
 	// The driver gives the adapter whole pages, and no offset into the first.
 	address := host.Uint64(request)
 	if address%uint64(os.Getpagesize()) != 0 {
@@ -116,9 +113,6 @@ func pinRing(memory emulator.Pinner, request []byte, size int) ([]byte, error) {
 
 // pinRecord pins the doorbell record whose address follows the ring's.
 func pinRecord(memory emulator.Pinner, request []byte, size int) ([]byte, error) {
-	if len(request) < 16 {
-		return nil, syscall.EFAULT
-	}
 	address := host.Uint64(request[8:])
 	if address%uint64(size) != 0 {
 		return nil, syscall.EINVAL

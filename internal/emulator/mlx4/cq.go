@@ -34,11 +34,15 @@ type cq struct {
 }
 
 func (x *context) CreateCQ(spec emulator.CQSpec, private uverbs.Private) (_ emulator.CQ, err error) {
-	c := &cq{context: x, spec: spec}
-	if c.ring, err = c.pinEmptyRing(spec.Entries, private, 0); err != nil {
+	request, err := emulator.DriverRequest(private, 16, 16)
+	if err != nil {
 		return nil, err
 	}
-	if c.record, err = pinRecord(spec.Memory, private.Request, 8); err != nil {
+	c := &cq{context: x, spec: spec}
+	if c.ring, err = c.pinEmptyRing(spec.Entries, request, 0); err != nil {
+		return nil, err
+	}
+	if c.record, err = pinRecord(spec.Memory, request, 8); err != nil {
 		return nil, err
 	}
 	if err := respondNumber(private, spec.Number); err != nil {
@@ -49,9 +53,9 @@ func (x *context) CreateCQ(spec emulator.CQSpec, private uverbs.Private) (_ emul
 }
 
 // pinEmptyRing makes a lap of entries, from an index on, look not yet written.
-func (c *cq) pinEmptyRing(entries uint32, private uverbs.Private, first uint32) (ring slots, err error) {
+func (c *cq) pinEmptyRing(entries uint32, request []byte, first uint32) (ring slots, err error) {
 	ring.size = c.context.cqeSize
-	if ring.memory, err = pinRing(c.spec.Memory, private.Request, int(ceilPowerOfTwo(entries+1))*ring.size); err != nil {
+	if ring.memory, err = pinRing(c.spec.Memory, request, int(ceilPowerOfTwo(entries+1))*ring.size); err != nil {
 		return slots{}, err
 	}
 	for i := range ring.memory {
@@ -116,7 +120,11 @@ func (c *cq) Resize(entries uint32, private uverbs.Private) error {
 	if pending >= count {
 		return syscall.EINVAL
 	}
-	ring, err := c.pinEmptyRing(entries, private, c.produced+1-pending)
+	request, err := emulator.DriverRequest(private, 8, 8)
+	if err != nil {
+		return err
+	}
+	ring, err := c.pinEmptyRing(entries, request, c.produced+1-pending)
 	if err != nil {
 		return err
 	}

@@ -28,9 +28,9 @@ type qp struct {
 }
 
 func (x *context) CreateQP(spec emulator.QPSpec, private uverbs.Private) (emulator.QP, error) {
-	request := private.Request
-	if len(request) < 24 {
-		return nil, syscall.EFAULT
+	request, err := emulator.DriverRequest(private, 19, 24)
+	if err != nil {
+		return nil, err
 	}
 	logSlots, logStride := request[16], request[17]
 	if logSlots > 14 || logStride < 6 || logStride > 10 {

@@ -16,12 +16,16 @@ type srq struct {
 }
 
 func (x *context) CreateSRQ(spec emulator.SRQSpec, private uverbs.Private) (_ emulator.SRQ, err error) {
-	stride := max(32, int(ceilPowerOfTwo(spec.Segments+1))*unitSize)
-	s := &srq{ring: slots{size: stride}, segments: spec.Segments}
-	if s.ring.memory, err = pinRing(spec.Memory, private.Request, stride*int(ceilPowerOfTwo(spec.Depth+1))); err != nil {
+	request, err := emulator.DriverRequest(private, 16, 16)
+	if err != nil {
 		return nil, err
 	}
-	if s.record, err = pinRecord(spec.Memory, private.Request, 4); err != nil {
+	stride := max(32, int(ceilPowerOfTwo(spec.Segments+1))*unitSize)
+	s := &srq{ring: slots{size: stride}, segments: spec.Segments}
+	if s.ring.memory, err = pinRing(spec.Memory, request, stride*int(ceilPowerOfTwo(spec.Depth+1))); err != nil {
+		return nil, err
+	}
+	if s.record, err = pinRecord(spec.Memory, request, 4); err != nil {
 		return nil, err
 	}
 	return s, respondNumber(private, spec.Number)

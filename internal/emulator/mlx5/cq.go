@@ -36,11 +36,14 @@ type cq struct {
 }
 
 func (x *context) CreateCQ(spec emulator.CQSpec, private uverbs.Private) (_ emulator.CQ, err error) {
-	const leastSize, knownFlags = 22, 7
-	request := padded(private.Request, 32)
+	const knownFlags = 7
+	request, err := emulator.DriverRequest(private, 22, 32)
+	if err != nil {
+		return nil, err
+	}
 	compressed, flags := request[20] == 1, host.Uint16(request[22:])
 	switch {
-	case len(private.Request) < leastSize || flags&^knownFlags != 0 || !blank(request[26:32]):
+	case flags&^knownFlags != 0 || !blank(request[26:32]):
 		return nil, syscall.EINVAL
 	case compressed || flags != 0:
 		return nil, syscall.EOPNOTSUPP
@@ -120,12 +123,13 @@ func (c *cq) notify() {
 // Resize ends the old ring with a marker, in the slot that Write keeps free, and
 // carries on in the new one. Moving what is pending is left to software.
 func (c *cq) Resize(entries uint32, private uverbs.Private) error {
-	request, count := private.Request, ceilPowerOfTwo(entries+1)
+	count := ceilPowerOfTwo(entries + 1)
+	request, err := emulator.DriverRequest(private, 16, 16)
 	switch {
 	case count == c.ring.count():
 		return nil
-	case len(request) < 16:
-		return syscall.EFAULT
+	case err != nil:
+		return err
 	case !blank(request[10:16]) || c.since(load(c.record)) >= count:
 		return syscall.EINVAL
 	}

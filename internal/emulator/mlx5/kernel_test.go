@@ -65,7 +65,7 @@ func makeOneOfEach(t *testing.T, family emulator.Family) (err error) {
 	return ah.Close()
 }
 
-// Each case is a check in drivers/infiniband/hw/mlx5, the same in Linux 6.1 and 6.12.
+// Each case is a check in drivers/infiniband/hw/mlx5, in Linux 6.1 and 6.12.
 func TestCommandsThatLinuxRefuses(t *testing.T) {
 	const context, cq, qp, srq = uverbs.CmdGetContext, uverbs.CmdCreateCQ, uverbs.CmdCreateQP, uverbs.CmdCreateSRQ
 	for name, test := range map[string]struct {

@@ -19,7 +19,10 @@ type srq struct {
 
 func (x *context) CreateSRQ(spec emulator.SRQSpec, private uverbs.Private) (_ emulator.SRQ, err error) {
 	const signature = 1
-	request := padded(private.Request, 32)
+	request, err := emulator.DriverRequest(private, 20, 32)
+	if err != nil {
+		return nil, err
+	}
 	stride := max(32, int(ceilPowerOfTwo(spec.Segments+1))*unitSize)
 	switch {
 	case spec.Depth >= maxRingSlots || stride > maxRecvDescriptor || !blank(request[20:24]) || !blank(request[28:]):

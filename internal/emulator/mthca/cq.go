@@ -39,9 +39,9 @@ type cq struct {
 }
 
 func (x *context) CreateCQ(spec emulator.CQSpec, private uverbs.Private) (_ emulator.CQ, err error) {
-	request := private.Request
-	if len(request) < 32 {
-		return nil, syscall.EFAULT
+	request, err := emulator.DriverRequest(private, 32, 32)
+	if err != nil {
+		return nil, err
 	}
 	c := &cq{context: x, spec: spec, key: host.Uint32(request), pd: host.Uint32(request[4:])}
 	if c.ring, err = c.holdRing(c.key, spec.Entries); err != nil {
@@ -135,15 +135,16 @@ func (c *cq) notify() {
 // Resize carries on in the new ring. Moving what is pending is left to software.
 func (c *cq) Resize(entries uint32, private uverbs.Private) error {
 	count, pending := ceilPowerOfTwo(entries+1), c.pending()
+	request, err := emulator.DriverRequest(private, 8, 8)
 	switch {
 	case count == c.ring.count:
 		return nil
-	case len(private.Request) < 8:
-		return syscall.EFAULT
+	case err != nil:
+		return err
 	case pending >= count:
 		return syscall.EINVAL
 	}
-	key := host.Uint32(private.Request)
+	key := host.Uint32(request)
 	ring, err := c.holdRing(key, entries)
 	if err != nil {
 		return err

@@ -30,11 +30,11 @@ type queue struct {
 
 // CreateQP works out the rings from the capacities, as the driver does.
 func (x *context) CreateQP(spec emulator.QPSpec, private uverbs.Private) (_ emulator.QP, err error) {
-	request, caps := private.Request, &spec.Caps
-	if len(request) < 32 {
-		return nil, syscall.EFAULT
+	request, err := emulator.DriverRequest(private, 32, 32)
+	if err != nil {
+		return nil, err
 	}
-	headers := uint32(connectedHeaders)
+	caps, headers := &spec.Caps, uint32(connectedHeaders)
 	if spec.Service == emulator.UD {
 		headers = datagramHeaders
 	}

@@ -20,9 +20,9 @@ type srq struct {
 }
 
 func (x *context) CreateSRQ(spec emulator.SRQSpec, private uverbs.Private) (_ emulator.SRQ, err error) {
-	request := private.Request
-	if len(request) < 16 {
-		return nil, syscall.EFAULT
+	request, err := emulator.DriverRequest(private, 16, 16)
+	if err != nil {
+		return nil, err
 	}
 	s := &srq{context: x, spec: spec, ring: x.newSlots(spec.Depth+1, (1+spec.Segments)*unitSize)}
 	if !x.memFree && s.ring.size > x.maxDescriptor {

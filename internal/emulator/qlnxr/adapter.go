@@ -63,11 +63,17 @@ func (a *adapter) Model() emulator.Model {
 }
 
 func (a *adapter) Open(private uverbs.Private) (emulator.Context, error) {
+	request, err := emulator.DriverRequest(private, 8, 8)
+	if len(private.Request) == 0 { // old providers send none
+		request = make([]byte, 8)
+	} else if err != nil {
+		return nil, err
+	}
 	if a.windowsInUse == a.Windows {
 		return nil, syscall.EINVAL
 	}
 	a.windowsInUse++
-	flags := le.Uint32(padded(private.Request, 8))
+	flags := le.Uint32(request)
 	c := &context{
 		adapter:      a,
 		alwaysAck:    flags&1 != 0,
@@ -98,11 +104,4 @@ func (a *adapter) Open(private uverbs.Private) (emulator.Context, error) {
 	}
 	copy(private.Response, reply)
 	return c, nil
-}
-
-// padded is how the driver reads a request: what is missing counts as zero.
-func padded(request []byte, size int) []byte {
-	whole := make([]byte, size)
-	copy(whole, request)
-	return whole
 }

@@ -32,11 +32,15 @@ type cq struct {
 }
 
 func (c *context) CreateCQ(spec emulator.CQSpec, private uverbs.Private) (emulator.CQ, error) {
-	// The driver works out the ring's size for itself, and reports every failure
+	request, err := emulator.DriverRequest(private, 16, 16)
+	if err != nil {
+		return nil, err
+	}
+	// The driver works out the ring's size for itself, and reports every other failure
 	// alike, the memlock limit included.
 	page := os.Getpagesize()
 	size := ((int(spec.Entries)+1)*cqeSize + page - 1) / page * page
-	memory, err := pinRing(spec.Memory, padded(private.Request, 16))
+	memory, err := pinRing(spec.Memory, request)
 	if err != nil || len(memory) != size {
 		return nil, syscall.EINVAL
 	}

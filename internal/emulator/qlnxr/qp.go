@@ -52,12 +52,14 @@ func (c *context) CreateQP(spec emulator.QPSpec, private uverbs.Private) (emulat
 	if spec.Service != emulator.RC && !xrcSender {
 		return nil, syscall.EOPNOTSUPP
 	}
-	request := padded(private.Request, 40)
+	request, err := emulator.DriverRequest(private, 40, 40)
+	if err != nil {
+		return nil, err
+	}
 	q := &qp{context: c, icid: uint16(2 * spec.Number), newWork: spec.Doorbell}
 	if q.sendICID = q.icid; !c.IWARP {
 		q.sendICID++
 	}
-	var err error
 	if q.send.memory, err = pinRing(spec.Memory, request[8:]); err != nil {
 		return nil, err
 	}

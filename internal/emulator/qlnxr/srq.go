@@ -21,8 +21,11 @@ type srq struct {
 }
 
 func (c *context) CreateSRQ(spec emulator.SRQSpec, private uverbs.Private) (emulator.SRQ, error) {
-	// The driver reports every failure alike, the memlock limit included.
-	request := padded(private.Request, 24)
+	request, err := emulator.DriverRequest(private, 24, 24)
+	if err != nil {
+		return nil, err
+	}
+	// The driver reports every other failure alike, the memlock limit included.
 	memory, err := pinRing(spec.Memory, request[8:])
 	if err != nil || le.Uint64(request)%8 != 0 {
 		return nil, syscall.EFAULT

@@ -111,7 +111,7 @@ func TestMisplacedDoorbellsAreLost(t *testing.T) {
 	q.context.store(sendRegister+8, sendDoorbell)
 	q.context.store(sendRegister, recvDoorbell)
 	q.context.store(recvRegister, sendDoorbell)
-	q.context.store(sendRegister, padded(sendDoorbell, 8))
+	q.context.store(sendRegister, slices.Concat(sendDoorbell, make([]byte, 4)))
 	newContext(t).store(sendRegister, sendDoorbell)
 	assert.Zero(t, q.send.rung+q.recv.rung)
 
