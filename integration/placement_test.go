@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"runtime"
 	"strconv"
 	"testing"
@@ -112,8 +113,10 @@ func (w workload) playRiostream(t *testing.T, conn *rconn.Conn, isClient bool) {
 	}
 	for number := range 2 * w.iterations {
 		if want := turn(number); number%2 == 0 == isClient {
-			_, err := conn.WriteAt(want, 0)
-			require.NoError(t, err)
+			// riostream checks the buffer as soon as its last byte changes, but one write's
+			// bytes land in any order: Soft-RoCE's memcpy often runs backwards.
+			require.NoError(t, failureOf(conn.WriteAt(want[:last], 0)))
+			require.NoError(t, failureOf(conn.WriteAt(want[last:], int64(last))))
 		} else {
 			eventually(t, func() error {
 				if !bytes.Equal(want, m.Bytes()) {
@@ -126,11 +129,25 @@ func (w workload) playRiostream(t *testing.T, conn *rconn.Conn, isClient bool) {
 	require.NoError(t, m.Unmap())
 }
 
+// awaitAccept returns when a riostream server sleeps in raccept. It listens before it
+// sets RDMA_IOMAPSIZE, so a connection that came sooner could map nothing.
+func awaitAccept(t *testing.T, riostream *process) {
+	require.Contains(t, riostream.line(), "xfers", "the heading follows rlisten")
+	eventually(t, func() error {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", riostream.cmd.Process.Pid))
+		if err == nil && !bytes.Contains(status, []byte("(sleeping)")) {
+			return errors.New("riostream does not wait for a connection")
+		}
+		return err
+	})
+}
+
 func TestKernelRiostream(t *testing.T) {
 	needKernel(t)
 	for _, w := range []workload{{size: 64, iterations: 10}, {size: 300_001, iterations: 2}} {
 		start := func(t *testing.T, args ...string) *process {
-			return startProgram(t, "riostream", append(args, "-T", "b", "-T", "v", "-S", strconv.Itoa(w.size), "-C", "1", "-I", strconv.Itoa(w.iterations))...)
+			args = append([]string{"-oL", "riostream"}, args...)
+			return startProgram(t, "stdbuf", append(args, "-T", "b", "-T", "v", "-S", strconv.Itoa(w.size), "-C", "1", "-I", strconv.Itoa(w.iterations))...)
 		}
 		t.Run(fmt.Sprint("C dials, ", w.size), func(t *testing.T) {
 			l := softRoCE.listener(t)
@@ -143,7 +160,7 @@ func TestKernelRiostream(t *testing.T) {
 		t.Run(fmt.Sprint("Go dials, ", w.size), func(t *testing.T) {
 			port := strconv.Itoa(7000 + int(lastPort.Add(1)))
 			riostream := start(t, "-b", softRoCE.host, "-p", port)
-			awaitListener(t, port)
+			awaitAccept(t, riostream)
 			conn := softRoCE.connect(t, net.JoinHostPort(softRoCE.host, port))
 			w.playRiostream(t, conn.(*rconn.Conn), true)
 			requireEOF(t, conn)
