@@ -20,7 +20,9 @@ type Device struct {
 	backend driver.Device
 	events  *eventRouter
 	users   users
-	ports   []portCache
+	// stranded keeps memory that the device may still reach.
+	stranded strandedRegions
+	ports    []portCache
 
 	// CQs take the completion vectors in turn, so that their interrupts go to
 	// different CPUs. The first is random, or all processes would share it.
@@ -150,5 +152,5 @@ func (d *Device) Close() error {
 	if d.backend != nil {
 		err = errors.Join(err, d.backend.Close())
 	}
-	return errors.Join(err, d.file.Close())
+	return errors.Join(err, d.file.Close(), d.stranded.free())
 }

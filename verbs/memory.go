@@ -31,13 +31,18 @@ func (d *Device) AllocPD() (*PD, error) {
 	return pd, nil
 }
 
-// Close frees the protection domain.
+// Close frees the protection domain, and tries again to deregister the regions
+// whose Close has failed.
 func (pd *PD) Close() error {
 	if err := pd.users.close(); err != nil {
 		return err
 	}
 	defer pd.device.users.remove()
-	return pd.device.file.DeallocPD(pd.backend.Handle)
+	var err error
+	for _, mr := range pd.device.stranded.take(pd) {
+		err = errors.Join(err, mr.deregister())
+	}
+	return errors.Join(err, pd.device.file.DeallocPD(pd.backend.Handle))
 }
 
 // Access says what may be done to memory. The local device may always read it.
@@ -72,8 +77,8 @@ type MR struct {
 	closed     atomic.Bool
 }
 
-// onHeap keeps the collector from reusing memory that a device can still
-// write: that of a region which was never closed, or which the kernel did not give up.
+// onHeap keeps the collector from reusing memory that a device can still write,
+// even if the program has dropped the region and its device.
 var onHeap sync.Map
 
 // Alloc returns zeroed, registered memory from outside the Go heap. Its whole
@@ -156,16 +161,27 @@ func (mr *MR) address(offset int) uint64 {
 	return uverbs.Address(mr.memory) + uint64(offset)
 }
 
-// Close revokes the region's keys and frees its memory.
+// Close revokes the region's keys and frees its memory. If the kernel refuses, the
+// keys may work, and the memory stays, until the PD or else the device is closed.
 func (mr *MR) Close() error {
 	if err := mr.users.close(); err != nil {
 		return err
 	}
 	defer mr.pd.users.remove()
 	mr.closed.Store(true)
-	err := mr.pd.device.file.DeregMR(mr.registered.MRHandle)
-	if err == nil {
-		onHeap.Delete(mr)
+	return mr.deregister()
+}
+
+func (mr *MR) deregister() error {
+	device := mr.pd.device
+	if err := device.file.DeregMR(mr.registered.MRHandle); err != nil {
+		device.stranded.add(mr)
+		return err
 	}
-	return errors.Join(err, mr.allocator.Free(mr.memory))
+	return mr.free()
+}
+
+func (mr *MR) free() error {
+	onHeap.Delete(mr)
+	return mr.allocator.Free(mr.memory)
 }
