@@ -27,9 +27,8 @@ type pair struct {
 	queue *queue
 	link  link
 
-	// The stream's lock guards these.
 	regions
-	out producer
+	out producer // guarded by the stream's lock
 
 	receives fifo[receive]
 	sent     fifo[verbs.RequestID] // signalled, and in the peer's inbox
@@ -156,13 +155,14 @@ func (p *pair) breakOff(cause error) {
 func (p *pair) hasMessage() bool { return p.in.stirred() && !p.receives.empty() && !p.broken.Load() }
 func (p *pair) hasNews() bool    { return p.hasMessage() || !p.sent.empty() }
 
-// poll fills completions, as far as there are any.
-func (p *pair) poll(completions []verbs.Completion) (count int) {
-	for ; count < len(completions) && !p.sent.empty(); count++ {
-		completions[count] = verbs.Completion{ID: p.sent.pop()}
+// poll appends all completions. Whatever the peer does, there are no more than
+// requests that we have posted.
+func (p *pair) poll(found []verbs.Completion) []verbs.Completion {
+	for !p.sent.empty() {
+		found = append(found, verbs.Completion{ID: p.sent.pop()})
 	}
 	before := p.in.next
-	for ; count < len(completions) && p.hasMessage(); count++ {
+	for p.hasMessage() {
 		r := p.receives.pop()
 		h, err := p.in.take(r.slot)
 		if err != nil {
@@ -173,12 +173,12 @@ func (p *pair) poll(completions []verbs.Completion) (count int) {
 		if h.kind == kindWrite {
 			kind = verbs.ReceivedWrite
 		}
-		completions[count] = verbs.Completion{ID: r.id, Kind: kind, Length: h.length, Immediate: h.immediate, HasImmediate: true}
+		found = append(found, verbs.Completion{ID: r.id, Kind: kind, Length: h.length, Immediate: h.immediate, HasImmediate: true})
 	}
 	if p.in.next != before {
 		p.in.release()
 	}
-	return count
+	return found
 }
 
 // Expect has the next Poll find all that has been sent to the pair, without

@@ -17,7 +17,7 @@ const (
 	armCost    = quietLimit / 8
 )
 
-// A queue is a completion queue without entries: Poll looks at the pairs
+// A queue is a completion queue that no device fills: Poll sweeps the pairs
 // themselves. It watches only those that have been busy of late, so that idle
 // ones cost nothing. The peers of the others ring their bells.
 type queue struct {
@@ -29,36 +29,45 @@ type queue struct {
 
 	mu      sync.Mutex
 	watched []*pair
-	first   int // where Poll starts, so that no pair can crowd the others out
+	// swept is what the last sweep found. The next waits until all that has been
+	// handed out, so no pair can crowd the others out.
+	swept  []verbs.Completion
+	handed int
 }
 
 func newQueue() *queue { return &queue{events: make(chan struct{}, 1), closed: make(chan struct{})} }
 
 func (q *queue) Poll(completions []verbs.Completion) (count int, _ error) {
 	q.mu.Lock()
-	tired, at := false, q.first
-	for range q.watched {
-		if at >= len(q.watched) {
-			at = 0
-		}
-		p := q.watched[at]
-		at++
-		if !p.hasNews() {
-			p.quiet++
-			tired = tired || p.quiet > quietLimit
-			continue
-		}
-		p.quiet = 0
-		if count += p.poll(completions[count:]); count == len(completions) {
-			q.first = at
-			break
+	count = q.handOut(completions)
+	if count < len(completions) {
+		q.sweep()
+		count += q.handOut(completions[count:])
+	}
+	q.mu.Unlock()
+	return count, nil
+}
+
+func (q *queue) handOut(completions []verbs.Completion) int {
+	count := copy(completions, q.swept[q.handed:])
+	q.handed += count
+	return count
+}
+
+// sweep takes all that the watched pairs have.
+func (q *queue) sweep() {
+	q.swept, q.handed = q.swept[:0], 0
+	tired := false
+	for _, p := range q.watched {
+		if p.hasNews() {
+			p.quiet, q.swept = 0, p.poll(q.swept)
+		} else if p.quiet++; p.quiet > quietLimit {
+			tired = true
 		}
 	}
 	if tired {
 		q.dropQuiet()
 	}
-	q.mu.Unlock()
-	return count, nil
 }
 
 func (q *queue) dropQuiet() {

@@ -119,13 +119,14 @@ func (q *queue) stopRelying() { q.reliant.Add(-1) }
 
 // drain handles at least the completions that are there when it is called.
 func (q *queue) drain() {
-	for handled := len(q.completions); ; handled += len(q.completions) {
+	q.mu.Lock()
+	// Busy streams could keep it going for ever, hence a bound. See CompletionQueue.
+	left, count := 2*q.taken, q.poll()
+	q.mu.Unlock()
+	for left -= count; count == len(q.completions) && left > 0; left -= count {
 		q.mu.Lock()
-		count, most := q.poll(), q.taken
+		count = q.poll()
 		q.mu.Unlock()
-		if count < len(q.completions) || handled >= most {
-			return
-		}
 	}
 }
 
