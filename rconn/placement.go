@@ -51,7 +51,7 @@ func (m *Mapping) Offset() int64 { return m.mapping().Offset() }
 
 // Unmap closes the buffer to the peer and unpins it, as closing the connection does.
 //
-// It first tells the peer, and waits up to 2 s for it to stop. A write that still
+// It first tells the peer, and waits up to 35 s for it to stop. A write that still
 // comes after that changes nothing, and ends the connection.
 func (m *Mapping) Unmap() error {
 	return (*Conn)(m.mapping().Stream()).opError("unmap", m.mapping().Unmap())

@@ -38,12 +38,20 @@ func (p *pair) keep(region *verbs.MR, err error) (stream.Memory, error) {
 	return region, nil
 }
 
-// Spare leaves half of the limit to new connections.
+// hasRoom leaves half of the limit to new connections.
+func (p *pair) hasRoom(pinned int64) bool {
+	return uint64(pinned) <= min(p.host.Verbs.MemlockLimit()/2, maxForGrowth)
+}
+
+func (p *pair) CanSpare(size int, _ verbs.Access, _ bool) bool {
+	return p.hasRoom(p.host.pinned.Load() + int64(size))
+}
+
 func (p *pair) Spare(size int, access verbs.Access, lendable bool) stream.Memory {
 	// The bytes are reserved until Alloc has counted them, so that streams which
 	// grow together cannot overshoot.
 	defer p.host.pinned.Add(-int64(size))
-	if uint64(p.host.pinned.Add(int64(size))) > min(p.host.Verbs.MemlockLimit()/2, maxForGrowth) {
+	if !p.hasRoom(p.host.pinned.Add(int64(size))) {
 		return nil
 	}
 	alloc := p.pd.Alloc
@@ -54,13 +62,10 @@ func (p *pair) Spare(size int, access verbs.Access, lendable bool) stream.Memory
 	return memory
 }
 
-func (p *pair) Free(memory stream.Memory) {
+func (p *pair) Free(memory stream.Memory) error {
 	region := memory.(*verbs.MR) // keep has had it
 	p.regions = slices.DeleteFunc(p.regions, func(r *verbs.MR) bool { return r == region })
-	if region.Close() != nil {
-		// Its key may still work, so the peer has to be shut out. The flushed receives tell the stream.
-		_ = p.Fail()
-	}
+	return region.Close()
 }
 
 // Close destroys the queue pair first, so that nothing can reach the memory.

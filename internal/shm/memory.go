@@ -47,11 +47,19 @@ func wholePages(size int) int {
 	return (size + page - 1) / page * page
 }
 
-// regions are the memory of one pair. Its stream's lock guards them.
+// regions are the memory of one pair. One call at a time changes them, beside posts.
 type regions struct {
-	arena   []byte
-	list    []*region // the shared ones in the order of their places
+	arena []byte
+	// list has the shared ones in the order of their places. It is replaced, never edited.
+	list    atomic.Pointer[[]*region]
 	lastKey verbs.LocalKey
+}
+
+func (m *regions) all() []*region {
+	if list := m.list.Load(); list != nil {
+		return *list
+	}
+	return nil
 }
 
 var errArenaFull = errors.New("the shared segment has no room for another window")
@@ -62,7 +70,7 @@ func (m *regions) Alloc(size int, access verbs.Access) (stream.Memory, error) {
 
 func (m *regions) alloc(size int, access verbs.Access) (*region, error) {
 	m.lastKey++
-	r, index := &region{key: m.lastKey, shared: access&verbs.RemoteWrite != 0}, len(m.list)
+	r, index := &region{key: m.lastKey, shared: access&verbs.RemoteWrite != 0}, len(m.all())
 	if r.shared {
 		if r.start, index = m.firstGap(size); r.start+size > len(m.arena) {
 			return nil, errArenaFull
@@ -75,13 +83,14 @@ func (m *regions) alloc(size int, access verbs.Access) (*region, error) {
 	} else {
 		r.bytes = make([]byte, size)
 	}
-	m.list = slices.Insert(m.list, index, r)
+	list := slices.Insert(slices.Clone(m.all()), index, r)
+	m.list.Store(&list)
 	return r, nil
 }
 
 // firstGap returns a place in the arena, perhaps beyond its end, and one in the list.
 func (m *regions) firstGap(size int) (start, index int) {
-	for i, r := range m.list {
+	for i, r := range m.all() {
 		if !r.shared {
 			continue
 		}
@@ -90,7 +99,7 @@ func (m *regions) firstGap(size int) (start, index int) {
 		}
 		start = r.start + wholePages(len(r.bytes))
 	}
-	return start, len(m.list)
+	return start, len(m.all())
 }
 
 func (m *regions) pagesOf(r *region) []byte { return m.arena[r.start:][:wholePages(len(r.bytes))] }
@@ -99,12 +108,17 @@ var errNoMappings = fmt.Errorf("%w: shm has no direct placement, since shared pa
 
 func (m *regions) AllocOnHeap(int, verbs.Access) (stream.Memory, error) { return nil, errNoMappings }
 
-// Spare has no lendable windows, because the heap cannot be shared.
+func (m *regions) CanSpare(size int, access verbs.Access, lendable bool) bool {
+	return canSpare(spareInUse.Load()+int64(size), size, access, lendable)
+}
+
+// canSpare has no lendable windows, because the heap cannot be shared.
+func canSpare(inUse int64, size int, access verbs.Access, lendable bool) bool {
+	return (!lendable || access&verbs.RemoteWrite == 0) && inUse+spareHeadroom*int64(size) <= spareLimit
+}
+
 func (m *regions) Spare(size int, access verbs.Access, lendable bool) stream.Memory {
-	if lendable && access&verbs.RemoteWrite != 0 {
-		return nil
-	}
-	if spareInUse.Add(int64(size))+spareHeadroom*int64(size) <= spareLimit {
+	if canSpare(spareInUse.Add(int64(size)), size, access, lendable) {
 		if r, err := m.alloc(size, access); err == nil {
 			r.spare = true
 			return r
@@ -114,11 +128,12 @@ func (m *regions) Spare(size int, access verbs.Access, lendable bool) stream.Mem
 	return nil
 }
 
-func (m *regions) Free(memory stream.Memory) {
-	if i := slices.Index(m.list, memory.(*region)); i >= 0 {
-		m.giveBack(m.list[i])
-		m.list = slices.Delete(m.list, i, i+1)
-	}
+func (m *regions) Free(memory stream.Memory) error {
+	freed := memory.(*region) // alloc made it
+	list := slices.DeleteFunc(slices.Clone(m.all()), func(r *region) bool { return r == freed })
+	m.list.Store(&list)
+	m.giveBack(freed)
+	return nil
 }
 
 func (m *regions) giveBack(r *region) {
@@ -132,10 +147,11 @@ func (m *regions) giveBack(r *region) {
 }
 
 func (m *regions) freeAll() {
-	for _, r := range m.list {
+	for _, r := range m.all() {
 		m.giveBack(r)
 	}
-	*m = regions{}
+	m.list.Store(nil)
+	m.arena = nil
 }
 
 // resolve returns the bytes of a request that has one segment, or none.
@@ -143,7 +159,7 @@ func (m *regions) resolve(segments []verbs.Segment) ([]byte, error) {
 	if len(segments) == 0 {
 		return nil, nil
 	}
-	for _, r := range m.list {
+	for _, r := range m.all() {
 		if r.key != segments[0].Key || len(segments) > 1 {
 			continue
 		}

@@ -36,7 +36,7 @@ func TestWindowsTakeMemoryOnlyWhileTheyLast(t *testing.T) {
 	require.Nil(t, m.Spare(size, verbs.RemoteWrite, false), "the arena is full")
 	second.Bytes()[0] = 1
 	before := resident()
-	m.Free(second)
+	require.NoError(t, m.Free(second))
 	assert.Less(t, resident(), before)
 
 	again := m.Spare(size, verbs.RemoteWrite, false)
@@ -44,9 +44,9 @@ func TestWindowsTakeMemoryOnlyWhileTheyLast(t *testing.T) {
 	assert.NotEqual(t, second.Remote(0).Key, again.Remote(0).Key)
 	assert.Zero(t, again.Bytes()[0])
 
-	m.Free(first)
-	m.Free(third)
-	m.Free(again)
+	require.NoError(t, m.Free(first))
+	require.NoError(t, m.Free(third))
+	require.NoError(t, m.Free(again))
 	assert.Zero(t, resident())
 	assert.Nil(t, m.Spare(size, verbs.RemoteWrite, true), "the heap cannot be shared")
 	assert.NotNil(t, m.Spare(size, 0, true))

@@ -52,8 +52,12 @@ func (s *Stream) Close() error {
 	}
 	s.beginClose()
 	wait := s.written > 0 && !s.seat.peer.unresponsive.Load()
+	hasMapped := s.maps.encoded != nil
 	s.mu.Unlock()
 
+	if hasMapped {
+		s.freeUnusedNow() // the application may now trust the buffers
+	}
 	if wait {
 		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 		defer cancel()
@@ -182,7 +186,10 @@ func (s *Stream) release() {
 	s.wakeAll()
 	s.mu.Unlock()
 
-	_ = s.pair.Close()
+	unlock := s.lockPins()
+	s.freeUnused()
+	s.unlocked(func() { _ = s.pair.Close() })
+	unlock()
 	s.seat.leave()
 }
 

@@ -28,7 +28,8 @@ type Connector interface {
 type Route struct{ Transport, Device string }
 
 // A Pair is a reliable queue pair with a protection domain of its own. No two
-// calls for its memory overlap, with each other or with Close.
+// calls that make or free memory overlap, with each other or with Close. Those and
+// Fail may be slow, and must not hold up a post.
 type Pair interface {
 	// Alloc returns memory that lasts as long as the pair.
 	Alloc(size int, access verbs.Access) (Memory, error)
@@ -36,10 +37,13 @@ type Pair interface {
 	// when pinned memory is better kept for new connections. Lendable memory is
 	// on the Go heap, and keeps its bytes when it is freed.
 	Spare(size int, access verbs.Access, lendable bool) Memory
+	// CanSpare says at once whether Spare is worth a try. It may be called at any time.
+	CanSpare(size int, access verbs.Access, lendable bool) bool
 	// AllocOnHeap gives lendable memory that is not spare, or says why it cannot.
 	AllocOnHeap(size int, access verbs.Access) (Memory, error)
-	// Free revokes and frees what Spare or AllocOnHeap gave.
-	Free(Memory)
+	// Free revokes and frees what Spare or AllocOnHeap gave. After an error its key
+	// may still work.
+	Free(Memory) error
 	// MaxInline is the largest payload that the pair takes straight from
 	// unregistered memory.
 	MaxInline() int
@@ -64,7 +68,8 @@ type Memory interface {
 	Remote(offset int) verbs.Remote
 }
 
-// A CompletionQueue behaves like a verbs.CQ.
+// A CompletionQueue behaves like a verbs.CQ. Only each pair's completions need be in
+// order, but none waits behind more than twice what all the pairs can have outstanding.
 type CompletionQueue interface {
 	Poll([]verbs.Completion) (int, error)
 	Arm() error

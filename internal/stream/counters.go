@@ -44,6 +44,9 @@ func (s *Stream) Counters() Counters {
 		for _, r := range s.retired {
 			c.Registered += len(r.region.Bytes())
 		}
+		for _, region := range s.unused {
+			c.Registered += len(region.Bytes())
+		}
 	}
 	return c
 }

@@ -29,7 +29,18 @@ type spare struct {
 	leaving      bool   // the ring shrinks as soon as it can
 	pressure     int    // bytes that have passed in large pieces
 	movedAtTick  uint64 // the direction's byte count, at the last tick
+	// demand is the pressure for which a region is being registered, or 0. Clearing
+	// it withdraws the request.
+	demand int
 }
+
+// A growthPlan is how one direction grows.
+type growthPlan struct {
+	steps  []step
+	access verbs.Access
+}
+
+var windowGrowth, ringGrowth = growthPlan{windowSteps, verbs.RemoteWrite}, growthPlan{ringSteps, 0}
 
 type retiree struct {
 	region Memory
@@ -37,28 +48,67 @@ type retiree struct {
 	until position
 }
 
-// grow returns a region to replace the present one, if the bytes that have passed
-// and those that are coming call for it. If there is none to be had, the stream
-// goes on as it is and asks again later.
-func (d *spare) grow(pair Pair, steps []step, access verbs.Access, coming int) (grown spare, ok bool) {
-	demand := d.pressure + coming
+// seek calls take for each region that a demand calls for, the best first, until one
+// is taken. It reports whether any was called for, and whether one was taken.
+func (d *spare) seek(steps []step, demand int, take func(size int, lendable bool) bool) (due, taken bool) {
 	for _, step := range slices.Backward(steps) {
 		larger := step.size > d.size
 		if demand < step.after || !larger && (step.size < d.size || d.lendable || d.unlendable || !d.wantLendable) {
 			continue
 		}
-		d.pressure = -coming
-		grown = spare{size: step.size, lendable: d.wantLendable, wantLendable: d.wantLendable, movedAtTick: d.movedAtTick}
-		if grown.region = pair.Spare(step.size, access, d.wantLendable); grown.region == nil && larger && d.wantLendable {
-			grown.region, grown.lendable = pair.Spare(step.size, access, false), false
-		}
-		if grown.region != nil {
-			return grown, true
+		if take(step.size, d.wantLendable) || larger && d.wantLendable && take(step.size, false) {
+			return true, true
 		}
 		// Asking again would use up the pressure that the next step needs.
-		d.unlendable = d.unlendable || !larger
+		due, d.unlendable = true, d.unlendable || !larger
 	}
-	return spare{}, false
+	return due, false
+}
+
+// grow asks for a region to replace the present one, if the bytes that have passed
+// and those that are coming call for it. If there is none to be had, the stream
+// goes on as it is and asks again later.
+func (s *Stream) grow(d *spare, plan *growthPlan, coming int) {
+	if d.demand > 0 {
+		return
+	}
+	demand := d.pressure + coming
+	due, likely := d.seek(plan.steps, demand, func(size int, lendable bool) bool { return s.pair.CanSpare(size, plan.access, lendable) })
+	switch {
+	case likely:
+		d.pressure, d.demand = 0, demand
+		s.startPinning()
+	case due:
+		d.pressure = -coming
+	}
+}
+
+// register meets a direction's demand. It needs both locks.
+func (s *Stream) register(d *spare, plan *growthPlan, moveTo func(spare)) {
+	asked, grown := *d, spare{}
+	if !s.silent {
+		s.unlocked(func() {
+			asked.seek(plan.steps, asked.demand, func(size int, lendable bool) bool {
+				grown = spare{region: s.pair.Spare(size, plan.access, lendable), size: size, lendable: lendable}
+				return grown.region != nil
+			})
+		})
+	}
+	wanted := d.demand > 0 && !s.silent
+	switch d.demand = 0; {
+	case grown.region == nil && wanted:
+		// The rest of one large write must not ask again and again.
+		d.pressure, d.unlendable = d.pressure-asked.demand, asked.unlendable
+	case grown.region == nil:
+	case !wanted:
+		s.freeLater(grown.region)
+	default:
+		grown.wantLendable, grown.pressure, grown.movedAtTick = d.wantLendable, d.pressure, d.movedAtTick
+		moveTo(grown)
+		if s.pump(); s.writerWaiting {
+			s.writer.Wake()
+		}
+	}
 }
 
 // strained reports whether so many bytes at once count toward growing.
@@ -75,9 +125,7 @@ func (s *Stream) growWindow(read int) {
 	// Older bytes do not count: the peer takes recalls without new data for a flood.
 	arrived := int(min(s.counters.BytesReceived-s.shrunkAt, maxPressure))
 	s.in.pressure = min(s.in.pressure+read, arrived)
-	if grown, ok := s.in.grow(s.pair, windowSteps, verbs.RemoteWrite, 0); ok {
-		s.moveWindow(grown)
-	}
+	s.grow(&s.in, &windowGrowth, 0)
 }
 
 // maxPressure keeps the count of a direction that can grow no more from overflowing.
@@ -85,11 +133,8 @@ const maxPressure = 1 << 24
 
 // growRing comes before bytes are staged, so that one large write is enough.
 func (s *Stream) growRing(coming int) {
-	if !s.ringStrained(coming) || s.shape.fixedRing {
-		return
-	}
-	if grown, ok := s.out.grow(s.pair, ringSteps, 0, min(coming, maxPressure)); ok {
-		s.moveRing(grown)
+	if s.ringStrained(coming) && !s.shape.fixedRing {
+		s.grow(&s.out, &ringGrowth, min(coming, maxPressure))
 	}
 }
 
@@ -144,7 +189,7 @@ func (s *Stream) freeRetired() {
 		if s.stopping || s.sends.confirmed.position < r.until || s.receiver.Uses(keyOf(r.region)) {
 			return false
 		}
-		s.pair.Free(r.region)
+		s.freeLater(r.region)
 		return true
 	})
 }
@@ -181,10 +226,13 @@ func (s *Stream) reclaim() bool {
 	if s.stopping {
 		return true
 	}
+	s.in.demand, s.out.demand = 0, 0
 	s.shrinkWindow()
 	s.shrinkRing()
 	s.pump()
-	return s.out.region != nil || len(s.retired) > 0 && s.extended
+	// A ring comes back with a completion, but C keeps a window until it has filled it.
+	coming := func(r retiree) bool { return s.extended || !s.receiver.Uses(keyOf(r.region)) }
+	return s.pinning || s.out.region != nil || slices.ContainsFunc(s.retired, coming)
 }
 
 // shrinkWindow asks a peer of our own kind for the window back. C keeps what has

@@ -40,7 +40,7 @@ type Mapping struct {
 	place  rsocket.Mapping
 	entry  int
 
-	region    Memory // nil once the peer cannot reach it
+	region    Memory // nil once it is on its way to be freed
 	state     mappingState
 	clearedBy ordinal
 	done      chan struct{} // closed when the peer is done with the entry
@@ -65,13 +65,10 @@ func (s *Stream) Map(offset int64, size int) (*Mapping, error) {
 	if last := math.MaxInt64 - int64(size); offset < 0 || offset > last {
 		return nil, fmt.Errorf("a mapping at offset %d; the range is 0 to %d", offset, last)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.closed:
-		return nil, errClosed
-	case s.silent || s.err != nil:
-		return nil, cmp.Or(s.err, errPeerGone)
+	// Only a holder of pinMu takes an entry, so it stays vacant during the commands.
+	defer s.lockPins()()
+	if err := s.whyNotMappable(); err != nil {
+		return nil, err
 	}
 	entry, err := s.maps.vacancy(offset, size)
 	if err != nil {
@@ -79,6 +76,7 @@ func (s *Stream) Map(offset int64, size int) (*Mapping, error) {
 	}
 	region, err := s.allocMapping(size)
 	if err != nil {
+		s.freeUnused()
 		return nil, err
 	}
 	start := region.Remote(0)
@@ -91,6 +89,16 @@ func (s *Stream) Map(offset int64, size int) (*Mapping, error) {
 }
 
 var errPeerGone = fmt.Errorf("%w: the connection has ended", syscall.EPIPE)
+
+func (s *Stream) whyNotMappable() error {
+	switch {
+	case s.closed:
+		return errClosed
+	case s.silent || s.err != nil:
+		return cmp.Or(s.err, errPeerGone)
+	}
+	return nil
+}
 
 func (t *mappings) vacancy(offset int64, size int) (entry int, _ error) {
 	if t.entries == nil {
@@ -108,18 +116,21 @@ func (t *mappings) vacancy(offset int64, size int) (entry int, _ error) {
 	return entry, nil
 }
 
-func (s *Stream) allocMapping(size int) (Memory, error) {
-	region, err := s.pair.AllocOnHeap(size, verbs.RemoteWrite)
-	if err != nil || s.maps.encoded != nil {
-		return region, err
+// allocMapping needs both locks.
+func (s *Stream) allocMapping(size int) (region Memory, err error) {
+	encoded, entries := s.maps.encoded, len(s.maps.entries)
+	s.unlocked(func() {
+		if region, err = s.pair.AllocOnHeap(size, verbs.RemoteWrite); err == nil && encoded == nil {
+			encoded, err = s.pair.Alloc((entries+1)*rsocket.MappingSize, 0)
+		}
+	})
+	if err == nil {
+		s.maps.encoded, err = encoded, s.whyNotMappable()
 	}
-	encoded, err := s.pair.Alloc((len(s.maps.entries)+1)*rsocket.MappingSize, 0)
-	if err != nil {
-		s.pair.Free(region)
-		return nil, err
+	if err != nil && region != nil {
+		s.freeLater(region)
 	}
-	s.maps.encoded = encoded
-	return region, nil
+	return region, err
 }
 
 // Bytes returns the buffer, which is on the Go heap.
@@ -156,9 +167,9 @@ func (m *Mapping) Unmap() error {
 		limit.Stop()
 		s.seat.queue.stopRelying()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if m.revoke(); again {
+	defer s.lockPins()()
+	m.revoke()
+	if s.freeUnused(); again {
 		return errUnmapped
 	}
 	return nil
@@ -166,7 +177,7 @@ func (m *Mapping) Unmap() error {
 
 func (m *Mapping) revoke() {
 	if m.region != nil {
-		m.stream.pair.Free(m.region)
+		m.stream.freeLater(m.region)
 		m.region = nil
 	}
 }

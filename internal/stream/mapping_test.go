@@ -252,3 +252,20 @@ func TestDrainSucceedsForPlacedBytesThatCameBeforeAClose(t *testing.T) {
 		})
 	}
 }
+
+func TestUnmapOutlastsARunOfRetriesEachWay(t *testing.T) {
+	const run = 8 * 2147 * time.Millisecond // at the longest AckTimeout
+	inBubble(t, func(t *testing.T, n *network) {
+		n.keepAlive = -1
+		a, b := n.connect()
+		m := b.offer(0, 10)
+		a.setStalled(true)
+		b.setStalled(true)
+		a.place(noise(10), 0)
+		time.AfterFunc(run, func() { b.setStalled(false) })
+		time.AfterFunc(2*run, func() { a.setStalled(false) })
+		require.NoError(t, m.Unmap())
+		require.Equal(t, noise(10), m.Bytes())
+		a.stream(1)
+	})
+}

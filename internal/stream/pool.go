@@ -24,6 +24,10 @@ type Pool struct {
 	maxEntries int
 	limit      int // the device's
 
+	// createMu is held while a CQ is made, so that a burst of streams makes one. It
+	// comes before mu, which is held across no command.
+	createMu sync.Mutex
+
 	mu      sync.Mutex
 	queues  []*queue
 	peers   map[netip.Addr]*peer
@@ -48,8 +52,15 @@ func NewUnboundedPool(createCQ func() CompletionQueue) *Pool {
 // Close frees a pool whose streams have all hung up or been abandoned.
 func (p *Pool) Close() error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.closeQueues()
+	queues := p.queues
+	p.queues = nil
+	p.mu.Unlock()
+
+	var err error
+	for _, q := range queues {
+		err = errors.Join(err, q.cq.Close())
+	}
+	return err
 }
 
 // Reclaim has every stream give up its spare memory. It reports whether more is
@@ -72,26 +83,19 @@ func (p *Pool) Reclaim() (some bool) {
 // all left, in which case the pool is closed.
 func (p *Pool) Retire(cause error) (closed bool) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.retired = cause
 	for _, q := range p.queues {
 		q.mu.Lock()
 		q.fail(cause)
 		q.mu.Unlock()
 	}
-	if len(p.peers) > 0 {
-		return false
-	}
-	_ = p.closeQueues() // a device that is gone refuses
-	return true
-}
+	closed = len(p.peers) == 0
+	p.mu.Unlock()
 
-func (p *Pool) closeQueues() (err error) {
-	for _, q := range p.queues {
-		err = errors.Join(err, q.cq.Close())
+	if closed {
+		_ = p.Close() // a device that is gone refuses
 	}
-	p.queues = nil
-	return err
+	return closed
 }
 
 // A peer is what the streams to one host know together.
@@ -118,58 +122,110 @@ type seat struct {
 	peer    *peer
 }
 
-func (p *Pool) reserve(remote netip.Addr, entries int) (seat, error) {
+func (p *Pool) reserve(remote netip.Addr, entries int) (s seat, err error) {
+	if entries > p.limit {
+		return seat{}, fmt.Errorf("the device's CQs hold %d entries, and a stream needs %d", p.limit, entries)
+	}
+	s = seat{pool: p, entries: entries}
+	if s.peer, err = p.addStream(remote); err != nil {
+		return seat{}, err
+	}
+	if !s.takeVacant() {
+		if err := s.takeInNewQueue(); err != nil {
+			p.removeStream(s.peer)
+			return seat{}, err
+		}
+	}
+	return s, nil
+}
+
+// addStream keeps the pool, and so its device, open until removeStream.
+func (p *Pool) addStream(remote netip.Addr) (*peer, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.retired != nil {
-		return seat{}, p.retired
-	}
-	q, err := p.queueWithRoom(entries)
-	if err != nil {
-		return seat{}, err
+		return nil, p.retired
 	}
 	if p.peers[remote] == nil {
 		p.peers[remote] = &peer{address: remote}
 	}
 	p.peers[remote].streams++
-	return seat{pool: p, queue: q, serial: q.takeSeat(entries), entries: entries, peer: p.peers[remote]}, nil
+	return p.peers[remote], nil
 }
 
-func (p *Pool) queueWithRoom(needed int) (*queue, error) {
-	entries := p.minEntries
-	for _, q := range p.queues {
-		if q.hasRoom(needed) {
-			return q, nil
+func (p *Pool) removeStream(to *peer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if to.streams--; to.streams == 0 {
+		delete(p.peers, to.address)
+	}
+}
+
+// takeVacant reports whether any queue had room.
+func (s *seat) takeVacant() bool {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	for _, q := range s.pool.queues {
+		if q.hasRoom(s.entries) {
+			s.queue, s.serial = q, q.takeSeat(s.entries)
+			return true
 		}
-		entries = max(entries, 4*q.entries+3)
 	}
-	if needed > p.limit {
-		return nil, fmt.Errorf("the device's CQs hold %d entries, and a stream needs %d", p.limit, needed)
+	return false
+}
+
+func (s *seat) takeInNewQueue() error {
+	p := s.pool
+	p.createMu.Lock()
+	defer p.createMu.Unlock()
+	if s.takeVacant() {
+		return nil
 	}
-	entries = max(min(entries, p.maxEntries), needed)
+	entries := max(p.nextSize(), s.entries)
 	cq, err := p.createCQ(entries)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	q := startQueue(cq, entries)
-	p.queues = append(p.queues, q)
-	return q, nil
+	s.queue, s.serial = q, q.takeSeat(s.entries)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.queues = append(p.queues, q); p.retired != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.fail(p.retired)
+	}
+	return nil
+}
+
+func (p *Pool) nextSize() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	entries := p.minEntries
+	for _, q := range p.queues {
+		entries = max(entries, 4*q.entries+3)
+	}
+	return min(entries, p.maxEntries)
 }
 
 // leave gives the seat up, after its stream's pair has been closed.
-func (s seat) leave() {
+func (s *seat) leave() {
 	// The pair's last flushes must not take up the next stream's entries.
 	s.queue.drain()
 
 	p := s.pool
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if s.peer.streams--; s.peer.streams == 0 {
-		delete(p.peers, s.peer.address)
-	}
+	empty, failed := s.queue.freeSeat(s.serial, s.entries)
 	// The first queue stays, for a program that has one connection at a time.
-	if empty, failed := s.queue.freeSeat(s.serial, s.entries); empty && (failed || s.queue != p.queues[0]) {
+	unneeded := empty && (failed || s.queue != p.queues[0])
+	if unneeded {
 		p.queues = slices.DeleteFunc(p.queues, func(q *queue) bool { return q == s.queue })
+	}
+	p.mu.Unlock()
+
+	if unneeded {
 		_ = s.queue.cq.Close() // it has no users, so only a failed device can refuse
 	}
+	p.removeStream(s.peer)
 }

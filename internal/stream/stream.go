@@ -8,7 +8,8 @@
 // follows from it, so progress never depends on the application.
 //
 // Locks are taken in this order: a stream's readMu or writeMu, a queue's mu, a
-// stream's mu.
+// stream's mu. None of them is held across a kernel command, other than the
+// doorbells of a software device: see pin.go.
 package stream
 
 import (
@@ -39,9 +40,14 @@ type Stream struct {
 	reader, writer  waiter
 	standIns        [2]atomic.Pointer[StandIn]
 
+	// pinMu is held across the pair's commands for memory, and its Close. It comes
+	// before mu, and the data path never takes it.
+	pinMu sync.Mutex
+
 	mu sync.Mutex
 	memory
 	growth
+	pins
 	extended bool // the peer is this library too
 	inbound
 	outbound

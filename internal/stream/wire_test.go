@@ -153,8 +153,12 @@ func (p endPair) alloc(size int, lendable bool) Memory {
 	return p.regions[len(p.regions)-1]
 }
 
-func (p endPair) Spare(size int, _ verbs.Access, lendable bool) Memory {
-	if p.scarce || lendable && p.lendsNothing {
+func (p endPair) CanSpare(_ int, _ verbs.Access, lendable bool) bool {
+	return !p.scarce && (!lendable || !p.lendsNothing)
+}
+
+func (p endPair) Spare(size int, access verbs.Access, lendable bool) Memory {
+	if !p.CanSpare(size, access, lendable) {
 		return nil
 	}
 	return p.alloc(size, lendable)
@@ -165,13 +169,14 @@ func (p endPair) AllocOnHeap(size int, _ verbs.Access) (Memory, error) {
 }
 
 // Free makes any later use by the device a panic, but a plain write an error.
-func (p endPair) Free(memory Memory) {
+func (p endPair) Free(memory Memory) error {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	r := &p.regions[memory.(region).key]
 	assert.NotNil(p.t, r.bytes, "freed twice")
 	r.scribble()
 	r.bytes = nil
+	return nil
 }
 
 func (r region) scribble() {
@@ -353,6 +358,7 @@ func (n *network) connect() (a, b *end) {
 	}
 	b.Meet(request)
 	reply := b.Hello()
+	reply.Credits = b.shape.credits() // only the real C copes with the none that it gets on iWARP
 	if n.early != nil {
 		b.Start(n.keepAlive)
 		b.write(n.early)
