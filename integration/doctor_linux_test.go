@@ -2,7 +2,6 @@ package integration
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -121,12 +120,7 @@ func TestKernelDoctorExaminesACServer(t *testing.T) {
 	needKernel(t)
 	const port = "7493"
 	startProgram(t, "rstream", "-b", testbed.IPv4, "-p", port)
-	eventually(t, func() error {
-		if !strings.Contains(run(t, "rdma resource show cm_id"), ":"+port) {
-			return errors.New("rstream is not listening")
-		}
-		return nil
-	})
+	awaitListener(t, port)
 	report := run(t, "rconn doctor -timeout 30s "+testbed.IPv4+":"+port)
 	t.Log("\n" + report)
 	assert.Contains(t, report, "4096 bytes arrived")
