@@ -117,13 +117,18 @@ func (l *loop) takeEvent(ctx context.Context, patience time.Duration) error {
 	return err
 }
 
-// wrapRings sends lone requests and chains until each ring has wrapped, and each
-// that has owner bits has flipped them and flipped them back. A send ring can be
-// a few times longer than the depth that it grants, and a receive ring a page
-// however shallow it is.
-func (l *loop) wrapRings(ctx context.Context) error {
+// wrapRings sends lone requests and chains until each ring has wrapped. On a card each
+// that has owner bits must also flip them and flip them back; and its send ring can be
+// a few times longer than the depth that it grants, and its receive ring a page however
+// shallow it is. A software device's rings are as long as it says, and each of its
+// sends costs as much as dozens on a card.
+func (l *loop) wrapRings(ctx context.Context, software bool) error {
 	const receivesInAPage, most = 4096 / 16, 2048
-	total := min(most, max(8*l.sender.capacity.SendDepth, 2*l.receiver.capacity.RecvDepth, l.cq.Entries(), receivesInAPage))
+	sends, receives := l.sender.capacity.SendDepth, l.receiver.capacity.RecvDepth
+	total := min(most, max(8*sends, 2*receives, l.cq.Entries(), receivesInAPage))
+	if software {
+		total = 1 + max(sends, receives, l.cq.Entries()/2) // each send completes twice
+	}
 	for round := 0; int(l.sent) <= total; round++ {
 		next := batch{op: OpSend, count: 1 + round%selfTestDepth, length: 1 + 7*round%selfTestMessage}
 		if err := l.exchange(ctx, next); err != nil {
