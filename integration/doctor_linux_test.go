@@ -15,6 +15,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/doctor"
+	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -83,7 +84,10 @@ const onThisHost, towardsThePeer = 3, 1
 func TestKernelDoctorCuresTheHost(t *testing.T) {
 	needKernel(t)
 	// Connections of earlier tests keep the module in use for a while.
-	eventually(t, func() error { return exec.CommandContext(bounded(t), "rmmod", "rdma_ucm").Run() })
+	eventually(t, func() error {
+		rdma.HostOf(t.Context()).CloseIfIdle()
+		return exec.CommandContext(bounded(t), "rmmod", "rdma_ucm").Run()
+	})
 
 	// Each step applies the last cure. That it worked shows in the next fault being the only one.
 	cure := ""

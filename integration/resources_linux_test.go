@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
+	"github.com/rdmaconn/rdmaconn/internal/rdma"
 )
 
 // deviceCounters are the kernel's own. Sends leaves RDMA writes out; receives
@@ -108,6 +109,7 @@ func statusOf(t *testing.T, field string) (value int) {
 func awaitHoldings(t *testing.T, limit holdings) {
 	t.Helper()
 	eventually(t, func() error {
+		rdma.HostOf(t.Context()).CloseIfIdle()
 		h := currentHoldings(t)
 		if h.descriptors > limit.descriptors || h.goroutines > limit.goroutines || h.pinnedKiB > limit.pinnedKiB ||
 			h.queuePairs > limit.queuePairs || h.connectionIDs > limit.connectionIDs {

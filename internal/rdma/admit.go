@@ -95,7 +95,7 @@ func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connect
 		return nil, err
 	}
 	s, err := connector.openStream(ctx, l.stack)
-	if err != nil {
+	if l.checkup.proven.Store(err == nil); err != nil {
 		return nil, err
 	}
 	s.Meet(peer)

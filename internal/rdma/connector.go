@@ -32,13 +32,34 @@ func (h *Host) newConnector(conn *cm.Conn, family Family, sizes stream.Sizes) *c
 	return c
 }
 
-func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Stream, err error) {
+// openStream returns when ctx ends. Opening the device and testing it then go on,
+// for the next connection.
+func (c *connector) openStream(ctx context.Context, stack *stack) (*stream.Stream, error) {
+	var s *stream.Stream
+	opening := c.host.start(func() (err error) {
+		s, err = c.open(ctx, stack)
+		return err
+	})
+	err := opening.wait(ctx, setUpLimit)
+	if err == nil {
+		return s, nil
+	}
+	c.host.start(func() error {
+		if <-opening.done; opening.err == nil {
+			s.Abandon()
+		}
+		return nil
+	})
+	return nil, err
+}
+
+func (c *connector) open(ctx context.Context, stack *stack) (_ *stream.Stream, err error) {
 	var pool *stream.Pool
 	if c.device, pool, err = stack.placeOf(c.Conn, c.family); err != nil {
 		return nil, err
 	}
 	s, err := c.tryOpenStream(ctx, pool)
-	if err != nil {
+	if err != nil && ctx.Err() == nil {
 		err = cmp.Or(c.host.checkLimits(c.device, c.sizes), err)
 	}
 	for giveUp, coming := time.Now().Add(reclaimWait), true; coming && errors.Is(err, verbs.ErrMemlock); {
@@ -55,7 +76,7 @@ func (c *connector) openStream(ctx context.Context, stack *stack) (_ *stream.Str
 const reclaimWait = 150 * time.Millisecond
 
 func (c *connector) tryOpenStream(ctx context.Context, pool *stream.Pool) (*stream.Stream, error) {
-	if err := c.host.requireSelfTest(ctx, c.device); err != nil {
+	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, nil), ctx.Err()); err != nil {
 		return nil, err
 	}
 	return pool.Open(c, c.sizes)

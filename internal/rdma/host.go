@@ -30,12 +30,13 @@ func HostOf(ctx context.Context) *Host {
 	return system
 }
 
-// idleLimit is how long a host's devices stay open after their last use, so
-// that one short connection after another does not open them each time.
-const idleLimit = time.Second
+// idleLimit is how long a host's devices stay open after their last use. To open a
+// card can take most of the time that a dial gives RDMA, so a program that connects
+// once a minute should not have to.
+const idleLimit = 2 * time.Minute
 
 // A Host makes streams on one machine's devices. It holds no descriptor or
-// goroutine while it has no listener or connection.
+// goroutine once it has had no listener or connection for idleLimit.
 type Host struct {
 	Verbs  verbs.Host
 	pinned atomic.Int64 // bytes, by all of the host's streams
@@ -87,7 +88,7 @@ func (h *Host) release() {
 		h.unused = nil
 	}
 	if h.idle == nil {
-		h.idle = time.AfterFunc(idleLimit, h.closeIfIdle)
+		h.idle = time.AfterFunc(idleLimit, h.CloseIfIdle)
 	} else {
 		h.idle.Reset(idleLimit)
 	}
@@ -109,22 +110,26 @@ func (h *Host) Shutdown() {
 	if h.idle != nil {
 		h.idle.Stop()
 	}
-	h.closeStack()
-}
-
-func (h *Host) closeIfIdle() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.users == 0 {
-		h.closeStack()
-	}
-}
-
-func (h *Host) closeStack() {
 	if h.current != nil {
 		h.current.close()
 		h.current = nil
 	}
+}
+
+// CloseIfIdle closes the host's devices now, unless they are in use.
+func (h *Host) CloseIfIdle() {
+	h.mu.Lock()
+	idle := h.current
+	if h.users > 0 || idle == nil {
+		h.mu.Unlock()
+		return
+	}
+	// Closing a card is slow. Shutdown waits for it, but a dial opens another stack.
+	h.current = nil
+	h.users++
+	h.mu.Unlock()
+	defer h.release()
+	idle.close()
 }
 
 // devices returns at least one device, or an error.

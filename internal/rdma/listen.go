@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netns"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -36,33 +38,42 @@ type ListenOptions struct {
 // down, as while its device is away, it keeps trying to come up.
 type Listener struct {
 	host    *Host
+	home    *netns.Namespace // that of Listen's caller
 	address netip.AddrPort
 	options ListenOptions
 	backlog backlog
 	streams chan *stream.Stream
 	down    atomic.Pointer[fallback.Reason]
 
-	// Once Listen has returned, only the goroutine that runs keep touches these.
+	// Once Listen has returned, only the goroutine that runs keep sets these. The
+	// first two are set once.
 	stack    *stack
+	checkup  *checkup
 	requests requestSource
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-// Listen listens on an address. The context bounds only the call.
+// Listen listens on an address. The context bounds only the call: if it ends first,
+// a listener that may start down does so, and comes up when its device is ready.
 func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options ListenOptions) (*Listener, error) {
 	l := &Listener{
-		host: h, address: address, options: options,
+		host: h, home: netns.Current(), address: address, options: options,
 		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *stream.Stream),
 	}
-	if err := l.bind(ctx); err == nil {
-		l.address = l.requests.Addr()
-	} else if options.MayStartDown && !errors.Is(err, syscall.EADDRINUSE) && !stream.BeyondLimit(err) {
-		l.down.Store(ReasonFor(err))
-	} else {
-		l.releaseStack()
+	err := l.refresh(ctx)
+	switch {
+	case err == nil, l.requests != nil && isOutage(err):
+	case !options.MayStartDown, errors.Is(err, syscall.EADDRINUSE), stream.BeyondLimit(err):
+		l.release()
 		return nil, err
+	}
+	if err != nil {
+		l.down.Store(ReasonFor(err))
+	}
+	if l.requests != nil {
+		l.address = l.requests.Addr()
 	}
 	var open context.Context
 	open, l.stop = context.WithCancel(context.Background())
@@ -70,83 +81,100 @@ func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options Liste
 	return l, nil
 }
 
-// bind holds on to the stack even if it fails, so that the next try is cheap.
-func (l *Listener) bind(ctx context.Context) (err error) {
+// refresh binds the port if that is yet to be done, and returns why no connection
+// can be taken. It holds on to the stack even if it fails, so that the next try is cheap.
+func (l *Listener) refresh(ctx context.Context) error {
 	if l.stack == nil {
-		if l.stack, err = l.host.acquire(); err != nil {
+		if err := l.home.Do(l.acquire); err != nil {
 			return err
 		}
 	}
 	if l.address.Addr().IsLoopback() {
 		return cm.ErrLoopback // without opening a device for nothing
 	}
-	devices, err := l.host.devices()
-	if err != nil {
-		return err
+	unfit := l.checkup.run(ctx, l.requests != nil)
+	switch port := l.address.Port(); {
+	case l.requests != nil:
+	case unfit == nil, isOutage(unfit):
+		return cmp.Or(l.home.Do(l.bind), unfit)
+	case port > 0 && port < firstOpenPort && l.options.MayStartDown && errors.Is(unfit, verbs.ErrSelfTest):
+		_ = l.home.Do(l.bind) // by the time that the device is fit, the right may be gone
 	}
-	if err = l.openDevices(ctx, devices); err == nil {
+	return unfit
+}
+
+// firstOpenPort is the lowest that needs no privilege.
+const firstOpenPort = 1024
+
+func (l *Listener) acquire() (err error) {
+	if l.stack, err = l.host.acquire(); err == nil {
+		l.checkup = &checkup{
+			host: l.host, stack: l.stack, home: l.home, ip: l.address.Addr(), family: l.options.Family, sizes: l.options.Sizes,
+		}
+	}
+	return err
+}
+
+func (l *Listener) bind() error {
+	devices, err := l.host.devices()
+	if err == nil {
 		l.requests, err = l.openRequests(devices)
 	}
 	return err
 }
 
-func (l *Listener) releaseStack() {
+func (l *Listener) unbind() {
+	if l.requests != nil {
+		_ = l.requests.Close() // it has done its work, or has failed already
+		l.requests = nil
+	}
+}
+
+func (l *Listener) release() {
+	l.unbind()
+	l.home.Close()
 	if l.stack != nil {
 		l.host.release()
 	}
 }
 
-// openDevices fails if no device can be used. It also spares the first dialler
-// the wait, and opens the files while a server still has its privileges.
-func (l *Listener) openDevices(ctx context.Context, all []verbs.DeviceInfo) error {
-	devices, err := l.options.Family.among(all)
-	usable := false
-	for _, device := range devices {
-		failure := l.openDevice(ctx, device)
-		usable = usable || failure == nil
-		err = errors.Join(err, failure)
-	}
-	if usable {
-		return nil
-	}
-	return err
-}
-
-func (l *Listener) openDevice(ctx context.Context, info verbs.DeviceInfo) error {
-	device, err := l.stack.Device(info.Index)
-	if err != nil {
-		return err
-	}
-	if err := l.host.checkLimits(device, l.options.Sizes); err != nil {
-		return err
-	}
-	err = l.host.requireSelfTest(ctx, device)
-	if errors.Is(err, verbs.ErrMemlock) || errors.Is(err, verbs.ErrNoPort) {
-		return nil // these pass, and the first request runs the test again
-	}
-	return err
-}
-
+// keep serves while the port is bound, and all the while follows the devices.
 func (l *Listener) keep(ctx context.Context) {
-	defer l.releaseStack()
+	defer l.release()
 	if down := l.Down(); l.address.Addr().IsLoopback() || down != nil && down.Cause == fallback.Unsupported {
 		return
 	}
 	var handshakes sync.WaitGroup
 	defer handshakes.Wait()
-	for {
-		if l.requests != nil {
-			err := l.serve(ctx, &handshakes)
-			_ = l.requests.Close() // it has done its work, or has failed already
-			if l.requests = nil; ctx.Err() == nil {
-				l.note(err)
-			}
+	look := time.NewTicker(lookAgainEvery)
+	defer look.Stop()
+
+	var served chan error // nil unless requests are being served
+	for ctx.Err() == nil || served != nil {
+		if served == nil && l.requests != nil {
+			served = make(chan error, 1)
+			go func(served chan<- error, from requestSource) { served <- l.serve(ctx, from, &handshakes) }(served, l.requests)
 		}
+		var closed, checked <-chan struct{}
+		if served == nil {
+			closed = ctx.Done() // which otherwise comes by way of served
+		}
+		if l.checkup != nil && l.checkup.running != nil {
+			checked = l.checkup.running.done // one that was not waited out
+		}
+		var err error
 		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lookAgainEvery):
-			l.note(l.bind(ctx))
+		case <-closed:
+		case err = <-served:
+			served = nil
+			l.unbind()
+		case <-checked:
+			err = l.refresh(ctx)
+		case <-look.C:
+			err = l.refresh(ctx)
+		}
+		if ctx.Err() == nil {
+			l.note(err)
 		}
 	}
 }
@@ -161,9 +189,9 @@ func (l *Listener) note(err error) {
 	}
 }
 
-func (l *Listener) serve(ctx context.Context, handshakes *sync.WaitGroup) error {
+func (l *Listener) serve(ctx context.Context, requests requestSource, handshakes *sync.WaitGroup) error {
 	for {
-		incoming, err := l.requests.Next(ctx)
+		incoming, err := requests.Next(ctx)
 		if err != nil {
 			return err
 		}
@@ -183,7 +211,8 @@ func (l *Listener) Addr() netip.AddrPort { return l.address }
 // Streams gives the connections.
 func (l *Listener) Streams() <-chan *stream.Stream { return l.streams }
 
-// Down returns why the listener takes no connections at present, or nil.
+// Down returns why the listener takes no connections at present, or nil. It follows
+// the devices within a few seconds.
 func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
 
 // Close frees the port, and resets the connections that have not been taken.

@@ -3,6 +3,7 @@ package rdma
 import (
 	"errors"
 	"io/fs"
+	"strings"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -13,12 +14,38 @@ import (
 
 // ReasonFor says what an error of this package means to a user.
 func ReasonFor(err error) *fallback.Reason {
+	if reason, ok := errors.AsType[*fallback.Reason](err); ok {
+		return reason
+	}
 	reason := &fallback.Reason{Cause: causeOf(err), Err: err}
 	if err == verbs.ErrNoDevice || err == cm.ErrLoopback { //nolint:errorlint // bare, these add no detail
 		reason.Err = nil
+	} else if text := withoutCause.Replace(err.Error()); text != err.Error() {
+		reason.Err = detail{text, err}
 	}
 	return reason
 }
+
+// A detail is an error whose text leaves out what a Reason's cause has said already.
+type detail struct {
+	text string
+	err  error
+}
+
+func (d detail) Error() string { return d.text }
+func (d detail) Unwrap() error { return d.err }
+
+var withoutCause = strings.NewReplacer(
+	verbs.ErrSelfTest.Error()+" on ", "",
+	verbs.ErrNoDevice.Error()+" for ", "none for ",
+	verbs.ErrMemlock.Error()+": ", "",
+	cm.ErrNoRoute.Error()+": ", "",
+	cm.ErrNoRoute.Error()+" for ", "none for ",
+	cm.ErrUnreachable.Error(), syscall.ETIMEDOUT.Error(),
+	cm.ErrLowPort.Error(), syscall.EACCES.Error(),
+	(&cm.RejectedError{Reason: cm.NoListener}).Error(), "nobody listens there",
+	"\n", "; ", // between the errors of several devices
+)
 
 func causeOf(err error) fallback.Cause {
 	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
