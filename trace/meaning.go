@@ -36,13 +36,15 @@ var managerEvents = map[uverbs.CMEventType]struct {
 	uverbs.CMConnectError:    {Failed, "the handshake failed"},
 	uverbs.CMUnreachable:     {Failed, "the peer did not answer"},
 	uverbs.CMDeviceRemoval:   {Failed, "the device was removed"},
-	uverbs.CMAddrChange:      {Failed, "the address moved to another port"},
 }
 
-func managerEvent(_ *tracker, r *record, e *Event) bool {
+func managerEvent(t *tracker, r *record, e *Event) bool {
 	known, ok := managerEvents[uverbs.CMEventType(r.Kind)]
 	if !ok || known.step == RequestReceived && r.Local.addrPort().IsValid() && r.Remote.addrPort().Port() == 0 {
 		return false // a wildcard listener repeats each request under its own id
+	}
+	if c := t.open[r.ID]; uverbs.CMEventType(r.Kind) == uverbs.CMUnreachable && c != nil && (c.lastStep == ReplyReceived || c.lastStep == Established) {
+		return false // a neighbour's entry has changed, and the connection goes on
 	}
 	e.Step, e.Reason, e.Code = known.step, known.reason, int(r.Status)
 	switch {

@@ -116,6 +116,13 @@ func TestADuplicateRequestIsNoRejection(t *testing.T) {
 	assert.Zero(t, s.hit("icm_no_listener_err", record{Thread: 1}))
 }
 
+func TestHintsToAConnectionAreNoFailures(t *testing.T) {
+	s := newScript()
+	assert.Equal(t, Established, s.hit("cm_send_rtu", record{ID: 8, QP: 5}).Step)
+	assert.Zero(t, s.hit("cm_event_handler", record{ID: 8, Kind: uint32(uverbs.CMUnreachable), Status: -110}))
+	assert.Zero(t, s.hit("cm_event_handler", record{ID: 8, Kind: uint32(uverbs.CMAddrChange)}))
+}
+
 // No device of the test bed raises these.
 func TestEventsOfAdapters(t *testing.T) {
 	s := newScript()
