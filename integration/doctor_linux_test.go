@@ -97,6 +97,8 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 	}{
 		{"", doctor.NoModule},
 		{"rm /dev/infiniband/rdma_cm", doctor.NoNode},
+		{"export RCONN_TRANSPORTS=tcp", doctor.Settings},
+		{"export RCONN_TRANSPORTS=rdma,pigeon", doctor.Settings},
 		{"chmod 600 /dev/infiniband/rdma_cm", doctor.NoPermission},
 		{"rdma link delete " + testbed.Device, doctor.NoDevice},
 		{"chmod 600 /dev/infiniband/uverbs*", doctor.NoPermission},

@@ -21,10 +21,11 @@ func doctorCommand() *cli.Command {
 		Name:      "doctor",
 		Usage:     "find out why this host, or the way to a peer, has no RDMA",
 		UsageText: "rconn doctor [options] [HOST:PORT]",
-		Description: `Lists the devices, and checks modules, permissions, memlock, links and the self-test.
-With a peer it shows the route, tries each transport and looks for a mismatch of
-MTUs. The peer is any rdmaconn or rsockets server; it sees connections that end
-without a byte. Each problem comes with its cure. It changes nothing.
+		Description: `Lists the devices, and checks modules, permissions, memlock, links, the self-test
+and RCONN_TRANSPORTS. With a peer it shows the route, tries each transport and looks
+for a mismatch of MTUs. The peer is any rdmaconn or rsockets server; it sees
+connections that end without a byte. Each problem comes with its cure. It changes
+nothing.
 
 Run it as the user, and in the container or unit, that your program runs in.
 It exits with 3 for a problem on this host, and 1 for one on the way to the peer.
@@ -110,6 +111,9 @@ func (h hostReport) lines() []string {
 	lines := []string{"kernel   " + h.Kernel, "memlock  " + describeMemlock(h.Memlock)}
 	if h.Kernel == "" { // not Linux
 		lines = nil
+	}
+	if h.Transports != nil {
+		lines = append(lines, "uses     "+strings.Trim(fmt.Sprint(h.Transports), "[]"))
 	}
 	for _, device := range h.Devices {
 		title := fmt.Sprintf("device   %s, driver %s", device.Name, device.Driver)

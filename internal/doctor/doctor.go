@@ -39,6 +39,7 @@ const (
 	LinkDown     Cause = "link-down"
 	DeviceStuck  Cause = "device-stuck"
 	Memlock      Cause = "memlock"
+	Settings     Cause = "settings"
 	Failed       Cause = "failed"
 )
 

@@ -19,15 +19,18 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // A Host is what was found on this machine.
 type Host struct {
-	Kernel   string    `json:"kernel"`
-	Memlock  Allowance `json:"memlock"`
-	Devices  []Device  `json:"devices"`
-	Problems []Problem `json:"-"` // each is a report of its own
+	Kernel  string    `json:"kernel"`
+	Memlock Allowance `json:"memlock"`
+	Devices []Device  `json:"devices"`
+	// Transports is the list in force, or nil if RCONN_TRANSPORTS is wrong.
+	Transports []rconn.Transport `json:"transports,omitempty"`
+	Problems   []Problem         `json:"-"` // each is a report of its own
 }
 
 // Usable reports whether the host has no problem worse than a warning.
@@ -76,6 +79,7 @@ func (d Doctor) Host(ctx context.Context) Host {
 	if !slices.ContainsFunc(host.Problems, func(p Problem) bool { return p.Cause == Memlock }) {
 		host.add(host.Memlock.problems()...)
 	}
+	host.checkSettings()
 	return host
 }
 

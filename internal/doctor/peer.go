@@ -64,6 +64,7 @@ func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeo
 		v.Problems = append(v.Problems, v.whyNotConnected(rdmaErr, tcpErr))
 	default:
 		v.Problems = append(v.Problems, v.checkMTU()...)
+		v.Problems = append(v.Problems, v.checkSettings()...)
 	}
 	return v.Peer
 }
