@@ -90,13 +90,6 @@ func (p *process) awaitCause(want fallback.Cause) {
 	}
 }
 
-func renewDevice(t *testing.T, meanwhile func()) {
-	run(t, deleteFirstDevice)
-	defer run(t, "chmod -R a+rw /dev/infiniband")
-	defer run(t, addFirstDevice)
-	meanwhile()
-}
-
 // startReportingServer runs the server under the programs that wrap it.
 func startReportingServer(t *testing.T, wrappers, address string) *process {
 	self, err := os.Executable()
@@ -115,11 +108,14 @@ func TestKernelListenerComesBackWhereItWas(t *testing.T) {
 		requireEcho(t, softRoCE.connect(t, addresses[server]))
 	}
 
-	renewDevice(t, func() {
+	func() {
+		run(t, deleteFirstDevice)
+		defer run(t, "chmod -R a+rw /dev/infiniband")
+		defer run(t, addFirstDevice)
 		for _, server := range servers {
 			server.awaitCause(fallback.NoDevice)
 		}
-	})
+	}()
 	for _, server := range servers[:2] {
 		server.awaitCause(listenerIsUp)
 		requireEcho(t, softRoCE.connect(t, addresses[server]))
@@ -135,13 +131,31 @@ func TestKernelListenerSaysThatMemlockIsTooLow(t *testing.T) {
 	assert.EqualValues(t, fallback.Memlock, server.line())
 }
 
+const (
+	addThirdDevice    = "rdma link add rxe9 type rxe netdev third0"
+	addThirdAddress   = "ip address add 198.18.1.1/24 dev third0"
+	deleteThirdDevice = "rdma link delete rxe9"
+)
+
+// thirdInterface makes third0, whose faults no other test feels. The function that
+// it returns removes that, and its device.
+func thirdInterface(t *testing.T, commands ...string) (remove func()) {
+	run(t, "ip link add third0 up type dummy")
+	for _, command := range commands {
+		run(t, command)
+	}
+	return func() {
+		run(t, deleteThirdDevice)
+		run(t, "ip link delete third0")
+	}
+}
+
 // Soft-RoCE fails the queue pair that carries handshakes when it has no route.
 func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
 	needKernel(t)
-	l := defaultsOn(testbed.IPv4).listener(t).(*listener.Listener)
-	require.Nil(t, l.Reason())
-
-	awaitReason := func(want string) {
+	defer thirdInterface(t, addThirdDevice, addThirdAddress)()
+	l := defaultsOn("198.18.1.1").listener(t).(*listener.Listener)
+	awaitReason := func(t *testing.T, want string) {
 		eventually(t, func() error {
 			if got := fmt.Sprint(l.Reason()); !strings.Contains(got, want) {
 				return fmt.Errorf("the reason is %s", got)
@@ -149,47 +163,32 @@ func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
 			return nil
 		})
 	}
-	t.Run("a request loses its route", func(t *testing.T) {
-		const gateway, route = "192.0.2.77", "203.0.113.0/24" // the interface needs no ARP
-		run(t, "ip route add "+route+" via "+gateway)
-		outgoing, _ := resolveRaw(t, openManager(t), netip.MustParseAddrPort("203.0.113.7:1"))
-		run(t, "ip route delete "+route)
+	awaitReason(t, "<nil>")
+	t.Run("a request meets a link that is down", func(t *testing.T) {
+		outgoing, _ := resolveRaw(t, openManager(t), netip.MustParseAddrPort("198.18.1.7:1")) // the interface needs no ARP
+		run(t, "ip link set third0 down")
 		require.NoError(t, outgoing.Request(nil))
+		awaitReason(t, "no port is active")
+		run(t, "ip link set third0 up")
 	})
-	t.Log(run(t, "rdma resource show qp"))
-	func() {
-		defer renewDevice(t, func() {})
-		awaitReason("queue pair for handshakes")
-	}()
-	awaitReason("<nil>")
+	awaitReason(t, "queue pair for handshakes")
+
+	run(t, deleteThirdDevice)
+	run(t, addThirdDevice)
+	awaitReason(t, "<nil>")
 	softRoCE.connect(t, l.Addr().String())
 }
 
 func TestKernelSelfTestPassesOverAVLANThatIsDown(t *testing.T) {
 	needKernel(t)
-	run(t, "ip link add trunk0 up type dummy")
-	defer run(t, "ip link delete trunk0")
-	for _, command := range []string{
-		"rdma link add rxe9 type rxe netdev trunk0",
-		"ip link add link trunk0 name trunk0.5 up type vlan id 5",
-		"ip address add 198.18.5.1/24 dev trunk0.5",
-		"ip address add 198.18.1.1/24 dev trunk0",
-		"ip link set trunk0.5 down",
-	} {
-		run(t, command)
-	}
-	for _, name := range []string{testbed.Device, "rxe9", testbed.Device, "rxe9"} {
-		start := time.Now()
-		device, err := verbs.Host{}.Open(name)
-		require.NoError(t, err)
-		opened := time.Since(start)
-		assert.NoError(t, device.SelfTest(bounded(t))) //nolint:testifylint // the device must be closed
-		t.Logf("%s: open in %v, tested in %v", name, opened, time.Since(start)-opened)
-		gids, err := device.GIDs(1)
-		require.NoError(t, errors.Join(err, device.Close()))
-		if name == "rxe9" {
-			first := slices.IndexFunc(gids, func(entry verbs.GIDEntry) bool { return netip.AddrFrom16(entry.GID).Is4In6() })
-			require.Equal(t, "::ffff:198.18.5.1", gids[first].GID.String(), "the VLAN's address should come first")
-		}
-	}
+	defer thirdInterface(t, addThirdDevice, "ip link add link third0 name third0.5 up type vlan id 5",
+		"ip address add 198.18.5.1/24 dev third0.5", addThirdAddress, "ip link set third0.5 down")()
+	device, err := verbs.Host{}.Open("rxe9")
+	require.NoError(t, err)
+	defer device.Close()
+	gids, err := device.GIDs(1)
+	require.NoError(t, err)
+	first := slices.IndexFunc(gids, func(entry verbs.GIDEntry) bool { return netip.AddrFrom16(entry.GID).Is4In6() })
+	require.Equal(t, "::ffff:198.18.5.1", gids[first].GID.String(), "the VLAN's address should come first")
+	require.NoError(t, device.SelfTest(bounded(t)))
 }

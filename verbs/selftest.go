@@ -17,7 +17,7 @@ const (
 )
 
 // selfTestGlance is what a loopback gets while another has not been tried.
-const selfTestGlance = 50 * time.Millisecond
+const selfTestGlance = 100 * time.Millisecond
 
 var (
 	errSilent = fmt.Errorf("no completion event came within %v", selfTestSilence)

@@ -89,7 +89,7 @@ func TestSelfTestNeedsOnlyOneAddressThatWorks(t *testing.T) {
 		longest time.Duration
 	}{
 		"after one that is down":   {[]netip.Addr{downGID, ownGID}, nil, 0},
-		"after two silent ones":    {[]netip.Addr{silentGID, unusedGID, silentGID, ownGID}, nil, 100 * time.Millisecond},
+		"after two silent ones":    {[]netip.Addr{silentGID, unusedGID, silentGID, ownGID}, nil, 200 * time.Millisecond},
 		"all are down":             {[]netip.Addr{downGID, downGID}, verbs.ErrNoPort, 0},
 		"the rest never come back": {[]netip.Addr{downGID, silentGID}, verbs.ErrSelfTest, 3 * time.Second},
 	} {
