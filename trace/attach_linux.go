@@ -57,7 +57,10 @@ func monotonicClock() func(uint64) time.Time {
 }
 
 func (s *kernelSession) open(ringSize uint32) (gaps []error, err error) {
-	if s.lost, err = ebpf.NewMap(&ebpf.MapSpec{Name: "rconn_lost", Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1}); err != nil {
+	if s.counts, err = ebpf.NewMap(&ebpf.MapSpec{Name: "rconn_counts", Type: ebpf.Array, KeySize: 4, ValueSize: 16, MaxEntries: 1}); err != nil {
+		return nil, fmt.Errorf("making an eBPF map: %w", err)
+	}
+	if s.marks, err = ebpf.NewMap(&ebpf.MapSpec{Name: "rconn_marks", Type: ebpf.LRUHash, KeySize: 8, ValueSize: 8, MaxEntries: maxMarks}); err != nil {
 		return nil, fmt.Errorf("making an eBPF map: %w", err)
 	}
 	if s.ring, err = ebpf.NewMap(&ebpf.MapSpec{Name: "rconn_events", Type: ebpf.RingBuf, MaxEntries: ringSize}); err != nil {
@@ -84,13 +87,22 @@ func (s *kernelSession) open(ringSize uint32) (gaps []error, err error) {
 }
 
 func (s *kernelSession) attach(index int, types kernelTypes) error {
+	for _, role := range probes[index].roles() {
+		if err := s.attachAs(role, index, types); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *kernelSession) attachAs(as role, index int, types kernelTypes) error {
 	probe := probes[index]
 	spec := &ebpf.ProgramSpec{Name: "rconn_trace", Type: ebpf.RawTracepoint, License: license}
 	if probe.function != "" {
-		spec.Type, spec.AttachType, spec.AttachTo = ebpf.Tracing, ebpf.AttachTraceFEntry, probe.function
+		spec.Type = ebpf.Kprobe // not fentry, which can be preempted and would need a backup
 	}
 	var err error
-	spec.Instructions, err = assemble(index, types.find, maps{ring: s.ring.FD(), lost: s.lost.FD()})
+	spec.Instructions, err = assemble(index, as, types.find, maps{ring: s.ring.FD(), counts: s.counts.FD(), marks: s.marks.FD()})
 	if errors.Is(err, errNotLoaded) && probe.tracepoint != "" {
 		return fmt.Errorf("%w %s: %w; `modprobe rdma_ucm` loads it", ErrNoTracepoint, probe.tracepoint, err)
 	} else if err != nil {
@@ -103,12 +115,12 @@ func (s *kernelSession) attach(index int, types kernelTypes) error {
 		return err
 	}
 	program := loaded.Programs[spec.Name]
-	s.programs = append(s.programs, program)
+	s.programs = append(s.programs, loadedProgram{program, as})
 
 	// Neither kind of link needs tracefs.
 	var attached link.Link
 	if probe.function != "" {
-		attached, err = link.AttachTracing(link.TracingOptions{Program: program})
+		attached, err = link.Kprobe(probe.function, program, nil)
 	} else {
 		attached, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: probe.tracepoint, Program: program})
 		if errors.Is(err, fs.ErrNotExist) {

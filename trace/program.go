@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"runtime"
+
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -13,7 +15,7 @@ import (
 
 // The registers that survive calls.
 const (
-	arguments   = asm.R6 // an array of 64-bit words, for tracepoints and functions alike
+	arguments   = asm.R6 // a tracepoint's array of them, or a function's struct pt_regs
 	reserved    = asm.R7 // the record
 	lostCounter = asm.R8
 )
@@ -23,17 +25,39 @@ const scratch = -8
 
 // A program is a probe's instructions in the making.
 type program struct {
-	code asm.Instructions
-	find structFinder
-	err  error
+	code       asm.Instructions
+	find       structFinder
+	inFunction bool
+	err        error
 }
 
-// maps are the descriptors of the ring, and of an array with one counter.
-type maps struct{ ring, lost int }
+// argumentAt is the offset of an argument from the register arguments.
+func (p *program) argumentAt(index int) int16 {
+	if p.inFunction && runtime.GOARCH == "amd64" {
+		const rdi, rsi, rdx = 112, 104, 96
+		return [...]int16{rdi, rsi, rdx}[index]
+	}
+	return int16(8 * index) // arm64's registers start with x0
+}
 
-func assemble(index int, find structFinder, m maps) (asm.Instructions, error) {
-	probe, p := probes[index], program{find: find}
+// maps are the descriptors of the ring, of an array with one counts, and of the marks.
+type maps struct{ ring, counts, marks int }
+
+// counts are the records that found the ring full, and those that a backup made.
+type counts struct{ Dropped, Rescued uint64 }
+
+const droppedAt, rescuedAt = 0, 8
+
+func assemble(index int, as role, find structFinder, m maps) (asm.Instructions, error) {
+	probe := probes[index]
+	p := program{find: find, inFunction: probe.function != ""}
 	p.emit(asm.Mov.Reg(arguments, asm.R1))
+	switch as {
+	case primary:
+		p.leaveMark(index, m)
+	case backup:
+		p.skipIfMarked(index, m)
+	}
 	if probe.onlyFailures {
 		p.skipSuccess(probe)
 	}
@@ -82,7 +106,7 @@ func (p *program) skipSuccess(probe probe) {
 func (p *program) reserve(m maps) {
 	size := slotOf(&layout).size
 	p.emit(
-		asm.LoadMapValue(lostCounter, m.lost, 0),
+		asm.LoadMapValue(lostCounter, m.counts, droppedAt),
 		asm.LoadMapPtr(asm.R1, m.ring),
 		asm.Mov.Imm(asm.R2, size),
 		asm.Mov.Imm(asm.R3, 0),
@@ -142,7 +166,7 @@ func (p *program) copy(t transfer) {
 // locate leaves in R3, where the helpers that read want it, the address at the
 // end of a route, or the argument itself.
 func (p *program) locate(r route) {
-	p.emit(asm.LoadMem(asm.R3, arguments, int16(8*r.argument), asm.DWord))
+	p.emit(asm.LoadMem(asm.R3, arguments, p.argumentAt(r.argument), asm.DWord))
 	for i, offset := range r.offsets {
 		if i > 0 {
 			p.load(asm.DWord)

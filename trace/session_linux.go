@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,14 +20,19 @@ const lossCheck = time.Second
 type kernelSession struct {
 	reader *ringbuf.Reader
 
-	mu         sync.Mutex // against close
-	closed     bool
-	ring, lost *ebpf.Map
-	programs   []*ebpf.Program
-	links      []link.Link
-	// skipped counts the runs that the kernel left out, because they would have
-	// interrupted the same program. Only records uses it.
+	mu                  sync.Mutex // against close
+	closed              bool
+	ring, counts, marks *ebpf.Map
+	programs            []loadedProgram
+	links               []link.Link
+	// skipped counts the runs that the kernel left out, because the same program was
+	// under way, and that no backup made up for. Only records uses it.
 	skipped uint64
+}
+
+type loadedProgram struct {
+	*ebpf.Program
+	role role
 }
 
 func (s *kernelSession) records(ctx context.Context, take func(*record, uint64) bool) error {
@@ -72,21 +78,25 @@ func (s *kernelSession) countLost() (uint64, error) {
 	if s.closed {
 		return 0, os.ErrClosed
 	}
-	s.skipped = 0
+	var missed uint64
 	for _, program := range s.programs {
+		if program.role == backup {
+			continue
+		}
 		stats, err := program.Stats()
 		if err != nil {
 			return 0, err
 		}
-		s.skipped += stats.RecursionMisses
+		missed += stats.RecursionMisses
 	}
-	var dropped uint64
-	err := s.lost.Lookup(uint32(0), &dropped)
-	return dropped + s.skipped, err
+	var c counts // read last, so that it has the rescues of those misses
+	err := s.counts.Lookup(uint32(0), &c)
+	s.skipped = missed - min(missed, c.Rescued)
+	return c.Dropped + s.skipped, err
 }
 
 func (s *kernelSession) detach() (err error) {
-	for _, attached := range s.links {
+	for _, attached := range slices.Backward(s.links) { // a backup before its primary
 		err = errors.Join(err, attached.Close())
 	}
 	s.links = nil
@@ -107,5 +117,5 @@ func (s *kernelSession) close() error {
 	for _, program := range s.programs {
 		err = errors.Join(err, program.Close())
 	}
-	return errors.Join(err, s.ring.Close(), s.lost.Close())
+	return errors.Join(err, s.ring.Close(), s.counts.Close(), s.marks.Close())
 }
