@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -68,9 +67,9 @@ func TestCloseOnIWARPLingersForC(t *testing.T) {
 		b.linger.Stop() // C hangs up only when its application closes
 		b.mu.Unlock()
 		time.Sleep(lingerLimit - time.Second)
-		assert.NoError(t, b.lost.Err(), "hung up")
+		require.NoError(t, b.lost.Err(), "hung up")
 		linger()
-		assert.Error(t, b.lost.Err())
+		require.Error(t, b.lost.Err())
 	})
 }
 
