@@ -20,13 +20,20 @@ type Reason struct {
 	Cause Cause
 	// Err has the details, and may be nil.
 	Err error
+	// Next is why the next choice was not used either, or nil.
+	Next *Reason
 }
 
+// Error has the text of each reason in the chain.
 func (r *Reason) Error() string {
-	if r.Err == nil {
-		return r.Cause.meaning()
+	text := r.Cause.meaning()
+	if r.Err != nil {
+		text += " (" + r.Err.Error() + ")"
 	}
-	return r.Cause.meaning() + " (" + r.Err.Error() + ")"
+	if r.Next != nil {
+		text += "; " + r.Next.Error()
+	}
+	return text
 }
 
 // Unwrap returns Err.
@@ -64,8 +71,10 @@ const (
 	PeerChoseTCP  Cause = "peer-chose-tcp"
 	PeerChoseQUIC Cause = "peer-chose-quic"
 	NoQUIC        Cause = "no-quic"
+	QUICPortTaken Cause = "quic-port-taken"
 	NoSHM         Cause = "no-shm"
 	SHMNameTaken  Cause = "shm-name-taken"
+	NoTCP         Cause = "no-tcp"
 	Failed        Cause = "failed"
 )
 
@@ -136,6 +145,10 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 		"the peer could not be reached over QUIC",
 		"add quic to the server's transports, and let UDP through to its port",
 	},
+	QUICPortTaken: {
+		"QUIC must wait for its port",
+		"an earlier server holds it until its last connection has ended; find the holder with `ss -ulp`",
+	},
 	NoSHM: {
 		"shared memory could not be used",
 		"add shm to the server's transports, and run both ends on Linux, as one user, in one network namespace",
@@ -143,6 +156,10 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	SHMNameTaken: {
 		"the name of the listener's shm socket is taken",
 		"find its holder with `ss -xlp`, or listen on another port",
+	},
+	NoTCP: {
+		"the peer could not be reached over TCP",
+		"add tcp to the server's transports, and let TCP through to its port",
 	},
 	Failed: {
 		"setting up RDMA failed",

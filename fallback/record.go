@@ -2,13 +2,16 @@ package fallback
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
 
@@ -23,31 +26,40 @@ var record = struct {
 	counts:  map[Cause]uint64{},
 }
 
-// Record notes why a new TCP or QUIC connection was not the first choice: for
-// ReasonOf, for Counts and for the logger, which may be nil. Packages rconn and
-// listener call it. It does nothing for a nil reason or another kind of connection.
+// Record notes why a new connection was not the first choice: for ReasonOf, for
+// Counts and for the logger, which may be nil. Packages rconn and listener call it.
+// It does nothing for a nil reason, or a connection that neither could have made.
 func Record(conn net.Conn, why *Reason, logger *slog.Logger) {
 	if why == nil {
 		return
 	}
-	var transport string
-	switch conn := conn.(type) {
-	case *net.TCPConn:
-		transport = "tcp"
-		remember(conn, why)
-	case *QUICConn:
-		transport = "quic"
-		conn.stream().Why.Store(why)
-	default:
+	conn = wrapped.Innermost(conn)
+	transport := "tcp"
+	if socket, ok := conn.(*net.TCPConn); ok {
+		remember(socket, why)
+	} else if ours := netconn.Of(conn); ours != nil {
+		transport = ours.Transport()
+		ours.SetWhy(why)
+	} else {
 		return
 	}
-	record.Lock()
-	record.counts[why.Cause]++
-	record.Unlock()
+	count(why)
 
 	if logger != nil {
 		logger.LogAttrs(context.Background(), slog.LevelInfo, "connection fell back",
 			slog.String("transport", transport), slog.String("peer", conn.RemoteAddr().String()), slog.Any("reason", why))
+	}
+}
+
+func count(chain *Reason) {
+	record.Lock()
+	defer record.Unlock()
+	var counted []Cause
+	for why := chain; why != nil; why = why.Next {
+		if !slices.Contains(counted, why.Cause) {
+			counted = append(counted, why.Cause)
+			record.counts[why.Cause]++
+		}
 	}
 }
 
@@ -68,19 +80,21 @@ func forget(key weak.Pointer[net.TCPConn]) {
 // ReasonOf returns why a connection from rconn or listener fell back, or nil if
 // it did not. It sees through *tls.Conn.
 func ReasonOf(conn net.Conn) *Reason {
-	switch conn := wrapped.Innermost(conn).(type) {
-	case *net.TCPConn:
+	conn = wrapped.Innermost(conn)
+	if socket, ok := conn.(*net.TCPConn); ok {
 		record.Lock()
 		defer record.Unlock()
-		return record.reasons[weak.Make(conn)]
-	case *QUICConn:
-		why, _ := conn.stream().Why.Load().(*Reason)
+		return record.reasons[weak.Make(socket)]
+	}
+	if ours := netconn.Of(conn); ours != nil {
+		why, _ := errors.AsType[*Reason](ours.Why())
 		return why
 	}
 	return nil
 }
 
 // Counts returns how many of this process's connections have fallen back, by cause.
+// One that has passed over several transports counts for each of its causes.
 func Counts() map[Cause]uint64 {
 	record.Lock()
 	defer record.Unlock()

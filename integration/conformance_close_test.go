@@ -149,7 +149,7 @@ type drainable interface{ Drain(context.Context) error }
 func (n network) drainWaitsForThePeer(t *testing.T) {
 	client, server := n.pair(t)
 	drainer, drains := client.(drainable)
-	require.Equal(t, n.transport != rconn.TCP, drains)
+	require.Equal(t, !n.isSocket(), drains)
 	if !drains {
 		return
 	}
@@ -157,7 +157,7 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]
 	// On QUIC and shm, a large Write takes no more than the peer has room for.
-	if n.transport != rconn.QUIC && n.transport != rconn.SHM {
+	if n.transport == rconn.RDMA || n.transport == rconn.IWARP {
 		// A slow machine can time a Write out while the peer still has room.
 		err := drainBriefly(t, drainer)
 		for giveUp := bounded(t); err == nil; err = drainBriefly(t, drainer) {

@@ -110,6 +110,12 @@ var conformanceCases = []conformanceCase{
 	{"34 listeners and connections are map keys", network.mapKeys, ordinary},
 
 	{"nettest", func(n network, t *testing.T) { nettest.TestConn(t, n.makePipe) }, ordinary},
+	{"a reset has a socket's types and words", network.resetIsASocketsError, ordinary},
+	{"errors name the network that was asked for", network.errorsNameTheNetwork, ordinary},
+	{"a refusal has a socket's type and words", network.refusalIsASocketsError, alone},
+	{"a connection that is dropped is collected", network.droppedConnectionIsCollected, ordinary},
+	{"a name is looked up once", network.nameIsLookedUpOnce, needsNames},
+	{"a large answer outlives a half-close that was never read", network.answerOutlivesAnUnreadEOF, ordinary},
 	{"Accept has a deadline", network.acceptDeadline, ordinary},
 	{"HTTP 1.1", dialect{major: 1}.session, ordinary},
 	{"HTTP 1.1 over TLS", dialect{major: 1, secure: true}.session, ordinary},

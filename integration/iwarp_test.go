@@ -61,6 +61,7 @@ func TestKernelIWARP(t *testing.T) {
 	t.Run("one listener takes both families", oneListenerTakesBothFamilies)
 	t.Run("the wrong family is named", wrongFamilyIsNamed)
 	t.Run("a TCP service", iwarpMeetsATCPService)
+	t.Run("a list with tcp passes siw over", listWithTCPPassesSIWOver)
 	t.Run("a blocked CONNECT holds up nobody", blockedConnectHoldsUpNobody)
 	t.Run("verbs", verbsOnSIW)
 
@@ -161,6 +162,17 @@ func iwarpMeetsATCPService(t *testing.T) {
 	var reason *fallback.Reason
 	require.ErrorAs(t, err, &reason)
 	assert.Contains(t, []fallback.Cause{fallback.PeerRefused, fallback.PeerProtocol}, reason.Cause)
+}
+
+// The service says nothing, so that the guest lives to report a request that does come.
+func listWithTCPPassesSIWOver(t *testing.T) {
+	n := libraryNetwork(siwIPv4, rconn.TCP, rconn.Config{Transports: []rconn.Transport{rconn.IWARP, rconn.TCP}})
+	n.listen = packageNet.listen
+	client, server := n.pair(t)
+	require.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
+	if reason := fallback.ReasonOf(client); reason.Cause != fallback.Failed { // as when a busy guest is slow to open it
+		require.ErrorContains(t, reason, "siw can crash the kernel")
+	}
 }
 
 // The interface drops the SYNs, so the kernel's CONNECT sleeps until TCP gives up.

@@ -29,6 +29,8 @@ type network struct {
 	listen    listenFunc
 	dial      dialFunc
 
+	// protected says that Config.TLS is set.
+	protected bool
 	// otherFamily is the listening host's address in the other IP family, if it has one.
 	otherFamily string
 	// resolving gives dial with another resolver. It is nil where there are no names.
@@ -59,6 +61,8 @@ func libraryNetwork(host string, transport rconn.Transport, config rconn.Config)
 		listen: (*listener.Config)(&config).Listen, dial: resolving(nil), resolving: resolving,
 	}
 }
+
+func (n network) isSocket() bool { return n.transport == rconn.TCP && !n.protected }
 
 func (n network) alsoAt(otherFamily string) network {
 	n.otherFamily = otherFamily

@@ -62,7 +62,9 @@ func TestSharedMemoryServerIsKilledAndRestarts(t *testing.T) {
 		writing := inBackground(func() error { return writeError(conn) })
 		require.NoError(t, server.cmd.Process.Kill())
 		require.ErrorIs(t, reading(), syscall.ECONNRESET)
-		require.ErrorIs(t, writing(), syscall.ECONNRESET)
+		if err := writing(); !errors.Is(err, syscall.EPIPE) { // which says that the reader was told first
+			require.ErrorIs(t, err, syscall.ECONNRESET)
+		}
 
 		require.Error(t, server.cmd.Wait())
 		_, err := sharedMemory.dial(bounded(t), "tcp", address)

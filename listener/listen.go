@@ -16,10 +16,12 @@ import (
 	"net"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -48,19 +50,20 @@ func Listen(network, address string) (net.Listener, error) {
 // Listen is like net.ListenConfig's. The context bounds only the call.
 //
 // If RDMA cannot be had and another transport may be used, that is no error: the
-// Listener's Reason says why, and it takes RDMA as soon as it can. But a port
-// that is taken on any of the transports is one, and so is an option that is
-// beyond the limit of every device, or a list with both iWARP and TCP.
+// Listener's Reason says why, and it takes RDMA as soon as it can. The same goes for
+// QUIC while another process has the UDP port. But a port that is taken on TCP or
+// RDMA is one, and so is an option that is beyond the limit of every device, or a list
+// with both iWARP and TCP.
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	transports, err := rconn.Config(*c).EffectiveTransports()
 	if slices.Contains(transports, rconn.IWARP) && slices.Contains(transports, rconn.TCP) {
 		err = errIWARPAndTCP
 	}
-	if err = errors.Join(endpoint.CheckNetwork(network), err, c.sizes().Check(), c.path().Check()); err != nil {
+	if err = errors.Join(endpoint.CheckNetwork(network), err, c.sizes().Check(), c.path().Check(), secure.CheckServer(c.TLS)); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
 	l := newListener(network, *c)
-	l.config.Transports = transports
+	l.config.Transports, l.anyPort = transports, wantsAnyPort(address)
 
 	// A port that one transport finds free is taken on another only by coincidence.
 	const maxTries = 16
@@ -68,38 +71,97 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 		if err = l.openDoors(ctx, address); err == nil {
 			break
 		}
-		_ = l.closeDoors() // the failure to open says more
-		if !errors.Is(err, syscall.EADDRINUSE) || !wantsAnyPort(address) || try == maxTries {
+		again := errors.Is(err, syscall.EADDRINUSE) && l.anyPort && try < maxTries
+		if !again {
+			l.stop()
+		}
+		if _ = l.closeDoors(); !again { // the failure to open says more
 			return nil, err
 		}
+		l.doors, l.address = nil, nil
 	}
-	if reason := l.Reason(); reason != nil && reason != l.shmOff {
-		l.logChange(reason)
+	if devices, ok := l.devicesDoor(); ok && !devices.isUp() {
+		l.logChange(devices.whyDown())
 	}
 	close(l.started)
 	for _, door := range l.doors {
-		l.pumping.Go(func() { l.pump(door) })
+		if !door.isShut() {
+			l.pumping.Go(func() { l.pump(door) })
+		}
 	}
 	return l, nil
 }
 
-// openDoors lets the first transport resolve the address and choose the port.
+// headStart is how long the other transports are up before TCP is. A dial that they
+// refused just before must find TCP refusing too, or it would stay on TCP for good.
+const headStart = 50 * time.Millisecond
+
+// openDoors lets the first transport resolve the address and choose the port. But on a
+// port that clients may be dialling already, TCP is only held until the rest are open.
 func (l *Listener) openDoors(ctx context.Context, address string) error {
-	for _, opener := range openers {
-		if !slices.Contains(l.config.Transports, opener.transport) {
-			continue
+	wanted := slices.DeleteFunc(slices.Clone(openers), func(o opener) bool { return !slices.Contains(l.config.Transports, o.transport) })
+	if tcp, others := wanted[0], wanted[1:]; tcp.transport == rconn.TCP && len(others) > 0 && !l.anyPort {
+		// If the port cannot be held, package net is the one to say why.
+		if release, err := l.holdTCPPort(ctx, address); err == nil {
+			defer release()
+			if err := l.openEach(ctx, address, others); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(l.doors, door.isUp) {
+				if err := sleep(ctx, headStart); err != nil {
+					return l.listenError(l.address.AddrPort(), err)
+				}
+			}
+			release()
+			wanted = wanted[:1]
 		}
-		door, err := opener.open(ctx, l, address)
-		if errors.Is(err, errLeftShut) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		l.doors = append(l.doors, door)
-		l.address = l.doors[0].address
-		address = l.address.String()
+	}
+	if err := l.openEach(ctx, address, wanted); err != nil {
+		return err
+	}
+	quic, _ := l.door(rconn.QUIC)
+	if why := quic.whyDown(); why != nil && !slices.ContainsFunc(l.doors, door.isUp) {
+		return l.listenError(l.address.AddrPort(), why.Err) // there is nothing to serve meanwhile
 	}
 	return nil
+}
+
+func (l *Listener) holdTCPPort(ctx context.Context, address string) (release func(), err error) {
+	local, err := l.resolve(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	if release, local, err = endpoint.HoldPort(local, l.network == "tcp6"); err == nil {
+		l.address = net.TCPAddrFromAddrPort(local)
+	}
+	return release, err
+}
+
+func (l *Listener) openEach(ctx context.Context, address string, openers []opener) error {
+	for _, opener := range openers {
+		if l.address != nil {
+			address = l.address.String()
+		}
+		door, err := opener.open(ctx, l, address)
+		if err != nil {
+			return err
+		}
+		door.transport = opener.transport
+		l.doors = append(l.doors, door)
+		if l.address == nil || opener.transport == rconn.TCP {
+			l.address = door.address
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, period time.Duration) error {
+	select {
+	case <-time.After(period):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func wantsAnyPort(address string) bool {

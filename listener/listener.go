@@ -2,30 +2,33 @@ package listener
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A Listener gives the connections of all its transports from one Accept.
 type Listener struct {
 	network string
-	address *net.TCPAddr
 	config  Config
-	started chan struct{} // closed once the address is known
+	anyPort bool
 
-	doors    []door
-	rdma     *rdma.Listener   // nil unless RDMA was asked for
-	iwarp    *rdma.Listener   // likewise
-	iwarpOff *fallback.Reason // nil unless iWARP could not start, and left the choice of port to RDMA
-	shmOff   *fallback.Reason // nil unless shm was asked for in vain
+	// These do not change once started is closed.
+	address *net.TCPAddr
+	doors   []door
+	started chan struct{}
 
+	gate     *tlsGate // nil without TLS
 	arrivals chan arrival
 	pumping  sync.WaitGroup
 
@@ -33,39 +36,63 @@ type Listener struct {
 	waiter   *deadline.Waiter
 
 	closeOnce sync.Once
-	closed    chan struct{}
+	open      context.Context // ends with Close
+	stop      context.CancelFunc
+}
+
+type arrival struct {
+	conn net.Conn
+	err  error
 }
 
 func newListener(network string, config Config) *Listener {
-	return &Listener{
+	l := &Listener{
 		network:  network,
 		config:   config,
 		started:  make(chan struct{}),
 		arrivals: make(chan arrival),
 		waiter:   deadline.NewWaiter(),
-		closed:   make(chan struct{}),
 	}
+	l.open, l.stop = context.WithCancel(context.Background())
+	if config.TLS != nil {
+		l.gate = newTLSGate(secure.Server(config.TLS))
+	}
+	return l
 }
 
 // pump holds one connection at most. The rest wait in their transport's backlog.
 func (l *Listener) pump(from door) {
 	for !l.isClosed() {
-		next := from.next()
-		if next.err == nil {
-			fallback.Record(next.conn, l.whyNotRDMA(from), l.config.Logger)
-		}
-		select {
-		case l.arrivals <- next:
-		case <-l.closed:
-			if next.err == nil {
-				next.reset()
-			}
+		switch conn, err := from.next(); {
+		case err != nil:
+			l.offer(arrival{err: err})
+		case l.gate != nil && from.transport != rconn.QUIC: // which has TLS inside
+			l.admit(conn, from)
+		default:
+			l.deliver(conn, from)
 		}
 	}
 }
 
-// Accept returns an *rconn.Conn, a *fallback.QUICConn or a *net.TCPConn. A failed
-// handshake is never its error: that peer is turned away, and Accept goes on waiting.
+func (l *Listener) deliver(conn net.Conn, from door) {
+	fallback.Record(conn, l.whyNotRDMA(from), l.config.Logger)
+	if !l.offer(arrival{conn: conn}) {
+		netconn.Reset(conn)
+	}
+}
+
+func (l *Listener) offer(next arrival) (taken bool) {
+	select {
+	case l.arrivals <- next:
+		return true
+	case <-l.open.Done():
+		return false
+	}
+}
+
+// Accept returns an *rconn.Conn, a *fallback.QUICConn or, unless TLS is set, a
+// *net.TCPConn. A failed handshake is never its error: that peer is turned away, and
+// Accept goes on waiting.
 func (l *Listener) Accept() (net.Conn, error) {
 	l.acceptMu.Lock()
 	defer l.acceptMu.Unlock()
@@ -82,7 +109,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 				return next.conn, next.err
 			}
 		case <-l.waiter.Woken():
-		case <-l.closed:
+		case <-l.open.Done():
 		}
 	}
 }
@@ -90,26 +117,41 @@ func (l *Listener) Accept() (net.Conn, error) {
 // Addr returns a *net.TCPAddr.
 func (l *Listener) Addr() net.Addr { return l.address }
 
-// Reason returns why the listener takes no RDMA at present, although it was asked
-// to; or else why it takes no iWARP, or no shm. Otherwise it returns nil.
-func (l *Listener) Reason() *fallback.Reason {
-	return cmp.Or(whyDown(l.rdma), whyDown(l.iwarp), l.iwarpOff, l.shmOff)
+// Reason returns why the listener does not take a transport at present, although it was
+// asked to, or else nil. If there are several, RDMA's comes first, and Next has the rest.
+func (l *Listener) Reason() (chain *fallback.Reason) {
+	for _, transport := range []rconn.Transport{rconn.QUIC, rconn.SHM, rconn.IWARP, rconn.RDMA} {
+		door, _ := l.door(transport)
+		if why := door.whyDown(); why != nil && chain == nil {
+			chain = why
+		} else if why != nil {
+			chain = &fallback.Reason{Cause: why.Cause, Err: why.Err, Next: chain}
+		}
+	}
+	return chain
 }
 
-func whyDown(devices *rdma.Listener) *fallback.Reason {
-	if devices == nil {
-		return nil
+func (l *Listener) door(transport rconn.Transport) (_ door, wanted bool) {
+	if i := slices.IndexFunc(l.doors, func(d door) bool { return d.transport == transport }); i >= 0 {
+		return l.doors[i], true
 	}
-	return devices.Down()
+	return door{}, false
+}
+
+func (l *Listener) devicesDoor() (_ door, wanted bool) {
+	if door, wanted := l.door(rconn.RDMA); wanted {
+		return door, true
+	}
+	return l.door(rconn.IWARP)
 }
 
 // whyNotRDMA is the reason for a connection that comes through a door now.
 func (l *Listener) whyNotRDMA(through door) *fallback.Reason {
-	devices := cmp.Or(l.rdma, l.iwarp)
-	if through.chosen == "" || devices == nil {
+	devices, wanted := l.devicesDoor()
+	if through.chosen == "" || !wanted {
 		return nil
 	}
-	return cmp.Or(devices.Down(), &fallback.Reason{Cause: through.chosen})
+	return cmp.Or(devices.whyDown(), &fallback.Reason{Cause: through.chosen})
 }
 
 // SetDeadline sets the deadline of present and future Accepts.
@@ -126,7 +168,7 @@ func (l *Listener) SetDeadline(t time.Time) error {
 func (l *Listener) Close() error {
 	err := net.ErrClosed
 	l.closeOnce.Do(func() {
-		close(l.closed)
+		l.stop()
 		l.waiter.Set(time.Time{})
 		err = l.closeDoors()
 		l.pumping.Wait()
@@ -137,22 +179,20 @@ func (l *Listener) Close() error {
 	return nil
 }
 
+// closeDoors shuts TCP first, so that no dial finds only that open.
 func (l *Listener) closeDoors() (err error) {
-	for _, door := range l.doors {
-		err = errors.Join(err, door.close())
+	if tcp, wanted := l.door(rconn.TCP); wanted {
+		err = tcp.close()
 	}
-	l.doors = nil
+	for _, door := range l.doors {
+		if door.transport != rconn.TCP && !door.isShut() {
+			err = errors.Join(err, door.close())
+		}
+	}
 	return err
 }
 
-func (l *Listener) isClosed() bool {
-	select {
-	case <-l.closed:
-		return true
-	default:
-		return false
-	}
-}
+func (l *Listener) isClosed() bool { return l.open.Err() != nil }
 
 func (l *Listener) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: l.network, Addr: l.address, Err: err}

@@ -2,106 +2,93 @@ package rconn
 
 import (
 	"context"
+	"errors"
 	"net"
-	"net/netip"
-	"time"
+	"slices"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/quicstream"
 	"github.com/rdmaconn/rdmaconn/internal/rdma"
 	"github.com/rdmaconn/rdmaconn/internal/shm"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
-// dialers has a line for each transport. A dial that fails returns a
-// *net.OpError, and leaves nothing for the server to accept.
-var dialers = map[Transport]func(context.Context, attempt) (net.Conn, error){
-	RDMA: func(ctx context.Context, a attempt) (net.Conn, error) {
-		return dialRDMA(ctx, a, rdma.RoCEAndInfiniBand)
-	},
-	IWARP: func(ctx context.Context, a attempt) (net.Conn, error) { return dialRDMA(ctx, a, rdma.IWARP) },
-	SHM:   dialSHM,
-	QUIC:  dialQUIC,
-	TCP:   dialTCP,
+// dialers has a line for each transport: how it takes its turn, and what its failures
+// mean to a user.
+var dialers = map[Transport]struct {
+	prepare func(*attempt) dial.Transport
+	explain func(error) *fallback.Reason
+}{
+	RDMA:  {func(a *attempt) dial.Transport { return a.overRDMA(rdma.RoCEAndInfiniBand) }, rdma.ReasonFor},
+	IWARP: {func(a *attempt) dial.Transport { return a.overRDMA(rdma.IWARP) }, rdma.ReasonFor},
+	SHM:   {(*attempt).overSHM, shm.ReasonFor},
+	QUIC:  {(*attempt).overQUIC, func(err error) *fallback.Reason { return &fallback.Reason{Cause: fallback.NoQUIC, Err: err} }},
+	TCP: {(*attempt).overTCP, func(err error) *fallback.Reason {
+		return &fallback.Reason{Cause: fallback.NoTCP, Err: errors.Unwrap(err)}
+	}},
 }
 
-// An attempt is one transport's turn in a dial.
+// An attempt is one call of DialContext. It has a copy of the options, because a
+// transport can still be at work when that has returned.
 type attempt struct {
-	*Dialer
+	Dialer
 	network, address string
-	answerLimit      time.Duration // zero for the last transport
+	transports       []Transport
+	host             *rdma.Host
 }
 
-func dialTCP(ctx context.Context, a attempt) (net.Conn, error) {
-	dialer := net.Dialer{Resolver: a.Resolver, KeepAlive: a.KeepAlive, LocalAddr: a.source()}
-	return dialer.DialContext(ctx, a.network, a.address)
+func (a *attempt) overTCP() dial.Transport {
+	dialer := net.Dialer{KeepAlive: a.KeepAlive, LocalAddr: a.source()}
+	return dial.TCP(dialer.DialContext)
 }
 
-func dialQUIC(ctx context.Context, a attempt) (net.Conn, error) {
+func (a *attempt) overQUIC() dial.Transport {
 	dialer := quicstream.Dialer{
-		Options:  quicstream.Options{TLS: a.TLS, KeepAlive: a.KeepAlive},
-		Resolver: a.Resolver, Local: (*net.UDPAddr)(a.LocalAddr), AnswerLimit: a.answerLimit,
+		Options: quicstream.Options{TLS: a.TLS, KeepAlive: a.KeepAlive}, Host: a.serverName(), Local: (*net.UDPAddr)(a.LocalAddr),
 	}
-	s, err := dialer.Dial(ctx, a.network, a.address)
+	return dial.Handshake{Silence: &quicstream.Silence, Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
+		s, err := dialer.Dial(ctx, call)
+		if err != nil {
+			return nil, err
+		}
+		return (*fallback.QUICConn)(netconn.New(a.network, string(QUIC), s)), nil
+	}}
+}
+
+func (a *attempt) overRDMA(family rdma.Family) dial.Transport {
+	options := rdma.DialOptions{
+		Family: family, Local: a.LocalAddr.AddrPort(), MayBeTCP: slices.Contains(a.transports, TCP),
+		KeepAlive: a.KeepAlive, Sizes: a.sizes(), Path: a.path(),
+	}
+	return dial.Handshake{Silence: a.host.Silence(family), Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
+		return a.asConn(a.host.Dial(ctx, call, options))
+	}}
+}
+
+func (a *attempt) overSHM() dial.Transport {
+	dialer := shm.Dialer{Local: a.LocalAddr.AddrPort(), KeepAlive: a.KeepAlive, Sizes: a.sizes()}
+	return dial.Handshake{Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
+		return a.asConn(dialer.Dial(ctx, call))
+	}}
+}
+
+func (a *attempt) asConn(s *stream.Stream, err error) (net.Conn, error) {
 	if err != nil {
-		return nil, a.failure(err)
+		return nil, err
 	}
-	return (*fallback.QUICConn)(s), nil
+	return (*Conn)(netconn.New(a.network, s.Route().Transport, s)), nil
 }
 
-func dialRDMA(ctx context.Context, a attempt, family rdma.Family) (net.Conn, error) {
-	options := rdma.DialOptions{Family: family, KeepAlive: a.KeepAlive, AnswerLimit: a.answerLimit, Sizes: a.sizes(), Path: a.path()}
-	if a.LocalAddr != nil {
-		options.Local = a.LocalAddr.AddrPort()
-	}
-	var lookupErr error
-	s, err := rdma.HostOf(ctx).Dial(ctx, func() (remotes []netip.AddrPort, _ error) {
-		remotes, lookupErr = endpoint.Resolve(ctx, a.Resolver, a.network, a.address)
-		return remotes, lookupErr
-	}, options)
-	switch {
-	case err == nil:
-		return (*Conn)(s), nil
-	case ctx.Err() != nil:
-		return nil, a.failure(ctx.Err())
-	case stream.BeyondLimit(err):
-		return nil, a.failure(err)
-	case lookupErr != nil:
-		return nil, a.failure(lookupErr)
-	}
-	return nil, a.failure(rdma.ReasonFor(err))
+func (a *attempt) serverName() string {
+	host, _, _ := net.SplitHostPort(a.address)
+	return host
 }
 
-func dialSHM(ctx context.Context, a attempt) (net.Conn, error) {
-	remotes, err := endpoint.Resolve(ctx, a.Resolver, a.network, a.address)
-	if err != nil {
-		return nil, a.failure(err)
-	}
-	dialer := shm.Dialer{Local: a.LocalAddr.AddrPort(), AnswerLimit: a.answerLimit, KeepAlive: a.KeepAlive, Sizes: a.sizes()}
-	s, err := dialer.Dial(ctx, a.network, remotes)
-	switch {
-	case err == nil:
-		return (*Conn)(s), nil
-	case ctx.Err() != nil:
-		return nil, a.failure(ctx.Err())
-	case stream.BeyondLimit(err):
-		return nil, a.failure(err)
-	}
-	return nil, a.failure(shm.ReasonFor(err))
-}
-
-func (a attempt) source() net.Addr {
+func (a *attempt) source() net.Addr {
 	if a.LocalAddr == nil { // a nil pointer would make an interface that is not nil
 		return nil
 	}
 	return a.LocalAddr
-}
-
-func (a attempt) failure(err error) error {
-	failure := &net.OpError{Op: "dial", Net: a.network, Source: a.source(), Err: err}
-	if literal, err := netip.ParseAddrPort(a.address); err == nil {
-		failure.Addr = net.TCPAddrFromAddrPort(literal)
-	}
-	return failure
 }

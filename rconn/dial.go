@@ -9,21 +9,19 @@
 package rconn
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
-	"github.com/rdmaconn/rdmaconn/internal/quicstream"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
-
-// answerLimit is how long a peer has to answer if another transport is waiting
-// its turn. A host without RDMA never answers, nor one whose firewall drops UDP.
-const answerLimit = 300 * time.Millisecond
 
 // A Dialer holds the options for dialling. The zero value works.
 type Dialer struct {
@@ -53,13 +51,15 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 }
 
 // DialContext tries the transports in order, and returns a *Conn, a
-// *fallback.QUICConn or a *net.TCPConn. If all fail, the error is that of the last.
+// *fallback.QUICConn or, unless TLS is set, a *net.TCPConn. If all fail, the error is
+// that of the last. The server accepts one connection for it at most.
 //
-// They are never raced, because the connection that lost would still reach the
-// server's Accept.
+// A transport that another follows has 300 ms to get an answer, and more than half
+// of the time is left to the last. If that fails too, a request that is still out has
+// up to 5 s.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	transports, err := d.EffectiveTransports()
-	if err = errors.Join(endpoint.CheckNetwork(network), err, d.sizes().Check(), d.path().Check()); err != nil {
+	if err = errors.Join(endpoint.CheckNetwork(network), err, d.sizes().Check(), d.path().Check(), secure.Check(d.TLS)); err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	if d.Timeout != 0 {
@@ -67,30 +67,53 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		ctx, cancel = context.WithTimeout(ctx, d.Timeout)
 		defer cancel()
 	}
+	a := &attempt{Dialer: *d, network: network, address: address, transports: transports, host: rdma.HostOf(ctx)}
 
-	var why *fallback.Reason // of the first transport that has one
-	for i, transport := range transports {
-		attempt := attempt{Dialer: d, network: network, address: address}
-		if i < len(transports)-1 {
-			attempt.answerLimit = answerLimit
-		}
-		var conn net.Conn
-		if conn, err = dialers[transport](ctx, attempt); err == nil {
-			fallback.Record(conn, why, d.Logger)
-			return conn, nil
-		}
-		if ctx.Err() != nil || errors.Is(err, quicstream.ErrUntrusted) || stream.BeyondLimit(err) {
-			break
-		}
-		why = cmp.Or(why, reasonFor(transport, err))
+	outcome, err := a.plan().Dial(ctx)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
-	return nil, err
+	if outcome.Conn == nil {
+		err = a.errorOf(ctx, outcome.Failures)
+		a.logFailure(ctx, err, a.reasons(outcome.Failures[:len(outcome.Failures)-1]))
+		return nil, err
+	}
+	conn, err := a.protect(ctx, outcome.Conn)
+	if err == nil {
+		fallback.Record(conn, a.reasons(outcome.Failures), d.Logger)
+	}
+	return conn, err
 }
 
-func reasonFor(failed Transport, err error) *fallback.Reason {
-	if failed == QUIC {
-		return &fallback.Reason{Cause: fallback.NoQUIC, Err: errors.Unwrap(err)}
+func (a *attempt) plan() dial.Plan {
+	plan := dial.Plan{
+		Network: a.network, Address: a.address, Resolver: a.Resolver, Local: a.LocalAddr.AddrPort().Addr().Unmap(),
+		Fatal: isFatal, Discard: netconn.Reset,
 	}
-	reason, _ := errors.AsType[*fallback.Reason](err)
-	return reason
+	for _, transport := range a.transports {
+		plan.Transports = append(plan.Transports, dialers[transport].prepare(a))
+	}
+	return plan
+}
+
+func (a *attempt) protect(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	if a.TLS == nil || TransportOf(conn) == QUIC {
+		return conn, nil
+	}
+	protected, err := netconn.Protect(ctx, a.network, conn, secure.Client(a.TLS, a.serverName()))
+	if err == nil {
+		return protected, nil
+	}
+	if errors.Is(err, ctx.Err()) {
+		err = &interruption{ended: err}
+	}
+	return nil, &net.OpError{Op: "dial", Net: a.network, Source: a.source(), Addr: conn.RemoteAddr(), Err: err}
+}
+
+// logFailure tells of the earlier transports, since the error is only the last one's.
+func (a *attempt) logFailure(ctx context.Context, err error, earlier *fallback.Reason) {
+	if a.Logger != nil && earlier != nil {
+		a.Logger.LogAttrs(ctx, slog.LevelInfo, "dial failed on every transport",
+			slog.String("peer", a.address), slog.Any("reason", earlier), slog.Any("error", err))
+	}
 }

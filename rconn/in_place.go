@@ -26,50 +26,73 @@ var standIns = sync.Pool{New: func() any { return new(standIn) }}
 // WriteBuffers writes the buffers one after another, as one Write: no other
 // writer's bytes come between them, and small ones leave together.
 func (c *Conn) WriteBuffers(buffers ...[]byte) (int64, error) {
-	n, err := c.stream().WriteBuffers(buffers)
-	return n, c.opError("write", err)
+	write := c.stream().WriteBuffers
+	if protected := c.conn().TLS(); protected != nil {
+		write = protected.WriteBuffers
+	}
+	n, err := write(buffers)
+	return n, c.conn().WriteError(err)
 }
 
 // WriteInPlace calls fill with a buffer of the given size, and writes as many of
 // its bytes as fill returns. The buffer is the connection's registered memory once
-// it is streaming, and else a copy is made.
+// it is streaming, unless it has TLS, and else a copy is made.
 //
 // Fill must not keep the buffer. One that does can garble this connection's
 // bytes, and harm nothing else.
 func (c *Conn) WriteInPlace(size int, fill func(buffer []byte) int) (written int, err error) {
 	if size < 0 || size > MaxInPlace {
-		return 0, c.opError("write", fmt.Errorf("a buffer of %d bytes; the range is 0 to %d", size, MaxInPlace))
+		return 0, c.conn().WriteError(fmt.Errorf("a buffer of %d bytes; the range is 0 to %d", size, MaxInPlace))
 	}
 	s := c.stream()
 	own := s.TakeStandIn(size)
 	defer s.KeepStandIn(own)
+	if c.conn().TLS() != nil {
+		return c.writeFilled(own.Copy[:size:size], fill)
+	}
 	if err := s.Reserve(&own.Loan, own.Copy[:size:size], true); err != nil {
-		return 0, c.opError("write", err)
+		return 0, c.conn().WriteError(err)
 	}
 	filled := 0
 	defer func() { // after a panic too
 		written, err = s.Commit(&own.Loan, filled)
-		err = c.opError("write", err)
+		err = c.conn().WriteError(err)
 	}()
 	filled = fill(own.Bytes)
 	return 0, nil
 }
 
+func (c *Conn) writeFilled(buffer []byte, fill func([]byte) int) (int, error) {
+	if _, err := c.Write(nil); err != nil {
+		return 0, err
+	}
+	filled := fill(buffer)
+	if filled < 0 || filled > len(buffer) {
+		return 0, c.conn().WriteError(fmt.Errorf("a count of %d is outside the %d bytes that were lent", filled, len(buffer)))
+	}
+	return c.Write(buffer[:filled])
+}
+
 // ReadInPlace waits as Read does, calls use with one or more of the next bytes, and
 // consumes as many of them as use returns. They are in the connection's registered
-// memory once it is streaming, and else a copy. A read during the call fails.
+// memory once it is streaming, unless it has TLS, and else a copy. A read during the
+// call fails.
 //
 // Use must not keep the bytes. One that does may see later bytes of this
 // connection, and nothing else.
 func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err error) {
+	if protected := c.conn().TLS(); protected != nil {
+		consumed, err = protected.ReadInPlace(use)
+		return consumed, c.conn().ReadError(err)
+	}
 	s := c.stream()
 	own := s.TakeStandIn(MaxInPlace / 4)
 	defer s.KeepStandIn(own)
 	if err := s.Peek(&own.Loan, own.Copy, stream.Application); err != nil {
-		return 0, c.readError(err)
+		return 0, c.conn().ReadError(err)
 	}
 	defer func() { // after a panic too
-		if err = c.opError("read", s.Discard(&own.Loan, consumed)); err != nil {
+		if err = c.conn().ReadError(s.Discard(&own.Loan, consumed)); err != nil {
 			consumed = 0
 		}
 	}()
@@ -79,16 +102,19 @@ func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err erro
 // ReadFrom writes all that r gives. Once the connection is streaming, r reads
 // straight into its registered memory.
 func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
+	if c.conn().TLS() != nil {
+		return io.Copy(c.conn(), r)
+	}
 	s, spare := c.stream(), standIns.Get().(*standIn)
 	for err == nil {
-		if err = c.opError("write", s.Reserve(&spare.loan, spare.bytes[:], false)); err != nil {
+		if err = c.conn().WriteError(s.Reserve(&spare.loan, spare.bytes[:], false)); err != nil {
 			break
 		}
 		var filled int
 		filled, err = r.Read(spare.loan.Bytes)
 		written, writeErr := s.Commit(&spare.loan, filled)
 		if total += int64(written); writeErr != nil {
-			err = c.opError("write", writeErr)
+			err = c.conn().WriteError(writeErr)
 		}
 	}
 	spare.recycle()    // not after a panic, which leaves the loan with the stream
@@ -101,13 +127,16 @@ func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 // WriteTo reads until EOF. Once the connection is streaming, w writes straight
 // from its registered memory.
 func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
+	if c.conn().TLS() != nil {
+		return io.Copy(w, c.conn())
+	}
 	spare := standIns.Get().(*standIn)
 	defer spare.recycle()
 	for err == nil {
 		if err = c.stream().Peek(&spare.loan, spare.bytes[:], stream.Copier); errors.Is(err, io.EOF) {
 			return total, nil
 		} else if err != nil {
-			return total, c.opError("read", err)
+			return total, c.conn().ReadError(err)
 		}
 		var written int
 		written, err = c.passOn(&spare.loan, w)
@@ -119,7 +148,7 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 func (c *Conn) passOn(loan *stream.Loan, w io.Writer) (written int, err error) {
 	defer func() { // after a panic too
 		if invalid := c.stream().Discard(loan, written); invalid != nil {
-			written, err = 0, c.opError("read", invalid)
+			written, err = 0, c.conn().ReadError(invalid)
 		}
 	}()
 	if written, err = w.Write(loan.Bytes); err == nil && written < len(loan.Bytes) {

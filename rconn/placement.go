@@ -1,6 +1,8 @@
 package rconn
 
 import (
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/rdmaconn/rdmaconn/internal/stream"
@@ -11,7 +13,12 @@ var ErrNotMapped = stream.ErrNotMapped
 
 // A Mapping is a buffer into which the peer's adapter writes, with no copy and no
 // work at this end. It is riomap's counterpart.
-type Mapping stream.Mapping
+type Mapping struct {
+	conn    *Conn // which stays open for as long as the mapping is held
+	mapping *stream.Mapping
+}
+
+var errPlacementWithTLS = fmt.Errorf("%w: direct placement would go round TLS", errors.ErrUnsupported)
 
 var _ io.WriterAt = (*Conn)(nil)
 
@@ -20,11 +27,17 @@ var _ io.WriterAt = (*Conn)(nil)
 // it reads anything that is written after the call.
 //
 // Mappings may not overlap, and the peer's Config.PeerMappings limits their number.
-// The buffer is pinned until it is unmapped. On SHM the error matches
-// errors.ErrUnsupported.
+// The buffer is pinned until it is unmapped. On SHM, or with Config.TLS, the error
+// matches errors.ErrUnsupported.
 func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
+	if c.conn().TLS() != nil {
+		return nil, c.conn().Error("map", errPlacementWithTLS)
+	}
 	m, err := c.stream().Map(offset, size)
-	return (*Mapping)(m), c.opError("map", err)
+	if err != nil {
+		return nil, c.conn().Error("map", err)
+	}
+	return &Mapping{c, m}, nil
 }
 
 // WriteAt places p in a mapping of the peer's. Unless one mapping has all of the
@@ -33,26 +46,26 @@ func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
 //
 // The peer is not told. But the bytes are in its buffer before it can read
 // anything that is written after the call, EOF included, so follow them with a Write.
-// Deadlines, Drain and Close treat WriteAt as they do Write.
+// Deadlines, Drain and Close treat WriteAt as they do Write. With Config.TLS, the error
+// matches errors.ErrUnsupported.
 func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
+	if c.conn().TLS() != nil {
+		return 0, c.conn().WriteError(errPlacementWithTLS)
+	}
 	n, err := c.stream().WriteAt(p, offset)
-	return n, c.opError("write", err)
+	return n, c.conn().WriteError(err)
 }
-
-func (m *Mapping) mapping() *stream.Mapping { return (*stream.Mapping)(m) }
 
 // Bytes returns the buffer. While it is mapped the peer can change it at any time,
 // so unmap it, or copy from it, before checking bytes that you do not trust. It is
 // ordinary memory afterwards, and may be kept.
-func (m *Mapping) Bytes() []byte { return m.mapping().Bytes() }
+func (m *Mapping) Bytes() []byte { return m.mapping.Bytes() }
 
 // Offset returns the offset of the buffer's first byte.
-func (m *Mapping) Offset() int64 { return m.mapping().Offset() }
+func (m *Mapping) Offset() int64 { return m.mapping.Offset() }
 
 // Unmap closes the buffer to the peer and unpins it, as closing the connection does.
 //
 // It first tells the peer, and waits up to 35 s for it to stop. A write that still
 // comes after that changes nothing, and ends the connection.
-func (m *Mapping) Unmap() error {
-	return (*Conn)(m.mapping().Stream()).opError("unmap", m.mapping().Unmap())
-}
+func (m *Mapping) Unmap() error { return m.conn.conn().Error("unmap", m.mapping.Unmap()) }

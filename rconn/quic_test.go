@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/testcert"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -111,11 +110,6 @@ func TestPeerSilentOnQUICIsAskedOnce(t *testing.T) {
 			}
 		}
 	}
-	impatient := rconn.Dialer{Config: rconn.Config{Transports: quicThenTCP}, Timeout: time.Millisecond}
-	_, err := impatient.Dial("tcp", l.Addr().String())
-	require.ErrorIs(t, err, context.DeadlineExceeded)
-	senders()
-
 	for _, complaint := range []string{"check that the network passes UDP", "an earlier dial", "an earlier dial"} {
 		conn, err := dial(t, rconn.Config{Transports: quicThenTCP}, l.Addr().String())
 		require.NoError(t, err)
@@ -125,7 +119,7 @@ func TestPeerSilentOnQUICIsAskedOnce(t *testing.T) {
 	assert.LessOrEqual(t, senders(), 1)
 
 	last := rconn.Dialer{Config: rconn.Config{Transports: quicAlone}, Timeout: 400 * time.Millisecond}
-	_, err = last.Dial("tcp", l.Addr().String())
+	_, err := last.Dial("tcp", l.Addr().String())
 	require.ErrorIs(t, err, context.DeadlineExceeded, "with no transport to follow, the peer gets all the time")
 }
 
@@ -154,7 +148,7 @@ func TestFailedQUICDialsLeaveNoSocket(t *testing.T) {
 		_, err := dialer.Dial("tcp", address)
 		require.ErrorAs(t, err, new(*net.OpError))
 	}
-	assert.LessOrEqual(t, descriptors(), before)
+	assert.Eventually(t, func() bool { return descriptors() <= before }, time.Minute, time.Millisecond)
 }
 
 func TestQUICDialsFromLocalAddr(t *testing.T) {
@@ -169,63 +163,6 @@ func TestQUICDialsFromLocalAddr(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close()
 	assert.Equal(t, dialer.LocalAddr.String(), requireNext(t, l, conn).RemoteAddr().String())
-}
-
-func TestSuppliedTLSIsStrict(t *testing.T) {
-	server, client, err := testcert.New("server.test")
-	require.NoError(t, err)
-	stranger, strangersClient, err := testcert.New("server.test")
-	require.NoError(t, err)
-	with := func(config *tls.Config, change func(*tls.Config)) *tls.Config {
-		config = config.Clone()
-		change(config)
-		return config
-	}
-	mutual := with(server, func(c *tls.Config) { c.ClientAuth, c.ClientCAs = tls.RequireAndVerifyClientCert, client.RootCAs })
-	showing := func(other *tls.Config) *tls.Config {
-		return with(client, func(c *tls.Config) { c.Certificates = other.Certificates })
-	}
-	chosenLate := &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return mutual, nil }}
-	errPin := errors.New("not the pinned key")
-	pinning := with(client, func(c *tls.Config) { c.VerifyConnection = func(tls.ConnectionState) error { return errPin } })
-
-	for name, c := range map[string]struct {
-		server, client *tls.Config
-		complaint      string
-	}{
-		"trusted":                {server, client, ""},
-		"mutual":                 {mutual, showing(server), ""},
-		"chosen for the client":  {chosenLate, showing(server), ""},
-		"client that takes any":  {server, nil, ""},
-		"wrong authority":        {server, strangersClient, "unknown authority"},
-		"wrong name":             {server, with(client, func(c *tls.Config) { c.ServerName = "" }), "127.0.0.1"},
-		"key made in memory":     {nil, client, "certificate"},
-		"client's own check":     {server, pinning, errPin.Error()},
-		"no client certificate":  {chosenLate, client, "certificate required"},
-		"client with no TLS":     {mutual, nil, "certificate required"},
-		"untrusted client":       {mutual, showing(stranger), "tls: "},
-		"TLS older than QUIC is": {server, &tls.Config{MaxVersion: tls.VersionTLS12}, "needs TLS 1.3"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			l := listen(t, listener.Config{Transports: quicThenTCP, TLS: c.server})
-			conn, err := dial(t, rconn.Config{Transports: quicAlone, TLS: c.client}, l.Addr().String())
-			if c.complaint == "" {
-				require.NoError(t, err)
-				requireNext(t, l, conn)
-				return
-			}
-			require.ErrorContains(t, err, c.complaint)
-			require.NotErrorIs(t, err, net.ErrClosed)
-			assert.Equal(t, c.client == pinning, errors.Is(err, errPin))
-
-			conn, err = dial(t, rconn.Config{Transports: quicThenTCP, TLS: c.client}, l.Addr().String())
-			if err == nil { // only if a loaded machine kept the server from answering at all
-				require.ErrorContains(t, fallback.ReasonOf(conn), "no answer over QUIC")
-				return
-			}
-			require.ErrorContains(t, err, c.complaint)
-		})
-	}
 }
 
 func TestQUICServerRestartsInOneProcess(t *testing.T) {

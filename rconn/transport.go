@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
@@ -44,7 +45,7 @@ func (t Transport) String() string { return string(t) }
 func TransportOf(conn net.Conn) Transport {
 	switch conn := wrapped.Innermost(conn).(type) {
 	case *Conn:
-		return Transport(conn.stream().Route().Transport)
+		return Transport(conn.conn().Transport())
 	case *fallback.QUICConn:
 		return QUIC
 	case *net.TCPConn:
@@ -60,8 +61,8 @@ const transportsVariable = "RCONN_TRANSPORTS"
 type Config struct {
 	// Transports lists what may be used, the preferred one first. If it is empty,
 	// the environment variable RCONN_TRANSPORTS gives the list, such as "rdma,tcp",
-	// which is also the default. RDMA alone means no fallback. Case and spaces do
-	// not matter.
+	// which is also the default. RDMA alone means no fallback. Case does not matter,
+	// and spaces or semicolons may stand for the commas.
 	Transports []Transport
 	// KeepAlive is the time between probes of a connection, by which a peer that
 	// has vanished is noticed. Zero means 15 s, and a negative value no probes.
@@ -95,10 +96,11 @@ type Config struct {
 	// RoCE and InfiniBand have it.
 	AckTimeout time.Duration
 
-	// TLS is for QUIC alone, and protects no other transport. If it is nil, QUIC
-	// has plain TCP's trust: the listener makes a key in memory, and the dialler
-	// takes any. Otherwise it is applied as by crypto/tls, and a dial that fails
-	// its checks tries no further transport.
+	// TLS, if set, protects every transport, and both ends must set it. It is applied
+	// as by crypto/tls, with TLS 1.3 and no resumption, and a dial that fails either
+	// end's checks tries no further transport. If it is nil, only QUIC is encrypted,
+	// and with plain TCP's trust: the listener makes a key in memory, and the dialler
+	// takes any.
 	TLS *tls.Config
 	// Logger, if set, is told of fallbacks and failed handshakes. The library
 	// writes nowhere else.
@@ -123,25 +125,31 @@ func (c Config) EffectiveTransports() ([]Transport, error) {
 		return normalize("Transports", c.Transports)
 	}
 	setting := os.Getenv(transportsVariable)
-	if strings.TrimSpace(setting) == "" {
+	if strings.Trim(setting, quotesAndSpace) == "" {
 		return []Transport{RDMA, TCP}, nil
 	}
-	var names []Transport
-	for name := range strings.SplitSeq(setting, ",") {
-		names = append(names, Transport(name))
-	}
-	return normalize(transportsVariable, names)
+	return normalize(transportsVariable, []Transport{Transport(setting)})
 }
 
-func normalize(source string, names []Transport) (list []Transport, err error) {
-	for _, name := range names {
-		transport := Transport(strings.ToLower(strings.TrimSpace(string(name))))
-		if !slices.Contains(knownTransports, transport) {
-			return nil, fmt.Errorf("%s: unknown transport %q; the known ones are %v", source, name, knownTransports)
+// An env file, unlike a shell, leaves quotes in the value.
+const quotesAndSpace = "\"' \t\r\n"
+
+func isSeparator(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;:+|/"'[]`, r) }
+
+func normalize(source string, entries []Transport) (list []Transport, err error) {
+	for _, entry := range entries {
+		for name := range strings.FieldsFuncSeq(string(entry), isSeparator) {
+			transport := Transport(strings.ToLower(name))
+			if !slices.Contains(knownTransports, transport) {
+				return nil, fmt.Errorf("%s: unknown transport %q; the known ones are %v", source, name, knownTransports)
+			}
+			if !slices.Contains(list, transport) {
+				list = append(list, transport)
+			}
 		}
-		if !slices.Contains(list, transport) {
-			list = append(list, transport)
-		}
+	}
+	if len(list) == 0 {
+		return nil, fmt.Errorf("%s: %q names no transport; the known ones are %v", source, entries, knownTransports)
 	}
 	return list, nil
 }

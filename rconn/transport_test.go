@@ -19,6 +19,11 @@ func TestEffectiveTransports(t *testing.T) {
 	}{
 		{"", nil, list{rconn.RDMA, rconn.TCP}},
 		{" TCP , rdma,tcp", nil, list{rconn.TCP, rconn.RDMA}},
+		{"rdma,tcp,", nil, list{rconn.RDMA, rconn.TCP}},
+		{`"shm; tcp"`, nil, list{rconn.SHM, rconn.TCP}},
+		{"quic tcp\r\n", nil, list{rconn.QUIC, rconn.TCP}},
+		{`""`, nil, list{rconn.RDMA, rconn.TCP}},
+		{"", list{"quic,tcp", ""}, list{rconn.QUIC, rconn.TCP}},
 		{"nonsense", list{" RDMA"}, list{rconn.RDMA}},
 	} {
 		t.Setenv("RCONN_TRANSPORTS", c.variable)
@@ -35,6 +40,10 @@ func TestBadSettingsSayWhatIsValid(t *testing.T) {
 	t.Setenv("RCONN_TRANSPORTS", "rdma,roce")
 	_, err = rconn.Dial("tcp", "127.0.0.1:1")
 	require.EqualError(t, err, `dial tcp: RCONN_TRANSPORTS: unknown transport "roce"; the known ones are [rdma iwarp shm quic tcp]`)
+
+	t.Setenv("RCONN_TRANSPORTS", ",")
+	_, err = rconn.Dial("tcp", "127.0.0.1:1")
+	require.ErrorContains(t, err, "names no transport")
 }
 
 func TestTransportsAreTriedAsListed(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -91,7 +92,7 @@ func (c *benchClient) open(ctx context.Context, transport rconn.Transport, reque
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { reset(conn) })()
+	defer context.AfterFunc(ctx, func() { netconn.Reset(conn) })()
 	_ = conn.SetDeadline(time.Now().Add(c.timeout))
 	var limits benchLimits
 	if err = send(conn, request); err == nil {
@@ -141,7 +142,7 @@ func (c *benchClient) phase(
 			return nil, 0, err
 		}
 		defer conn.Close()
-		defer context.AfterFunc(ctx, func() { reset(conn) })()
+		defer context.AfterFunc(ctx, func() { netconn.Reset(conn) })()
 		workers = append(workers, &worker{conn: conn, message: message})
 	}
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -37,10 +38,10 @@ func (s *benchServer) run(ctx context.Context, cmd *cli.Command, config rconn.Co
 	}
 	s.zeros = make([]byte, s.maxSize)
 	serve(ctx, l, s.maxConns, reports, func(_ int, client connection) {
-		defer context.AfterFunc(ctx, func() { reset(client) })()
+		defer context.AfterFunc(ctx, func() { netconn.Reset(client) })()
 		if err := s.answer(client); err == nil {
 			_ = client.Close()
-		} else if reset(client); ctx.Err() == nil {
+		} else if netconn.Reset(client); ctx.Err() == nil {
 			_ = reports.print(clientFailed{"client-failed", peerOf(client), err.Error()})
 		}
 	})

@@ -9,8 +9,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/quicstream"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -51,19 +49,6 @@ func drain(ctx context.Context, conn net.Conn) error {
 		return draining.Drain(ctx)
 	}
 	return nil
-}
-
-// reset closes a connection so that its peer reads an error, not EOF.
-func reset(conn net.Conn) {
-	switch conn := conn.(type) {
-	case interface{ SetLinger(seconds int) error }:
-		_ = conn.SetLinger(0)
-	case *rconn.Conn:
-		(*stream.Stream)(conn).Reset()
-	case *fallback.QUICConn:
-		(*quicstream.Stream)(conn).Reset()
-	}
-	_ = conn.Close()
 }
 
 // A whyNot is a fallback.Reason in a report.

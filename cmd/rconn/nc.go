@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -100,7 +101,7 @@ func (nc *netcat) talk(ctx context.Context, conn connection, streams standardStr
 	if err == nil {
 		err = conn.Close()
 	} else {
-		reset(conn) // the peer must not take a part for the whole
+		netconn.Reset(conn) // the peer must not take a part for the whole
 	}
 	nc.tell(moved{"ended", relay.forth.bytes.Load(), relay.back.bytes.Load(), time.Since(start)}, ctx.Err() != nil)
 	return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -93,7 +94,7 @@ func (p *proxy) forward(ctx context.Context, id int, client connection) forwardE
 	outcome, start := forwardEnded{Event: "ended", ID: id, Client: peerOf(client)}, time.Now()
 	target, err := asConnection(p.dialer.DialContext(ctx, "tcp", p.target))
 	if err != nil {
-		reset(client)
+		netconn.Reset(client)
 	} else {
 		_ = p.reports.print(forwardBegan{"connected", id, outcome.Client, peerOf(target)})
 		outcome.Sent, outcome.Received, err = p.join(ctx, client, target)
@@ -124,7 +125,7 @@ func (p *proxy) join(ctx context.Context, client, target connection) (sent, rece
 		if err == nil {
 			_ = conn.Close() // it has nothing left to deliver
 		} else {
-			reset(conn)
+			netconn.Reset(conn)
 		}
 	}
 	return relay.forth.bytes.Load(), relay.back.bytes.Load(), err

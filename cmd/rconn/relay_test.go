@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 )
 
 func say(t *testing.T, to io.Writer, text string) {
@@ -55,7 +57,7 @@ func TestNcTellsOfAFallbackAndOfAReset(t *testing.T) {
 	peer := acceptTCP(t, l)
 	require.NoError(t, nc.stdin.Close())
 	requireEnd(t, peer, io.EOF)
-	reset(peer)
+	netconn.Reset(peer)
 
 	assert.Equal(t, statusFailed, <-nc.result)
 	stderr, _ := io.ReadAll(nc.stderr)
@@ -101,7 +103,7 @@ func TestProxyCarriesHalfClosesAndResets(t *testing.T) {
 			say(t, first, "hello")
 			hear(t, second, "hello")
 			if broken {
-				reset(first)
+				netconn.Reset(first)
 				requireEnd(t, second, syscall.ECONNRESET)
 			} else {
 				require.NoError(t, first.CloseWrite())
@@ -157,7 +159,7 @@ func TestTrafficPutsIdlenessOff(t *testing.T) {
 func TestResetThatAWriteWasToldOfIsNotEOF(t *testing.T) {
 	l := listenTCP(t)
 	conn := dialTCP(t, l.Addr().String())
-	reset(acceptTCP(t, l))
+	netconn.Reset(acceptTCP(t, l))
 	var err error
 	for err == nil {
 		_, err = conn.Write([]byte("x"))

@@ -31,15 +31,13 @@ func Resolve(ctx context.Context, resolver *net.Resolver, network, address strin
 	if host == "" {
 		return []netip.AddrPort{netip.AddrPortFrom(Wildcard(network), uint16(port))}, nil
 	}
-	// Not LookupNetIP, which drops the zone of a literal.
-	found, err := resolver.LookupIPAddr(ctx, host)
+	found, err := lookUp(ctx, resolver, network, host)
 	if err != nil {
 		return nil, err
 	}
 	var addresses []netip.AddrPort
-	for _, candidate := range found {
-		ip, _ := netip.AddrFromSlice(candidate.IP)
-		ip = ip.Unmap().WithZone(candidate.Zone)
+	for _, ip := range found {
+		ip = ip.Unmap()
 		if ip.Is4() && network != "tcp6" || ip.Is6() && network != "tcp4" {
 			addresses = append(addresses, netip.AddrPortFrom(ip, uint16(port)))
 		}
@@ -48,6 +46,20 @@ func Resolve(ctx context.Context, resolver *net.Resolver, network, address strin
 		return nil, &net.AddrError{Err: "no suitable address found", Addr: host}
 	}
 	return addresses, nil
+}
+
+// lookUp keeps zones, which LookupNetIP drops. But on tcp4 it must not wait for a name
+// server that ignores questions about IPv6.
+func lookUp(ctx context.Context, resolver *net.Resolver, network, host string) (ips []netip.Addr, err error) {
+	if network == "tcp4" {
+		return resolver.LookupNetIP(ctx, "ip4", host)
+	}
+	found, err := resolver.LookupIPAddr(ctx, host)
+	for _, candidate := range found {
+		ip, _ := netip.AddrFromSlice(candidate.IP)
+		ips = append(ips, ip.Unmap().WithZone(candidate.Zone))
+	}
+	return ips, err
 }
 
 // Wildcard returns the address that covers all of a network. On "tcp" that is

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -16,11 +15,13 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
 // Options are what dialling and listening have in common.
 type Options struct {
+	// TLS has been checked.
 	TLS       *tls.Config
 	KeepAlive time.Duration
 }
@@ -28,51 +29,17 @@ type Options struct {
 // A Dialer makes streams, each on a socket of its own.
 type Dialer struct {
 	Options
-	Resolver *net.Resolver
-	Local    *net.UDPAddr
-	// AnswerLimit, if set, is how soon a first packet must come. A peer that
-	// misses it, or then stalls, is passed over for a while.
-	AnswerLimit time.Duration
+	// Host is the name or IP that was dialled.
+	Host  string
+	Local *net.UDPAddr
 }
 
-// Dial tries each address of a name in turn. If it fails, the server accepts nothing.
-func (d Dialer) Dial(ctx context.Context, network, address string) (*Stream, error) {
-	if err := checkTLSVersion(d.TLS); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUntrusted, err)
-	}
-	remotes, err := endpoint.Resolve(ctx, d.Resolver, network, address)
-	if err != nil {
-		return nil, cmp.Or(ctx.Err(), err)
-	}
-	if network == "tcp" && remotes[0].Addr() == netip.IPv6Unspecified() { // this host, in either family
-		remotes = append(remotes, netip.AddrPortFrom(netip.IPv4Unspecified(), remotes[0].Port()))
-	}
-	host, _, _ := net.SplitHostPort(address)
-	config := clientTLS(d.TLS, host)
+// Silence is the process's memory of peers that have not answered.
+var Silence dial.Silence
 
-	var first error
-	for i, remote := range remotes {
-		if ctx.Err() != nil {
-			break
-		}
-		limit := d.AnswerLimit
-		if limit == 0 && i < len(remotes)-1 {
-			limit = addressLimit
-		}
-		s, err := d.dialAddress(ctx, remote, config, limit)
-		if err == nil || errors.Is(err, ErrUntrusted) {
-			return s, err
-		}
-		first = cmp.Or(first, err)
-	}
-	return nil, cmp.Or(ctx.Err(), first)
-}
-
-func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *tls.Config, answerLimit time.Duration) (*Stream, error) {
-	peer := peerID{host: remote.Addr(), service: remote.Port(), isServer: true}
-	if _, silent := silentPeers.since(peer); silent && d.AnswerLimit != 0 {
-		return nil, errPassedOver
-	}
+// Dial makes one call. If it fails, the server accepts nothing.
+func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*Stream, error) {
+	remote := call.Remote
 	network := "udp6"
 	if remote.Addr().Is4() {
 		network = "udp4"
@@ -84,44 +51,43 @@ func (d Dialer) dialAddress(ctx context.Context, remote netip.AddrPort, config *
 	}
 	ctx, stop := context.WithTimeoutCause(ctx, dialLimit, errStalled)
 	defer stop()
-	c := &call{}
+	c := &bounces{}
 	ctx, c.abandon = context.WithCancelCause(ctx)
 	defer c.abandon(nil)
 	socket := newSocket(udp, c.undeliverable)
+	socket.firstAnswer = func() {
+		call.Waiting(errStalled)
+		call.Heard()
+	}
 	transport := &quic.Transport{Conn: socket}
 	l := link{
-		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()), peer: peer,
+		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()),
+		peer:    peerID{host: remote.Addr(), service: remote.Port(), isServer: true},
 		release: func() { _, _ = transport.Close(), udp.Close() },
 	}
-	if answerLimit != 0 {
-		defer time.AfterFunc(answerLimit, func() {
-			if !socket.answered.Load() {
-				c.abandon(errSilent)
-			}
-		}).Stop()
-	}
 
-	peerWindow, err := l.connect(ctx, transport, config)
+	call.Waiting(errSilent)
+	call.Asked()
+	peerWindow, err := l.connect(ctx, transport, clientTLS(d.TLS, d.Host), call.Claim)
 	if err != nil {
 		l.release()
-		err = d.dialError(cmp.Or(context.Cause(ctx), err), socket.answered.Load())
-		if (errors.Is(err, errSilent) || errors.Is(err, errStalled)) && d.AnswerLimit != 0 {
-			silentPeers.addFor(peer, silenceMemory)
+		if errors.Is(context.Cause(ctx), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+			return nil, ctx.Err()
 		}
-		return nil, err
+		return nil, d.dialError(cmp.Or(context.Cause(ctx), err), socket.answered.Load())
 	}
 	s := start(l, peerWindow, d.KeepAlive)
 	c.stream.Store(s)
 	return s, nil
 }
 
-// A call routes a socket's ICMP errors: first to the dial, then to its stream.
-type call struct {
+// bounces routes a socket's ICMP errors: first to the dial, then to its stream.
+type bounces struct {
 	abandon context.CancelCauseFunc
 	stream  atomic.Pointer[Stream]
 }
 
-func (c *call) undeliverable(errno syscall.Errno) {
+func (c *bounces) undeliverable(errno syscall.Errno) {
 	s := c.stream.Load()
 	switch {
 	case errno == syscall.ECONNREFUSED && s != nil:
@@ -136,11 +102,11 @@ func (c *call) undeliverable(errno syscall.Errno) {
 }
 
 // connect tries again while the server is busy, as TCP repeats a SYN that was dropped.
-func (l *link) connect(ctx context.Context, transport *quic.Transport, config *tls.Config) (peerWindow uint64, err error) {
+func (l *link) connect(ctx context.Context, transport *quic.Transport, config *tls.Config, claim func() error) (peerWindow uint64, err error) {
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		l.conn, err = transport.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
 		if err == nil {
-			if peerWindow, err = l.greet(ctx); err == nil {
+			if peerWindow, err = l.greet(ctx, claim); err == nil {
 				return peerWindow, nil
 			}
 			_ = l.conn.CloseWithError(codeReset, "")
@@ -158,7 +124,7 @@ func (l *link) connect(ctx context.Context, transport *quic.Transport, config *t
 
 // greet exchanges preambles, and commits. The server accepts nothing before that
 // last step, so a dial that gives up and tries TCP does not arrive twice.
-func (l *link) greet(ctx context.Context) (peerWindow uint64, err error) {
+func (l *link) greet(ctx context.Context, claim func() error) (peerWindow uint64, err error) {
 	if l.frames, err = l.conn.OpenStream(); err != nil {
 		return 0, err
 	}
@@ -169,7 +135,9 @@ func (l *link) greet(ctx context.Context) (peerWindow uint64, err error) {
 	if !stop() || err != nil {
 		return 0, cmp.Or(err, ctx.Err())
 	}
-	_, err = l.frames.Write(appendControl(nil, frameStatus, status{}))
+	if err = claim(); err == nil {
+		_, err = l.frames.Write(appendControl(nil, frameStatus, status{}))
+	}
 	return peerWindow, err
 }
 
@@ -190,10 +158,10 @@ func (d Dialer) dialError(err error, answered bool) error {
 	case transport != nil && (transport.ErrorCode == certificateRequired || transport.ErrorCode.IsCryptoError() && d.TLS != nil):
 		for _, cause := range transport.Unwrap() {
 			if cause != nil && !errors.Is(cause, net.ErrClosed) {
-				return fmt.Errorf("%w: %w", ErrUntrusted, cause)
+				return fmt.Errorf("%w: %w", secure.ErrUntrusted, cause)
 			}
 		}
-		return fmt.Errorf("%w: %s", ErrUntrusted, err.Error())
+		return fmt.Errorf("%w: %s", secure.ErrUntrusted, err.Error())
 	case errors.As(err, &closed) && closed.ErrorCode == codeRefused:
 		return errRefused
 	case closed != nil && closed.ErrorCode == codeTimeout, errors.As(err, &idle), errors.As(err, &slow):

@@ -9,21 +9,16 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// ErrUntrusted marks a dial that either end's TLS configuration has stopped. No
-// other transport may be tried in its place.
-var ErrUntrusted = errors.New("QUIC's TLS handshake failed")
-
 var (
 	errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
 
-	errReset      = &brokenError{errno: syscall.ECONNRESET, cause: "the peer aborted the connection, or closed it with data unread"}
-	errBounced    = &brokenError{errno: syscall.ECONNRESET, cause: "the peer's UDP port is closed"}
-	errVanished   = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer stopped answering", code: codeTimeout}
-	errLingered   = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer did not confirm Close", code: codeTimeout}
-	errSilent     = &brokenError{errno: syscall.ETIMEDOUT, cause: "no answer over QUIC; check that the network passes UDP to that port"}
-	errPassedOver = &brokenError{errno: syscall.ETIMEDOUT, cause: "an earlier dial got no answer over QUIC"}
-	errStalled    = &brokenError{errno: syscall.ETIMEDOUT, cause: "the QUIC handshake did not finish; the server's backlog may be full"}
-	errRefused    = &brokenError{errno: syscall.ECONNREFUSED, cause: "nothing takes QUIC connections on that port"}
+	errReset    = &brokenError{errno: syscall.ECONNRESET, cause: "the peer aborted the connection, or closed it with data unread"}
+	errBounced  = &brokenError{errno: syscall.ECONNRESET, cause: "the peer's UDP port is closed"}
+	errVanished = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer stopped answering", code: codeTimeout}
+	errLingered = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer did not confirm Close", code: codeTimeout}
+	errSilent   = &brokenError{errno: syscall.ETIMEDOUT, cause: "no answer over QUIC; check that the network passes UDP to that port"}
+	errStalled  = &brokenError{errno: syscall.ETIMEDOUT, cause: "the QUIC handshake did not finish; the server's backlog may be full"}
+	errRefused  = &brokenError{errno: syscall.ECONNREFUSED, cause: "nothing takes QUIC connections on that port"}
 )
 
 // A brokenError gives the errno that TCP would, and says what really happened.
@@ -38,6 +33,14 @@ func (e *brokenError) Error() string   { return e.errno.Error() + ": " + e.cause
 func (e *brokenError) Unwrap() error   { return e.errno }
 func (e *brokenError) Timeout() bool   { return e.errno == syscall.ETIMEDOUT }
 func (e *brokenError) Temporary() bool { return e.Timeout() }
+
+// Detail is empty for the one failure that is exactly a socket's.
+func (e *brokenError) Detail() string {
+	if e == errReset {
+		return ""
+	}
+	return e.cause
+}
 
 func violation(what string) *brokenError {
 	return &brokenError{errno: syscall.ECONNRESET, cause: "the peer broke the protocol: " + what, code: codeProtocol}

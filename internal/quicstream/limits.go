@@ -23,10 +23,6 @@ const (
 
 	// dialLimit bounds the dial of one address.
 	dialLimit = 30 * time.Second
-	// addressLimit is how long an address has to answer if the name has another.
-	addressLimit = 2 * time.Second
-	// silenceMemory is how long a peer that did not answer is passed over.
-	silenceMemory = 30 * time.Second
 
 	// closeWait is how long Close waits for the answer to its goodbye.
 	closeWait = 250 * time.Millisecond

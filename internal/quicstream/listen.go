@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"net/netip"
@@ -12,13 +11,15 @@ import (
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
 // A Listener runs the handshakes of those who dial one address.
 type Listener struct {
 	port      *port
 	keepAlive time.Duration
-	configFor func(*tls.ClientHelloInfo) (*tls.Config, error)
+	configFor secure.Chooser
 	refused   func(peer netip.AddrPort, err error)
 
 	places  chan struct{} // a value for each connection in the backlog

@@ -14,6 +14,9 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
 // handshake goes as far as TLS, and no further.
@@ -190,7 +193,7 @@ func TestOtherApplicationProtocolIsRefused(t *testing.T) {
 		require.Error(t, err)
 		err = Dialer{Options: Options{TLS: &tls.Config{}}}.dialError(err, true)
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
-		require.NotErrorIs(t, err, ErrUntrusted)
+		require.NotErrorIs(t, err, secure.ErrUntrusted)
 		require.ErrorContains(t, errors.Join(n.refused()...), "application protocol")
 		requireNoHandshakes(t, l)
 	})
@@ -294,7 +297,7 @@ func TestCloseSparesAcceptedStreams(t *testing.T) {
 func TestDialIntoSilence(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		began, l := time.Now(), link{remote: serverAddress}
-		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""))
+		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""), new(dial.Call).Claim)
 		require.ErrorIs(t, Dialer{}.dialError(err, false), errSilent)
 		assert.WithinDuration(t, began.Add(handshakeLimit), time.Now(), time.Second)
 	})

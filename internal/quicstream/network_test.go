@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
+
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 )
 
 var (
@@ -116,7 +118,7 @@ func (n *network) link(host netip.Addr) (l link, peerWindow uint64, err error) {
 		local: addrPortOf(transport.Conn.LocalAddr()), remote: serverAddress,
 		peer: peerID{host: serverAddress.Addr(), isServer: true}, release: func() { _ = transport.Close() },
 	}
-	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, "")); err != nil {
+	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), new(dial.Call).Claim); err != nil {
 		err = Dialer{}.dialError(err, true)
 	}
 	return l, peerWindow, err

@@ -25,14 +25,10 @@ type peerEntry struct {
 	latest time.Time
 }
 
-var (
-	// overduePeers have left a goodbye unanswered. Servers close connections one
-	// by one under a lock, so further Closes do not wait for them, unless their own
-	// stream has heard from the peer since.
-	overduePeers = peerSet{entries: map[peerID]peerEntry{}}
-	// silentPeers have lately left a dial unanswered.
-	silentPeers = peerSet{entries: map[peerID]peerEntry{}}
-)
+// overduePeers have left a goodbye unanswered. Servers close connections one
+// by one under a lock, so further Closes do not wait for them, unless their own
+// stream has heard from the peer since.
+var overduePeers = peerSet{entries: map[peerID]peerEntry{}}
 
 func (p *peerSet) add(peer peerID) {
 	p.mu.Lock()
@@ -48,11 +44,6 @@ func (p *peerSet) remove(peer peerID) {
 	} else {
 		delete(p.entries, peer)
 	}
-}
-
-func (p *peerSet) addFor(peer peerID, period time.Duration) {
-	p.add(peer)
-	time.AfterFunc(period, func() { p.remove(peer) })
 }
 
 // since returns when the peer was last added.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/quic-go/quic-go"
 )
@@ -39,6 +40,17 @@ var ports = struct {
 	open map[portName]*port
 }{open: map[portName]*port{}}
 
+// A PortError says that the UDP port is taken. It matches EADDRINUSE.
+type PortError struct {
+	Port uint16
+	// Ours means that the holder is an open listener of this process.
+	Ours bool
+	err  error
+}
+
+func (e *PortError) Error() string { return fmt.Sprintf("UDP port %d, for QUIC: %v", e.Port, e.err) }
+func (e *PortError) Unwrap() error { return e.err }
+
 // bind sets l.port. It calls open unless there is a port to take over.
 func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) error {
 	ports.Lock()
@@ -51,7 +63,9 @@ func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) erro
 	}
 
 	socket, err := open()
-	if err != nil {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return &PortError{Port: name.address.Port(), Ours: ports.open[name] != nil, err: err}
+	} else if err != nil {
 		return err
 	}
 	name.address = netip.AddrPortFrom(name.address.Addr(), addrPortOf(socket.LocalAddr()).Port())

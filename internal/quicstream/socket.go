@@ -19,6 +19,7 @@ type socket struct {
 	// undeliverable is set on a connected socket, the only kind that hears of
 	// ICMP errors. It is told of those, and of packets that could not leave.
 	undeliverable func(syscall.Errno)
+	firstAnswer   func() // may be nil
 
 	sized    atomic.Bool
 	answered atomic.Bool // a packet has come
@@ -76,7 +77,9 @@ func (s *socket) ReadFrom(p []byte) (int, net.Addr, error) {
 
 func (s *socket) readAgain(err error) bool {
 	if err == nil {
-		s.answered.Store(true)
+		if !s.answered.Swap(true) && s.firstAnswer != nil {
+			s.firstAnswer()
+		}
 		return false
 	}
 	errno, _ := errors.AsType[syscall.Errno](err)

@@ -13,7 +13,6 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -23,9 +22,6 @@ import (
 
 // A Stream is one connection. Its errors are bare causes, with no operation or address.
 type Stream struct {
-	// Why is where package fallback, which imports this one, keeps its *Reason.
-	Why atomic.Value
-
 	link
 	peerWindow uint64
 	hangingUp  sync.Once

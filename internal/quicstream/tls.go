@@ -6,43 +6,22 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"sync"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
-// adapt gives a configuration what the protocol needs, and weakens nothing.
-// With no resumption there is no early data to replay.
-func adapt(config *tls.Config) *tls.Config {
-	config = config.Clone()
-	config.NextProtos, config.SessionTicketsDisabled = []string{alpn}, true
-	config.MinVersion = tls.VersionTLS13
-	return config
-}
-
-func checkTLSVersion(supplied *tls.Config) error {
-	if supplied != nil && supplied.MaxVersion != 0 && supplied.MaxVersion < tls.VersionTLS13 {
-		return errors.New("TLS: QUIC needs TLS 1.3; leave MaxVersion unset")
-	}
-	return nil
-}
+// With no configuration supplied, QUIC has plain TCP's trust.
 
 func clientTLS(supplied *tls.Config, host string) *tls.Config {
 	if supplied == nil {
-		return adapt(&tls.Config{InsecureSkipVerify: true}) // plain TCP's trust
+		supplied, host = &tls.Config{InsecureSkipVerify: true}, ""
 	}
-	config := adapt(supplied)
-	if config.ServerName == "" {
-		config.ServerName = host
-	}
-	return config
+	return secure.ClientConfig(supplied, host, alpn)
 }
 
-// serverTLS returns what chooses the configuration for each client.
-func serverTLS(supplied *tls.Config) (func(*tls.ClientHelloInfo) (*tls.Config, error), error) {
-	if err := checkTLSVersion(supplied); err != nil {
-		return nil, err
-	}
+func serverTLS(supplied *tls.Config) (secure.Chooser, error) {
 	if supplied == nil {
 		certificate, err := madeUpCertificate()
 		if err != nil {
@@ -50,20 +29,7 @@ func serverTLS(supplied *tls.Config) (func(*tls.ClientHelloInfo) (*tls.Config, e
 		}
 		supplied = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
-	if len(supplied.Certificates) == 0 && supplied.GetCertificate == nil && supplied.GetConfigForClient == nil {
-		return nil, errors.New("TLS: a QUIC listener needs Certificates, GetCertificate or GetConfigForClient; or leave TLS nil")
-	}
-	usual := adapt(supplied)
-	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if usual.GetConfigForClient == nil {
-			return usual, nil
-		}
-		special, err := usual.GetConfigForClient(hello)
-		if special == nil || err != nil {
-			return usual, err
-		}
-		return adapt(special), nil
-	}, nil
+	return secure.ServerConfig(supplied, alpn), nil
 }
 
 // madeUpCertificate vouches for nothing. Its key never leaves memory.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -42,7 +43,8 @@ type Host struct {
 	pinned atomic.Int64 // bytes, by all of the host's streams
 
 	selfTests selfTests
-	silent    silentPeers
+
+	silent, silentOnIWARP dial.Silence
 
 	mu      sync.Mutex
 	current *stack
@@ -97,7 +99,8 @@ func (h *Host) release() {
 // Shutdown waits until the host has no listener, connection or dial, and then
 // closes its devices at once. One goroutine at a time may call it.
 func (h *Host) Shutdown() {
-	h.silent.stop()
+	h.silent.Stop()
+	h.silentOnIWARP.Stop()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.users > 0 {

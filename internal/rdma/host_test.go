@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
@@ -69,7 +70,7 @@ func (f watchedFile) Command(cmd uverbs.Command, request, response []byte, priva
 }
 
 func (m *machine) dial(ctx context.Context) (*stream.Stream, error) {
-	return m.rdma.Dial(ctx, func() ([]netip.AddrPort, error) { return []netip.AddrPort{serverAddress}, nil }, DialOptions{})
+	return m.rdma.Dial(ctx, &dial.Call{Remote: serverAddress}, DialOptions{})
 }
 
 func (m *machine) listen() (*Listener, error) {
@@ -239,8 +240,7 @@ func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 			var pinned [2]uint64 // the first connection also makes the CQ
 			var ends []*stream.Stream
 			for i := range pinned {
-				dialled, err := client.rdma.Dial(t.Context(),
-					func() ([]netip.AddrPort, error) { return []netip.AddrPort{serverAddress}, nil }, DialOptions{Family: IWARP})
+				dialled, err := client.rdma.Dial(t.Context(), &dial.Call{Remote: serverAddress}, DialOptions{Family: IWARP})
 				require.NoError(t, err)
 				ends, pinned[i] = append(ends, dialled, <-l.Streams()), server.Usage().PinnedBytes
 			}

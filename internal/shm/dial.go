@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
@@ -21,7 +22,7 @@ const (
 )
 
 var (
-	errNoListener = fmt.Errorf("%w: nobody listens for shm on that address", syscall.ECONNREFUSED)
+	errNoListener = fmt.Errorf("%w: nobody listens for shm on that address", dial.ErrNobodyThere)
 	errNoAnswer   = fmt.Errorf("%w: the listener is stopped, or its backlog is full", syscall.ETIMEDOUT)
 )
 
@@ -29,56 +30,22 @@ var (
 type Dialer struct {
 	// Local is the address to dial from, of which any part may be left open.
 	Local netip.AddrPort
-	// AnswerLimit bounds the wait for a listener. Zero means two minutes.
-	AnswerLimit time.Duration
 	// KeepAlive is as in stream.Stream's Start.
 	KeepAlive time.Duration
 	// Sizes have been checked.
 	Sizes stream.Sizes
 }
 
-// Dial connects to the first of the addresses that takes the connection.
-func (d Dialer) Dial(ctx context.Context, network string, remotes []netip.AddrPort) (*stream.Stream, error) {
-	if !supported {
-		return nil, errUnsupported
-	}
-	if err := checkLimits(d.Sizes); err != nil {
+// Dial makes one call.
+func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*stream.Stream, error) {
+	if err := cmp.Or(checkSystem(), checkLimits(d.Sizes)); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, cmp.Or(d.AnswerLimit, connectLimit), errNoAnswer)
+	call.Waiting(errNoAnswer)
+	ctx, cancel := context.WithTimeoutCause(ctx, connectLimit, errNoAnswer)
 	defer cancel()
 
-	failure := errNoListener
-	for _, remote := range withoutWildcards(network, remotes) {
-		s, err := d.dialOne(ctx, remote)
-		if err == nil {
-			return s, nil
-		}
-		if errors.Is(failure, errNoListener) {
-			failure = err
-		}
-	}
-	return nil, failure
-}
-
-// withoutWildcards follows package net, where to dial a wildcard is to dial this host.
-func withoutWildcards(network string, remotes []netip.AddrPort) (list []netip.AddrPort) {
-	for _, remote := range remotes {
-		if !remote.Addr().IsUnspecified() {
-			list = append(list, remote)
-			continue
-		}
-		if network != "tcp6" {
-			list = append(list, netip.AddrPortFrom(loopback4, remote.Port()))
-		}
-		if remote.Addr().Is6() {
-			list = append(list, netip.AddrPortFrom(netip.IPv6Loopback(), remote.Port()))
-		}
-	}
-	return list
-}
-
-func (d Dialer) dialOne(ctx context.Context, remote netip.AddrPort) (*stream.Stream, error) {
+	remote := call.Remote
 	if err := requireOwn(remote.Addr()); err != nil {
 		return nil, err
 	}
@@ -98,7 +65,7 @@ func (d Dialer) dialOne(ctx context.Context, remote netip.AddrPort) (*stream.Str
 		}
 		c := newConnector(socket, diallingSide, d.Sizes)
 		c.local, c.remote = local, remote
-		s, err := c.request(ctx)
+		s, err := c.request(ctx, call.Claim)
 		if err != nil {
 			_ = c.Close() // the handshake's failure says more
 			return nil, err

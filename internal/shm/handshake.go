@@ -2,6 +2,7 @@ package shm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,7 +66,7 @@ func (c *connector) requireSameUser() error {
 	if own := os.Geteuid(); err == nil && peer != own {
 		return fmt.Errorf("%w: the peer is user %d, and this process is user %d", syscall.EACCES, peer, own)
 	}
-	return err
+	return cmp.Or(err, checkSystem()) // again, since a server can change its user
 }
 
 // during runs a part of the handshake, and interrupts it when the context ends.
@@ -81,8 +82,8 @@ func (c *connector) during(ctx context.Context, exchange func() error) error {
 	return err
 }
 
-// request is the dialler's side. The stream is not started.
-func (c *connector) request(ctx context.Context) (*stream.Stream, error) {
+// request is the dialler's side, and confirms only if claim allows. The stream is not started.
+func (c *connector) request(ctx context.Context, claim func() error) (*stream.Stream, error) {
 	// First, so that a stranger is shown nothing.
 	if err := c.requireSameUser(); err != nil {
 		return nil, err
@@ -105,6 +106,9 @@ func (c *connector) request(ctx context.Context) (*stream.Stream, error) {
 		}
 		return c.readReply(s)
 	})
+	if err == nil {
+		err = claim()
+	}
 	if err == nil {
 		_, err = c.socket.Write(bell)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
@@ -47,9 +47,10 @@ type Listener struct {
 	address netip.AddrPort
 	name    string
 	options ListenOptions
-	port    io.Closer // nil if the caller holds it
-	socket  *net.UnixListener
-	streams chan *stream.Stream
+	// releasePort does nothing if the caller holds it.
+	releasePort func()
+	socket      *net.UnixListener
+	streams     chan *stream.Stream
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -60,15 +61,15 @@ type Listener struct {
 //
 // The error is a *fallback.Reason unless it is about the port or the sizes.
 func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err error) {
-	if !supported {
-		return nil, ReasonFor(errUnsupported)
+	if err := checkSystem(); err != nil {
+		return nil, ReasonFor(err)
 	}
 	if err := checkLimits(options.Sizes); err != nil {
 		return nil, err
 	}
-	l := &Listener{address: address, options: options, streams: make(chan *stream.Stream)}
+	l := &Listener{address: address, options: options, releasePort: func() {}, streams: make(chan *stream.Stream)}
 	if !options.PortHeld {
-		if l.port, l.address, err = holdPort(address, options.IPv6Only); err != nil {
+		if l.releasePort, l.address, err = endpoint.HoldPort(address, options.IPv6Only); err != nil {
 			return nil, err
 		}
 	}
@@ -155,10 +156,4 @@ func (l *Listener) Close() {
 	_ = l.socket.Close() // it has nothing to flush
 	l.running.Wait()
 	l.releasePort()
-}
-
-func (l *Listener) releasePort() {
-	if l.port != nil {
-		_ = l.port.Close() // it has nothing to flush
-	}
 }

@@ -8,8 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const supported = true
-
 // seals fix a segment's size for good. An access beyond a file's end is SIGBUS.
 const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 

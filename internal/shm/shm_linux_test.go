@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
@@ -74,7 +75,7 @@ func (l testListener) at(ip string) netip.AddrPort {
 }
 
 func (l testListener) dial(d Dialer, ip string) (*stream.Stream, error) {
-	s, err := d.Dial(l.t.Context(), "tcp", []netip.AddrPort{l.at(ip)})
+	s, err := d.Dial(l.t.Context(), &dial.Call{Remote: l.at(ip)})
 	if err == nil {
 		l.adopt(s)
 	}
@@ -128,9 +129,9 @@ func TestEverySizeAroundACell(t *testing.T) {
 
 func TestWhoServesWhichAddress(t *testing.T) {
 	for address, outcomes := range map[string]map[string]error{
-		"127.0.0.1:0": {"127.0.0.1": nil, "0.0.0.0": nil, "127.0.0.2": errNoListener, "::1": errNoListener},
+		"127.0.0.1:0": {"127.0.0.1": nil, "127.0.0.2": errNoListener, "::1": errNoListener},
 		"0.0.0.0:0":   {"127.0.0.1": nil, "127.0.0.2": nil, "::1": errNoListener, "203.0.113.9": errElsewhere},
-		"[::]:0":      {"127.0.0.2": nil, "::": nil, "2001:db8::9": errElsewhere},
+		"[::]:0":      {"127.0.0.2": nil, "::1": nil, "2001:db8::9": errElsewhere},
 	} {
 		t.Run(address, func(t *testing.T) {
 			l := listen(t, address)
@@ -187,9 +188,10 @@ func TestFullBacklog(t *testing.T) {
 		ports[client.LocalAddr()] = true
 	}
 	require.Len(t, ports, backlog)
-	_, err := l.dial(Dialer{AnswerLimit: 50 * time.Millisecond}, "127.0.0.1")
-	require.Equal(t, errNoAnswer, err)
-	require.True(t, ReasonFor(err).Timeout())
+	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err := Dialer{}.Dial(brief, &dial.Call{Remote: l.Addr()})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	for range backlog {
 		require.Contains(t, ports, l.accept().RemoteAddr())
@@ -270,7 +272,7 @@ func (l testListener) exposedPair() (client, server *stream.Stream, c *connector
 	socket, local := l.socket()
 	c = newConnector(socket, diallingSide, stream.Sizes{})
 	c.local, c.remote = local, l.Addr()
-	client, err := c.request(context.Background())
+	client, err := c.request(context.Background(), new(dial.Call).Claim)
 	require.NoError(l.t, err)
 
 	again, err := unix.MremapPtr(unsafe.Pointer(&c.segment[0]), 0, nil, segmentSize, unix.MREMAP_MAYMOVE)

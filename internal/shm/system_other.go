@@ -3,15 +3,13 @@
 package shm
 
 import (
-	"io"
 	"net"
-	"net/netip"
 	"os"
 	"syscall"
 )
 
-// supported stops Dial and Listen before they reach any of these.
-const supported = false
+// checkSystem stops Dial and Listen before they reach any of the rest.
+func checkSystem() error { return errUnsupported }
 
 func createSegment() (*os.File, error)    { return nil, errUnsupported }
 func mapSegment(*os.File) ([]byte, error) { return nil, errUnsupported }
@@ -24,7 +22,3 @@ func sendBell(uintptr)                                   {}
 func sendWithFile(*net.UnixConn, []byte, *os.File) error { return errUnsupported }
 
 func receiveWithFile(*net.UnixConn, int) ([]byte, *os.File, error) { return nil, nil, errUnsupported }
-
-func holdPort(address netip.AddrPort, _ bool) (io.Closer, netip.AddrPort, error) {
-	return nil, address, errUnsupported
-}

@@ -30,6 +30,14 @@ func (e *brokenError) Unwrap() error   { return e.errno }
 func (e *brokenError) Timeout() bool   { return e.errno == syscall.ETIMEDOUT }
 func (e *brokenError) Temporary() bool { return e.Timeout() }
 
+// Detail is empty for the one failure that is exactly a socket's.
+func (e *brokenError) Detail() string {
+	if e == errReset {
+		return ""
+	}
+	return e.cause
+}
+
 func completionFailure(status verbs.Status) *brokenError {
 	failure := &brokenError{errno: syscall.ECONNRESET, cause: status.String(), vague: status == verbs.Flushed}
 	if status == verbs.RetriesExceeded || status == verbs.RNRRetriesExceeded {

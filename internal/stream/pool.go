@@ -58,7 +58,7 @@ func (p *Pool) Close() error {
 
 	var err error
 	for _, q := range queues {
-		err = errors.Join(err, q.cq.Close())
+		err = errors.Join(err, q.close())
 	}
 	return err
 }
@@ -225,7 +225,7 @@ func (s *seat) leave() {
 	p.mu.Unlock()
 
 	if unneeded {
-		_ = s.queue.cq.Close() // it has no users, so only a failed device can refuse
+		_ = s.queue.close() // it has no users, so only a failed device can refuse
 	}
 	p.removeStream(s.peer)
 }

@@ -51,6 +51,12 @@ func startQueue(cq CompletionQueue, entries int) *queue {
 	return q
 }
 
+// close also recalls the goroutine, or it would stand by after everything else has gone.
+func (q *queue) close() error {
+	defer q.rely()
+	return q.cq.Close()
+}
+
 // run returns when the CQ is closed or has failed.
 func (q *queue) run() error {
 	for {

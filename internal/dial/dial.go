@@ -1,0 +1,210 @@
+// Package dial gives each transport its turn at the addresses of a name, so that a
+// dial reaches whatever package net would, and the server accepts one connection.
+//
+// A server's kernel accepts a TCP connection whether or not the dialler still wants
+// it. So TCP runs alone, and to its end. The other transports need a last word from
+// the dialler, so their calls can overlap: each runs on a goroutine of its own, may
+// outlast its turn, and must claim the dial before it says that word.
+package dial
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+const (
+	// AnswerLimit is how long a peer has to answer if another transport is waiting
+	// its turn. A host without RDMA never does, nor one whose firewall drops UDP.
+	AnswerLimit = 300 * time.Millisecond
+	// handshakeLimit takes its place once the peer has been heard.
+	handshakeLimit = 2 * time.Second
+	// lateLimit is how long a call is waited for when all later transports have
+	// failed. It lets the kernel repeat a lost RDMA request once.
+	lateLimit = 5 * time.Second
+	// cleanUpLimit is how long a dial that has failed waits for its calls to leave.
+	cleanUpLimit = 20 * time.Millisecond
+)
+
+// A Transport is a TCP or a Handshake.
+type Transport interface {
+	// takeTurn returns when the dial is over, or the next transport is due.
+	takeTurn(d *dial, turn int)
+}
+
+// A Plan says where to dial, and how.
+type Plan struct {
+	// Network has been checked.
+	Network, Address string
+	Resolver         *net.Resolver
+	// Local rules out the addresses of the other family, if it has an IP.
+	Local netip.Addr
+	// Transports has the preferred one first.
+	Transports []Transport
+	// Fatal knows the errors on which nothing may fall back.
+	Fatal func(error) bool
+	// Discard takes a connection that was completed after its dial had ended.
+	Discard func(net.Conn)
+}
+
+// A Failure says why a transport gave no connection.
+type Failure struct {
+	Remote netip.AddrPort
+	Err    error
+	// Pending means that the dial left before the transport had given up. Err then
+	// says what it was waiting for.
+	Pending bool
+}
+
+// An Outcome is how a dial has ended.
+type Outcome struct {
+	// Conn is nil if the dial has failed.
+	Conn net.Conn
+	// Failures is indexed as Transports is. With a Conn, it ends before the transport
+	// that made it. Without, it ends with the one whose failure is the dial's.
+	Failures []Failure
+}
+
+// A dial is the state of one Dial. Calls touch only its context and channels.
+type dial struct {
+	Plan
+	ctx     context.Context // ends with the dial
+	remotes []netip.AddrPort
+	// lastTurn is when the last transport begins at the latest, or zero.
+	lastTurn time.Time
+
+	claims, ended chan *Call
+	claimant      *Call
+	calls         [][]*Call // by turn
+	decisive      *Call     // has connected, or failed fatally
+}
+
+// Dial returns an error if the address stands for none that can be dialled. It
+// returns when ctx ends, whatever its calls are waiting for.
+func (p Plan) Dial(ctx context.Context) (Outcome, error) {
+	remotes, err := p.resolve(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	return p.dialAny(ctx, remotes), nil
+}
+
+func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	d := &dial{Plan: p, ctx: ctx, remotes: remotes, claims: make(chan *Call), ended: make(chan *Call)}
+	if deadline, ok := ctx.Deadline(); ok {
+		// Well over half of the time is left to the last transport.
+		d.lastTurn = time.Now().Add(time.Until(deadline) / 5 * 2)
+	}
+	for turn, transport := range p.Transports {
+		d.calls = append(d.calls, nil)
+		if transport.takeTurn(d, turn); d.over() {
+			break
+		}
+	}
+	d.awaitLateAnswers()
+	outcome := d.outcome()
+	if leave(); outcome.Conn == nil {
+		d.awaitCleanUp()
+	}
+	return outcome
+}
+
+// awaitCleanUp lets a caller try again at once with the same port, or the same pinned
+// memory. It leaves out the calls that may go on listening.
+func (d *dial) awaitCleanUp() {
+	giveUp := time.After(cleanUpLimit)
+	for _, call := range d.calls[len(d.calls)-1] {
+		if call.out && !call.followed {
+			select {
+			case <-call.gone:
+			case <-giveUp:
+				return
+			}
+		}
+	}
+}
+
+func (d *dial) over() bool { return d.decisive != nil || d.ctx.Err() != nil }
+
+// wait returns after one event, or at the given time unless that is zero.
+func (d *dial) wait(until time.Time) {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	claims := d.claims
+	if d.claimant != nil {
+		claims = nil
+	}
+	select {
+	case d.claimant = <-claims:
+	case call := <-d.ended:
+		d.settle(call)
+	case <-due:
+	case <-d.ctx.Done():
+	}
+}
+
+func (d *dial) settle(call *Call) {
+	call.out = false
+	if d.claimant == call {
+		d.claimant = nil
+	}
+	if call.err == nil || d.Fatal(call.err) {
+		d.decisive = call
+	}
+}
+
+// awaitLateAnswers is for a server that is slow, and has only an earlier transport.
+func (d *dial) awaitLateAnswers() {
+	calls := slices.Concat(d.calls...)
+	for _, call := range calls {
+		if !d.over() && call.skipped() && time.Since(call.since) < lateLimit {
+			call.start()
+		}
+	}
+	for !d.over() {
+		var until time.Time
+		for _, call := range calls {
+			if limit := call.since.Add(lateLimit); call.out && limit.After(until) {
+				until = limit
+			}
+		}
+		switch {
+		case d.claimant != nil:
+			d.wait(time.Time{})
+		case time.Until(until) > 0:
+			d.wait(until)
+		default:
+			return
+		}
+	}
+}
+
+func (d *dial) outcome() (o Outcome) {
+	for turn, calls := range d.calls {
+		if d.decisive == nil || d.decisive.turn != turn {
+			o.Failures = append(o.Failures, mostTelling(calls).failure())
+			continue
+		}
+		// A transport may keep its call, and the collector could then never close this.
+		if o.Conn, d.decisive.conn = d.decisive.conn, nil; o.Conn == nil {
+			o.Failures = append(o.Failures, d.decisive.failure())
+		}
+		break
+	}
+	return o
+}
+
+// mostTelling takes the first address, as package net does. But a server is seldom
+// on all of its host's addresses, so anything else says more than a bare refusal.
+func mostTelling(calls []*Call) *Call {
+	return calls[max(0, slices.IndexFunc(calls, func(call *Call) bool { return !errors.Is(call.failure().Err, ErrNobodyThere) }))]
+}

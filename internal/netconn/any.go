@@ -1,0 +1,71 @@
+package netconn
+
+import (
+	"context"
+	"net"
+
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+)
+
+// The functions here take any connection that a transport gives: a *net.TCPConn, or a
+// type that is defined from Conn.
+
+// self is embedded in Conn, so that a type defined from Conn keeps this one method.
+type self struct{ conn *Conn }
+
+func (s self) core() *Conn { return s.conn }
+
+// Of returns the Conn that a connection is, or nil.
+func Of(conn net.Conn) *Conn {
+	if ours, ok := conn.(interface{ core() *Conn }); ok {
+		return ours.core()
+	}
+	return nil
+}
+
+// Reset closes a connection so that its peer reads an error, not EOF.
+func Reset(conn net.Conn) {
+	if socket, ok := conn.(*net.TCPConn); ok {
+		secure.OverTCP(socket).Reset()
+	} else if c := Of(conn); c != nil {
+		c.cleanup.Stop()
+		c.stream.Reset()
+	} else {
+		_ = conn.Close()
+	}
+}
+
+// Protect has all of a new connection's traffic go through TLS, or else closes it. It is
+// not for QUIC, which has TLS inside.
+func Protect(ctx context.Context, network string, conn net.Conn, handshake secure.Handshake) (net.Conn, error) {
+	if socket, ok := conn.(*net.TCPConn); ok {
+		conn = &protectedTCP{New(network, "tcp", secure.OverTCP(socket)), socket}
+	}
+	c := Of(conn)
+	c.cleanup.Stop()
+	protected, err := handshake(ctx, c.carrier.(secure.Carrier))
+	if err != nil {
+		return nil, err
+	}
+	c.use(protected)
+	return conn, nil
+}
+
+// protectedTCP is no *tls.Conn, so that programs treat it as they do the other
+// transports' connections.
+type protectedTCP struct {
+	connection
+	socket *net.TCPConn
+}
+
+// connection is the part of Conn that users see.
+type connection interface {
+	net.Conn
+	CloseRead() error
+	CloseWrite() error
+	Drain(context.Context) error
+	core() *Conn
+}
+
+// NetConn returns the socket, for its options. To read or write it breaks the connection.
+func (c *protectedTCP) NetConn() net.Conn { return c.socket }

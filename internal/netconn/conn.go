@@ -1,0 +1,131 @@
+// Package netconn is what the library's connections have in common: package net's
+// addresses and errors, TLS if it is asked for, and a Close by the garbage collector.
+package netconn
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+)
+
+// A Stream is a transport's connection. Its errors are bare causes.
+type Stream interface {
+	io.ReadWriteCloser
+	CloseRead() error
+	CloseWrite() error
+	Reset()
+	Drain(context.Context) error
+	LocalAddr() netip.AddrPort
+	RemoteAddr() netip.AddrPort
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+}
+
+// A Conn is a Stream as a net.Conn. The stream's goroutines and timers never point
+// back to it, so it becomes unreachable when the program drops it.
+type Conn struct {
+	self
+	network, transport string
+
+	carrier Stream
+	stream  Stream // the carrier, or TLS on it
+	cleanup runtime.Cleanup
+
+	toldReader, toldDrainer, toldAnybody atomic.Bool // of the stream's failure
+
+	why atomic.Pointer[error]
+}
+
+// New takes a transport's stream over. The network is the name that it was dialled or
+// accepted by.
+func New(network, transport string, carrier Stream) *Conn {
+	c := &Conn{network: network, transport: transport, carrier: carrier}
+	c.conn = c
+	c.use(carrier)
+	return c
+}
+
+func (c *Conn) use(s Stream) {
+	c.stream = s
+	// In a testing/synctest bubble, whose clock has no monotonic reading, the stream's
+	// channels are the bubble's. A cleanup runs outside it, and would crash on them.
+	if now := time.Now(); now != now.Round(0) { //nolint:staticcheck // Equal ignores that reading
+		c.cleanup = runtime.AddCleanup(c, func(s Stream) { go s.Close() }, s) //nolint:errcheck // nobody is left to tell
+	}
+}
+
+// Transport returns the name of the transport.
+func (c *Conn) Transport() string { return c.transport }
+
+// Carrier returns the transport's stream. The caller keeps c alive while it uses that.
+func (c *Conn) Carrier() Stream { return c.carrier }
+
+// TLS returns what Protect has added, or nil.
+func (c *Conn) TLS() *secure.Stream {
+	protected, _ := c.stream.(*secure.Stream)
+	return protected
+}
+
+// SetWhy keeps a *fallback.Reason, whose package imports this one.
+func (c *Conn) SetWhy(why error) { c.why.Store(&why) }
+
+// Why returns what SetWhy was given, or nil.
+func (c *Conn) Why() error {
+	if why := c.why.Load(); why != nil {
+		return *why
+	}
+	return nil
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.stream.Read(p)
+	return n, c.ReadError(err)
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	n, err := c.stream.Write(p)
+	return n, c.WriteError(err)
+}
+
+// Close closes the stream.
+func (c *Conn) Close() error {
+	c.cleanup.Stop()
+	return c.Error("close", c.stream.Close())
+}
+
+// CloseRead is as in *net.TCPConn.
+func (c *Conn) CloseRead() error { return c.shutdownError(c.stream.CloseRead()) }
+
+// CloseWrite is as in *net.TCPConn.
+func (c *Conn) CloseWrite() error { return c.shutdownError(c.stream.CloseWrite()) }
+
+// Drain waits until the process could exit, and lose nothing that was written.
+func (c *Conn) Drain(ctx context.Context) error {
+	return c.opError("drain", c.report("write", c.stream.Drain(ctx), &c.toldDrainer))
+}
+
+// LocalAddr returns a *net.TCPAddr.
+func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.stream.LocalAddr()) }
+
+// RemoteAddr returns a *net.TCPAddr.
+func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.stream.RemoteAddr()) }
+
+// SetDeadline sets both deadlines.
+func (c *Conn) SetDeadline(t time.Time) error {
+	if err := c.SetReadDeadline(t); err != nil {
+		return err
+	}
+	return c.SetWriteDeadline(t)
+}
+
+// SetReadDeadline sets the deadline of present and future Reads.
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setError(c.stream.SetReadDeadline(t)) }
+
+// SetWriteDeadline sets the deadline of present and future Writes.
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setError(c.stream.SetWriteDeadline(t)) }

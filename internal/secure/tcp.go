@@ -1,0 +1,62 @@
+package secure
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// tcp is a socket as a Carrier.
+type tcp struct{ socket *net.TCPConn }
+
+// OverTCP returns a carrier that takes the socket over.
+func OverTCP(socket *net.TCPConn) Carrier { return tcp{socket} }
+
+func (t tcp) Read(p []byte) (int, error) {
+	n, err := t.socket.Read(p)
+	return n, bare(err)
+}
+
+func (t tcp) Write(p []byte) (int, error) {
+	n, err := t.socket.Write(p)
+	return n, bare(err)
+}
+
+func (t tcp) Close() error      { return bare(t.socket.Close()) }
+func (t tcp) CloseRead() error  { return bare(t.socket.CloseRead()) }
+func (t tcp) CloseWrite() error { return bare(t.socket.CloseWrite()) }
+func (t tcp) Reset()            { _, _ = t.socket.SetLinger(0), t.socket.Close() }
+
+// Drain has nothing to wait for, since the kernel goes on sending.
+func (tcp) Drain(context.Context) error { return nil }
+
+func (t tcp) SetReadDeadline(d time.Time) error  { return bare(t.socket.SetReadDeadline(d)) }
+func (t tcp) SetWriteDeadline(d time.Time) error { return bare(t.socket.SetWriteDeadline(d)) }
+
+func (t tcp) LocalAddr() netip.AddrPort  { return addrPortOf(t.socket.LocalAddr()) }
+func (t tcp) RemoteAddr() netip.AddrPort { return addrPortOf(t.socket.RemoteAddr()) }
+
+// awaitAcknowledgement polls, because the kernel has no event for it.
+func (t tcp) awaitAcknowledgement(ctx context.Context) {
+	for pause := time.Millisecond; t.stillSending(); pause = min(2*pause, time.Second) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func addrPortOf(address net.Addr) netip.AddrPort {
+	both := address.(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(both.Addr().Unmap(), both.Port())
+}
+
+func bare(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package listener
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+)
+
+const (
+	// handshakeLimit is how long a peer has to finish TLS's handshake.
+	handshakeLimit = 10 * time.Second
+	// maxHandshakes is how many peers can be at it. Further ones wait in their
+	// transport's backlog.
+	maxHandshakes = 8192
+	// maxFinished is how many may be waiting for Accept before no more are begun.
+	maxFinished = 128
+)
+
+// A tlsGate runs handshakes side by side, so that Accept gives only peers that have
+// passed, and a slow one holds up nobody.
+type tlsGate struct {
+	handshake       secure.Handshake
+	begun, finished chan struct{} // a value for each connection, until Accept has it
+}
+
+func newTLSGate(handshake secure.Handshake) *tlsGate {
+	return &tlsGate{handshake, make(chan struct{}, maxHandshakes), make(chan struct{}, maxFinished)}
+}
+
+// admit returns when there is room for the next connection.
+func (l *Listener) admit(conn net.Conn, from door) {
+	gate := l.gate
+	if !l.enter(gate.begun) {
+		netconn.Reset(conn)
+		return
+	}
+	l.pumping.Go(func() {
+		defer func() { <-gate.begun }()
+		ctx, cancel := context.WithTimeout(l.open, handshakeLimit)
+		defer cancel()
+		protected, err := netconn.Protect(ctx, l.network, conn, gate.handshake)
+		switch {
+		case err == nil && l.enter(gate.finished):
+			l.deliver(protected, from)
+			<-gate.finished
+		case err == nil:
+			netconn.Reset(protected)
+		case !l.isClosed():
+			l.log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
+		}
+	})
+	if l.enter(gate.finished) {
+		<-gate.finished
+	}
+}
+
+// enter takes a place, unless the listener closes first.
+func (l *Listener) enter(places chan<- struct{}) bool {
+	select {
+	case places <- struct{}{}:
+		return true
+	case <-l.open.Done():
+		return false
+	}
+}
