@@ -84,13 +84,30 @@ func checkAPI(ctx context.Context) error {
 	})
 }
 
+// recordAPI refuses a change that would break programs, unless the changelog names it.
 func recordAPI(ctx context.Context) error {
+	changelog, err := os.ReadFile("CHANGELOG.md")
+	if err != nil {
+		return err
+	}
 	return forEachKeptPackage(ctx, func(tool apiTool, pkg string) error {
 		if _, err := os.Stat(recordOf(pkg)); err == nil {
-			if report, err := tool.changes(ctx, pkg, "-incompatible"); err != nil || report != "" {
-				return errors.Join(err, fmt.Errorf("%s has changed in a way that would break programs:\n%s", pkg, report))
+			report, err := tool.changes(ctx, pkg, "-incompatible")
+			if report = unannounced(report, string(changelog)); err != nil || report != "" {
+				return errors.Join(err, fmt.Errorf("%s has changed in a way that would break programs, and that CHANGELOG.md does not name:\n%s", pkg, report))
 			}
 		}
 		return quietly(apiEnvironment.command(ctx, string(tool), "-w", recordOf(pkg), module+"/"+pkg))
 	})
+}
+
+// unannounced takes lines such as "- Type.Field: removed".
+func unannounced(report, changelog string) string {
+	var rest strings.Builder
+	for line := range strings.Lines(report) {
+		if name, _, _ := strings.Cut(strings.TrimPrefix(line, "- "), ":"); !strings.Contains(changelog, "`"+name+"`") {
+			rest.WriteString(line)
+		}
+	}
+	return rest.String()
 }
