@@ -131,29 +131,11 @@ func TestKernelListenerSaysThatMemlockIsTooLow(t *testing.T) {
 	assert.EqualValues(t, fallback.Memlock, server.line())
 }
 
-const (
-	addThirdDevice    = "rdma link add rxe9 type rxe netdev third0"
-	addThirdAddress   = "ip address add 198.18.1.1/24 dev third0"
-	deleteThirdDevice = "rdma link delete rxe9"
-)
-
-// thirdInterface makes third0, whose faults no other test feels. The function that
-// it returns removes that, and its device.
-func thirdInterface(t *testing.T, commands ...string) (remove func()) {
-	run(t, "ip link add third0 up type dummy")
-	for _, command := range commands {
-		run(t, command)
-	}
-	return func() {
-		run(t, deleteThirdDevice)
-		run(t, "ip link delete third0")
-	}
-}
-
-// Soft-RoCE fails the queue pair that carries handshakes when it has no route.
+// Soft-RoCE can fail the queue pair that carries handshakes: on Linux 6.12, and not on 6.1.
 func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
-	needKernel(t)
-	defer thirdInterface(t, addThirdDevice, addThirdAddress)()
+	addSpareDevice(t)
+	run(t, "ip link set spare up")
+	run(t, "ip address add 198.18.1.1/24 dev spare")
 	l := defaultsOn("198.18.1.1").listener(t).(*listener.Listener)
 	awaitReason := func(t *testing.T, want string) {
 		eventually(t, func() error {
@@ -166,24 +148,31 @@ func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
 	awaitReason(t, "<nil>")
 	t.Run("a request meets a link that is down", func(t *testing.T) {
 		outgoing, _ := resolveRaw(t, openManager(t), netip.MustParseAddrPort("198.18.1.7:1")) // the interface needs no ARP
-		run(t, "ip link set third0 down")
+		run(t, "ip link set spare down")
 		require.NoError(t, outgoing.Request(nil))
 		awaitReason(t, "no port is active")
-		run(t, "ip link set third0 up")
+		run(t, "ip link set spare up")
 	})
-	awaitReason(t, "queue pair for handshakes")
-
-	run(t, deleteThirdDevice)
-	run(t, addThirdDevice)
+	if strings.Contains(run(t, "rdma resource show qp link rxe1/1"), "GSI state ERR") {
+		awaitReason(t, "queue pair for handshakes")
+		run(t, "rdma link delete rxe1")
+		run(t, "rdma link add rxe1 type rxe netdev spare")
+	} else {
+		t.Log("this kernel's queue pair has survived")
+	}
 	awaitReason(t, "<nil>")
 	softRoCE.connect(t, l.Addr().String())
 }
 
 func TestKernelSelfTestPassesOverAVLANThatIsDown(t *testing.T) {
-	needKernel(t)
-	defer thirdInterface(t, addThirdDevice, "ip link add link third0 name third0.5 up type vlan id 5",
-		"ip address add 198.18.5.1/24 dev third0.5", addThirdAddress, "ip link set third0.5 down")()
-	device, err := verbs.Host{}.Open("rxe9")
+	addSpareDevice(t)
+	for _, command := range []string{
+		"ip link set spare up", "ip link add link spare name spare.5 up type vlan id 5",
+		"ip address add 198.18.5.1/24 dev spare.5", "ip address add 198.18.1.1/24 dev spare", "ip link set spare.5 down",
+	} {
+		run(t, command)
+	}
+	device, err := verbs.Host{}.Open("rxe1")
 	require.NoError(t, err)
 	defer device.Close()
 	gids, err := device.GIDs(1)

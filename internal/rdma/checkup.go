@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netns"
 	"github.com/rdmaconn/rdmaconn/internal/nldev"
@@ -38,8 +40,31 @@ type checkup struct {
 	// proven says that the last attempt at a connection's resources succeeded.
 	proven atomic.Bool
 
-	running *task            // one at a time, however long it takes
-	own     verbs.DeviceInfo // that of ip, unless it is a wildcard; only the task has it
+	running *task // one at a time, however long it takes
+
+	// Only the task has these.
+	own   verbs.DeviceInfo // the device of ip, unless that is a wildcard
+	ports map[*verbs.Device]portFinding
+}
+
+// A portFinding stands until the device reports a change, because to query a port
+// takes the kernel's lock on all interfaces, and can write a line to its log.
+type portFinding struct {
+	version uint64
+	memlock uint64 // the limit, which can keep the self-test from running
+	at      time.Time
+	trouble error
+}
+
+func (f portFinding) standsAt(now portFinding) bool {
+	// Some cures raise no event, such as a new route, or memory that is given back.
+	const troubleMemory = time.Minute
+	return !f.at.IsZero() && f.version == now.version && f.memlock == now.memlock && (f.trouble == nil || now.at.Sub(f.at) < troubleMemory)
+}
+
+// untestable says that the self-test could not be run, which is no verdict on the device.
+func untestable(err error) bool {
+	return errors.Is(err, verbs.ErrMemlock) || errors.Is(err, verbs.ErrNoPort)
 }
 
 // run returns why no device will do, or nil. Unless the listener is bound already,
@@ -63,8 +88,10 @@ func (c *checkup) examine(bound bool) error {
 		devices, err = c.open(bound)
 		return err
 	})
+	maps.DeleteFunc(c.ports, func(device *verbs.Device, _ portFinding) bool { return !slices.Contains(devices, device) })
 	for _, device := range devices {
-		if !bound && c.family != IWARP {
+		if _, known := c.ports[device]; !known && c.family != IWARP {
+			c.ports[device] = portFinding{}
 			c.host.selfTestOf(device, c.home) // all at once, which also spares their first diallers the wait
 		}
 	}
@@ -118,13 +145,11 @@ func (c *checkup) candidates(bound bool) ([]verbs.DeviceInfo, error) {
 
 func (c *checkup) examineDevice(device *verbs.Device) error {
 	info := device.Info()
-	err := c.host.requireSelfTest(context.Background(), device, c.home)
+	err := c.examinePorts(device)
 	switch {
-	case errors.Is(err, verbs.ErrMemlock), errors.Is(err, verbs.ErrNoPort):
+	case untestable(err):
 	case err != nil:
 		return err
-	case !hasActivePort(device):
-		err = fmt.Errorf("device %s: %w", info.Name, verbs.ErrNoPort)
 	case info.Driver == "rxe" && nldev.HandshakesHaveFailed(info.Index):
 		err = fmt.Errorf("the kernel's queue pair for handshakes on %s has failed; delete the device, and add it again", info.Name)
 	case !c.proven.Load():
@@ -136,6 +161,22 @@ func (c *checkup) examineDevice(device *verbs.Device) error {
 		return outage{err}
 	}
 	return nil
+}
+
+// examinePorts returns nil if the device has passed its self-test, and has a port that is up.
+func (c *checkup) examinePorts(device *verbs.Device) error {
+	last, now := c.ports[device], portFinding{version: c.stack.portVersion(device), memlock: c.host.Verbs.MemlockLimit(), at: time.Now()}
+	if last.standsAt(now) {
+		return last.trouble
+	}
+	now.trouble = c.host.requireSelfTest(context.Background(), device, c.home)
+	if now.trouble == nil && !hasActivePort(device) {
+		now.trouble = fmt.Errorf("device %s: %w", device.Info().Name, verbs.ErrNoPort)
+	}
+	if now.trouble == nil || untestable(now.trouble) {
+		c.ports[device] = now
+	}
+	return now.trouble
 }
 
 // hasActivePort gives the device the benefit of any doubt.

@@ -110,6 +110,7 @@ func (l *Listener) acquire() (err error) {
 	if l.stack, err = l.host.acquire(); err == nil {
 		l.checkup = &checkup{
 			host: l.host, stack: l.stack, home: l.home, ip: l.address.Addr(), family: l.options.Family, sizes: l.options.Sizes,
+			ports: map[*verbs.Device]portFinding{},
 		}
 	}
 	return err

@@ -54,6 +54,9 @@ func TestListenerWithTooLittleMemlockSaysSo(t *testing.T) {
 		defer l.Close()
 		requireDown(t, l, fallback.Memlock)
 		_ = requireDialCause(t, client, fallback.PeerMemlock)
+		tried := server.selfTests.Load()
+		time.Sleep(10 * aLook)
+		assert.Equal(t, tried, server.selfTests.Load(), "nothing has changed")
 
 		server.SetMemlockLimit(8 << 20)
 		require.Nil(t, <-changes)
@@ -96,6 +99,18 @@ func TestListenerThatRefusesEveryDialSaysWhy(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestIdleListenerGivesItsDeviceNoCommand(t *testing.T) {
+	onFabric(t, mlx4.New, func(t *testing.T, _, server *machine) {
+		defer mustListen(t, server).Close()
+		server.Intercept(func(cmd uverbs.Command) error {
+			t.Error("command", cmd)
+			return nil
+		})
+		defer server.Intercept(nil)
+		time.Sleep(10 * time.Minute)
+	})
 }
 
 func TestListenObeysItsContext(t *testing.T) {

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -21,6 +22,8 @@ type stack struct {
 	mu    sync.Mutex
 	pools map[*verbs.Device]*stream.Pool // nil once closed
 	look  *time.Timer
+	// portEvents counts those of each device that has been asked about.
+	portEvents map[*verbs.Device]*atomic.Uint64
 }
 
 func openStack(host verbs.Host) (*stack, error) {
@@ -28,7 +31,7 @@ func openStack(host verbs.Host) (*stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stack{Manager: manager, pools: map[*verbs.Device]*stream.Pool{}}
+	s := &stack{Manager: manager, pools: map[*verbs.Device]*stream.Pool{}, portEvents: map[*verbs.Device]*atomic.Uint64{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.look = time.AfterFunc(lookAgainEvery, s.letGoOfRemovedDevices)
@@ -55,6 +58,19 @@ func (s *stack) placeOf(conn *cm.Conn, family Family) (*verbs.Device, *stream.Po
 	return device, s.pools[device], nil
 }
 
+// portVersion changes whenever the state or the addresses of a device's ports do.
+func (s *stack) portVersion(device *verbs.Device) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	events := s.portEvents[device]
+	if events == nil {
+		events = new(atomic.Uint64)
+		s.portEvents[device] = events
+		device.Watch(func(verbs.Event) { events.Add(1) }) // until the device is closed
+	}
+	return events.Load()
+}
+
 // reclaim reports whether any stream, on any device, is giving memory back.
 func (s *stack) reclaim() (some bool) {
 	s.mu.Lock()
@@ -75,6 +91,7 @@ func (s *stack) letGoOfRemovedDevices() {
 	for _, device := range s.Removed() {
 		if pool := s.pools[device]; pool == nil || pool.Retire(cm.ErrDeviceRemoved) {
 			delete(s.pools, device)
+			delete(s.portEvents, device)
 			_ = s.CloseDevice(device)
 		}
 	}
