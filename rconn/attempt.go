@@ -62,9 +62,12 @@ func (a *attempt) overRDMA(family rdma.Family) dial.Transport {
 		Family: family, Local: a.LocalAddr.AddrPort(), MayBeTCP: slices.Contains(a.transports, TCP),
 		KeepAlive: a.KeepAlive, Sizes: a.sizes(), Path: a.path(),
 	}
-	return dial.Handshake{Silence: a.host.Silence(family), Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
-		return a.asConn(a.host.Dial(ctx, call, options))
-	}}
+	return dial.Handshake{
+		RuleOut: a.host.RuleOut, Silence: a.host.Silence(family),
+		Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
+			return a.asConn(a.host.Dial(ctx, call, options))
+		},
+	}
 }
 
 func (a *attempt) overSHM() dial.Transport {

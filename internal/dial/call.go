@@ -28,26 +28,29 @@ type Call struct {
 	gone    chan struct{} // closed when the transport has returned
 
 	// These are the dial's goroutine's, but conn and err are the call's while it is out.
-	out  bool
-	conn net.Conn
-	err  error
+	skipped, out bool
+	conn         net.Conn
+	err          error
 }
 
 func (d *dial) newCall(transport Handshake, turn int, remote netip.AddrPort, followed bool) *Call {
 	c := &Call{Remote: remote, dial: d, transport: transport, turn: turn, followed: followed, since: time.Now()}
 	d.calls[turn] = append(d.calls[turn], c)
 	c.Waiting(syscall.ETIMEDOUT)
+	if transport.RuleOut != nil {
+		if c.err = transport.RuleOut(remote); c.err != nil {
+			return c
+		}
+	}
 	if since, why := transport.Silence.check(remote); why != nil && followed {
-		c.since, c.err = since, why
+		c.since, c.err, c.skipped = since, why, true
 	} else {
 		c.start()
 	}
 	return c
 }
 
-// skipped is false for the record of TCP's turn, which belongs to no dial.
-func (c *Call) skipped() bool { return c.gone == nil && c.dial != nil }
-func (c *Call) isOut() bool   { return c.out }
+func (c *Call) isOut() bool { return c.out }
 
 func (c *Call) start() {
 	c.gone, c.out = make(chan struct{}), true

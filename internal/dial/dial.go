@@ -166,7 +166,7 @@ func (d *dial) settle(call *Call) {
 func (d *dial) awaitLateAnswers() {
 	calls := slices.Concat(d.calls...)
 	for _, call := range calls {
-		if !d.over() && call.skipped() && time.Since(call.since) < lateLimit {
+		if !d.over() && call.skipped && time.Since(call.since) < lateLimit {
 			call.start()
 		}
 	}

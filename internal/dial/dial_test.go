@@ -318,3 +318,14 @@ func TestSilenceIsBounded(t *testing.T) {
 		require.Empty(t, rdma.Silence.peers)
 	})
 }
+
+func TestAddressThatIsRuledOutIsNeverCalled(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		rdma := w.handshake("rdma", peers{one: {}})
+		rdma.RuleOut = func(netip.AddrPort) error { return syscall.ENODEV }
+		r := w.dial(never, justOne, rdma, w.tcp(peers{one: refusing}))
+		r.require(t, "", 0)
+		require.ErrorIs(t, r.Failures[0].Err, syscall.ENODEV)
+		assert.Equal(t, []string{"tcp " + one}, w.settled(&w.asked))
+	})
+}

@@ -3,6 +3,7 @@ package dial
 import (
 	"context"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -10,6 +11,8 @@ import (
 // A Handshake is a transport whose server accepts nothing until the dialler has
 // confirmed it.
 type Handshake struct {
+	// RuleOut, if set, spares a call that is bound to fail. It must not block.
+	RuleOut func(netip.AddrPort) error
 	// Connect dials one address. Its context ends when the dial does.
 	Connect func(context.Context, *Call) (net.Conn, error)
 	// Silence, if set, spares dials the wait for a peer that has not answered.

@@ -54,6 +54,22 @@ func (h *Host) Silence(family Family) *dial.Silence {
 	return &h.silent
 }
 
+// RuleOut lets a dial that cannot use RDMA cost little more than TCP's. It asks the
+// kernel only while that has had no device, which could hold the answer up.
+func (h *Host) RuleOut(remote netip.AddrPort) error {
+	switch census(h.census.Load()) {
+	case noDevice:
+		_, err := h.devices()
+		return err
+	case someDevice:
+		if remote.Addr().IsLoopback() {
+			return cm.ErrLoopback
+		}
+	case notTaken:
+	}
+	return nil
+}
+
 var (
 	errDeviceSlow = errors.New("the device was not ready in time")
 	errUnresolved = fmt.Errorf("%w: the peer's link address was not found in time", cm.ErrNoRoute)

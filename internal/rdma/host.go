@@ -42,6 +42,7 @@ type Host struct {
 	Verbs  verbs.Host
 	pinned atomic.Int64 // bytes, by all of the host's streams
 
+	census    atomic.Int32
 	selfTests selfTests
 
 	silent, silentOnIWARP dial.Silence
@@ -135,11 +136,25 @@ func (h *Host) CloseIfIdle() {
 	idle.close()
 }
 
+// A census is what the last look for devices has found.
+type census int32
+
+const (
+	notTaken census = iota
+	noDevice
+	someDevice
+)
+
 // devices returns at least one device, or an error.
 func (h *Host) devices() ([]verbs.DeviceInfo, error) {
 	devices, err := h.Verbs.Devices()
 	if err == nil && len(devices) == 0 {
 		err = verbs.ErrNoDevice
 	}
+	found := someDevice
+	if err != nil {
+		found = noDevice
+	}
+	h.census.Store(int32(found))
 	return devices, err
 }
