@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -157,7 +158,7 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]
 	// On QUIC and shm, a large Write takes no more than the peer has room for.
-	if n.transport == rconn.RDMA || n.transport == rconn.IWARP {
+	if n.transport != rconn.QUIC && n.transport != rconn.SHM && (n.transport != rconn.TCP || runtime.GOOS == "linux") {
 		// A slow machine can time a Write out while the peer still has room.
 		err := drainBriefly(t, drainer)
 		for giveUp := bounded(t); err == nil; err = drainBriefly(t, drainer) {

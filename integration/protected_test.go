@@ -2,8 +2,14 @@ package integration
 
 import (
 	"crypto/tls"
+	"errors"
+	"net"
 	"runtime"
+	"slices"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -49,4 +55,42 @@ func TestConformanceWithTLS(t *testing.T) {
 func TestKernelConformanceWithTLS(t *testing.T) {
 	needKernel(t)
 	protectedOn(t, testbed.IPv4, rconn.RDMA).conform(t)
+}
+
+func TestClosesUnderTLSWaitOnceForASilentHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := protectedHosts(t)
+		var conns []net.Conn
+		for range 4 {
+			client, _ := b.pair(t)
+			conns = append(conns, client)
+		}
+		b.link().Cut()
+		begun := time.Now()
+		for _, conn := range conns {
+			require.NoError(t, conn.Close())
+		}
+		require.Equal(t, 250*time.Millisecond, time.Since(begun))
+	})
+}
+
+func TestStreamUnderTLSLingersWhileThePeerReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := protectedHosts(t)
+		client, _ := b.pair(t)
+		writeUntilTimeout(t, client)
+		require.NoError(t, client.Close())
+		begun := time.Now()
+		require.ErrorIs(t, client.(drainable).Drain(t.Context()), syscall.ETIMEDOUT)
+		require.LessOrEqual(t, time.Since(begun), time.Minute)
+
+		client, server := b.pair(t)
+		sent := tooMuch()[:writeUntilTimeout(t, client)]
+		require.NoError(t, errors.Join(client.Close(), server.SetDeadline(time.Time{})))
+		for piece := range slices.Chunk(sent, len(sent)/4) {
+			time.Sleep(50 * time.Second)
+			requireRead(t, server, piece)
+		}
+		requireEOF(t, server)
+	})
 }

@@ -75,7 +75,8 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 		if !again {
 			l.stop()
 		}
-		if _ = l.closeDoors(); !again { // the failure to open says more
+		_ = l.closeDoors() // the failure to open says more
+		if !again {
 			return nil, err
 		}
 		l.doors, l.address = nil, nil

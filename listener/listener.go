@@ -28,9 +28,9 @@ type Listener struct {
 	doors   []door
 	started chan struct{}
 
-	gate     *tlsGate // nil without TLS
-	arrivals chan arrival
-	pumping  sync.WaitGroup
+	handshake secure.Handshake // nil without TLS
+	arrivals  chan arrival
+	pumping   sync.WaitGroup
 
 	acceptMu sync.Mutex // one Accept at a time sleeps on the waiter
 	waiter   *deadline.Waiter
@@ -55,19 +55,20 @@ func newListener(network string, config Config) *Listener {
 	}
 	l.open, l.stop = context.WithCancel(context.Background())
 	if config.TLS != nil {
-		l.gate = newTLSGate(secure.Server(config.TLS))
+		l.handshake = secure.Server(config.TLS)
 	}
 	return l
 }
 
 // pump holds one connection at most. The rest wait in their transport's backlog.
 func (l *Listener) pump(from door) {
+	gate := newTLSGate()
 	for !l.isClosed() {
 		switch conn, err := from.next(); {
 		case err != nil:
 			l.offer(arrival{err: err})
-		case l.gate != nil && from.transport != rconn.QUIC: // which has TLS inside
-			l.admit(conn, from)
+		case l.handshake != nil && from.transport != rconn.QUIC: // which has TLS inside
+			l.admit(conn, from, gate)
 		default:
 			l.deliver(conn, from)
 		}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
 const (
@@ -17,23 +16,21 @@ const (
 	// transport's backlog.
 	maxHandshakes = 8192
 	// maxFinished is how many may be waiting for Accept before no more are begun.
-	maxFinished = 128
+	maxFinished = 32
 )
 
 // A tlsGate runs handshakes side by side, so that Accept gives only peers that have
-// passed, and a slow one holds up nobody.
+// passed, and a slow one holds up nobody. Each door has its own.
 type tlsGate struct {
-	handshake       secure.Handshake
 	begun, finished chan struct{} // a value for each connection, until Accept has it
 }
 
-func newTLSGate(handshake secure.Handshake) *tlsGate {
-	return &tlsGate{handshake, make(chan struct{}, maxHandshakes), make(chan struct{}, maxFinished)}
+func newTLSGate() tlsGate {
+	return tlsGate{make(chan struct{}, maxHandshakes), make(chan struct{}, maxFinished)}
 }
 
 // admit returns when there is room for the next connection.
-func (l *Listener) admit(conn net.Conn, from door) {
-	gate := l.gate
+func (l *Listener) admit(conn net.Conn, from door, gate tlsGate) {
 	if !l.enter(gate.begun) {
 		netconn.Reset(conn)
 		return
@@ -42,7 +39,7 @@ func (l *Listener) admit(conn net.Conn, from door) {
 		defer func() { <-gate.begun }()
 		ctx, cancel := context.WithTimeout(l.open, handshakeLimit)
 		defer cancel()
-		protected, err := netconn.Protect(ctx, l.network, conn, gate.handshake)
+		protected, err := netconn.Protect(ctx, l.network, conn, l.handshake)
 		switch {
 		case err == nil && l.enter(gate.finished):
 			l.deliver(protected, from)
@@ -53,7 +50,7 @@ func (l *Listener) admit(conn net.Conn, from door) {
 			l.log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
 		}
 	})
-	if l.enter(gate.finished) {
+	if l.enter(gate.finished) { // only to wait while they are all taken
 		<-gate.finished
 	}
 }

@@ -52,11 +52,11 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 
 // DialContext tries the transports in order, and returns a *Conn, a
 // *fallback.QUICConn or, unless TLS is set, a *net.TCPConn. If all fail, the error is
-// that of the last. The server accepts one connection for it at most.
+// that of the last.
 //
 // A transport that another follows has 300 ms to get an answer, and more than half
 // of the time is left to the last. If that fails too, a request that is still out has
-// up to 5 s.
+// up to 5 s, or half of the time that is left.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	transports, err := d.EffectiveTransports()
 	if err = errors.Join(endpoint.CheckNetwork(network), err, d.sizes().Check(), d.path().Check(), secure.Check(d.TLS)); err != nil {

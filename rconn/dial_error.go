@@ -22,7 +22,7 @@ func isFatal(err error) bool { return errors.Is(err, secure.ErrUntrusted) || str
 func (a *attempt) reasons(failures []dial.Failure) (chain *fallback.Reason) {
 	for turn := len(failures) - 1; turn >= 0; turn-- {
 		reason := dialers[a.transports[turn]].explain(failures[turn].Err)
-		reason.Next, chain = chain, reason
+		chain = &fallback.Reason{Cause: reason.Cause, Err: reason.Err, Next: chain}
 	}
 	return chain
 }
@@ -41,8 +41,7 @@ func (a *attempt) errorOf(ctx context.Context, failures []dial.Failure) error {
 	case transport == QUIC:
 		return a.opError(last.Remote, asConnectError(last.Err))
 	}
-	reason.Err = asConnectError(reason.Err)
-	return a.opError(last.Remote, reason)
+	return a.opError(last.Remote, &fallback.Reason{Cause: reason.Cause, Err: asConnectError(reason.Err)})
 }
 
 func (a *attempt) opError(remote netip.AddrPort, err error) error {

@@ -198,27 +198,28 @@ func get(t *testing.T, transport *http.Transport, url string) (string, error) {
 	return string(body), err
 }
 
-func TestHTTPIsEncryptedOnce(t *testing.T) {
+func TestHTTPOverTheDiallersTLS(t *testing.T) {
 	server, client := certificates(t)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
-	ours := listen(t, listener.Config{Transports: tcpAlone, TLS: server})
+	config := listener.Config{Transports: tcpAlone, TLS: server}
+	ours, withOwnTLS := listen(t, config), listen(t, config)
 	go func() { _ = http.Serve(ours, handler) }()
+	go func() { _ = (&http.Server{Handler: handler, TLSConfig: server.Clone()}).ServeTLS(withOwnTLS, "", "") }()
 	foreign := httptest.NewUnstartedServer(handler)
 	foreign.TLS, foreign.EnableHTTP2 = server, true
 	foreign.StartTLS()
 	defer foreign.Close()
 
 	dialer := rconn.Dialer{Config: rconn.Config{Transports: tcpAlone, TLS: client}}
-	for _, url := range []string{"http://" + ours.Addr().String(), "https://" + ours.Addr().String(), foreign.URL} {
-		body, err := get(t, dialer.HTTPTransport(), url)
+	for _, url := range []string{
+		"http://" + ours.Addr().String(), "http://" + foreign.Listener.Addr().String(), "https://" + withOwnTLS.Addr().String(),
+	} {
+		transport := dialer.HTTPTransport()
+		transport.TLSClientConfig = client.Clone()
+		body, err := get(t, transport, url)
 		require.NoError(t, err, url)
 		assert.Equal(t, "hello", body)
 	}
-
-	stricter := dialer.HTTPTransport()
-	stricter.TLSClientConfig.ServerName = "other.test"
-	_, err := get(t, stricter, "https://"+ours.Addr().String())
-	require.ErrorContains(t, err, "other.test")
 }
 
 func TestNothingGoesRoundTLS(t *testing.T) {

@@ -2,6 +2,7 @@ package dial
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -20,21 +21,25 @@ type Call struct {
 	transport Handshake
 	turn      int
 	followed  bool
-	// since is when the call began, or else the one whose silence it was skipped for.
-	since time.Time
+	since     time.Time
+	// lastChance is until when it is waited for, once the later transports have failed.
+	lastChance time.Time
 
 	heard   atomic.Bool
 	waiting atomic.Pointer[error]
 	gone    chan struct{} // closed when the transport has returned
 
 	// These are the dial's goroutine's, but conn and err are the call's while it is out.
-	skipped, out bool
-	conn         net.Conn
-	err          error
+	out bool
+	// silent is the earlier request for whose sake the call was not started.
+	silent *request
+	conn   net.Conn
+	err    error
 }
 
 func (d *dial) newCall(transport Handshake, turn int, remote netip.AddrPort, followed bool) *Call {
 	c := &Call{Remote: remote, dial: d, transport: transport, turn: turn, followed: followed, since: time.Now()}
+	c.lastChance = c.since.Add(lateLimit)
 	d.calls[turn] = append(d.calls[turn], c)
 	c.Waiting(syscall.ETIMEDOUT)
 	if transport.RuleOut != nil {
@@ -42,12 +47,31 @@ func (d *dial) newCall(transport Handshake, turn int, remote netip.AddrPort, fol
 			return c
 		}
 	}
-	if since, why := transport.Silence.check(remote); why != nil && followed {
-		c.since, c.err, c.skipped = since, why, true
+	if r := transport.Silence.overdue(remote); r != nil && followed {
+		c.silent, c.err = r, fmt.Errorf("as found by an earlier dial: %w", *r.call.waiting.Load())
 	} else {
 		c.start()
 	}
 	return c
+}
+
+// revive starts a call that was skipped, unless the earlier request is long overdue and
+// would still hear of a server that has come up.
+func (c *Call) revive() {
+	if c.silent == nil {
+		return
+	}
+	c.since, c.lastChance = time.Now(), c.silent.call.since.Add(lateLimit)
+	select {
+	case <-c.silent.call.gone:
+		if fresh := c.since.Add(AnswerLimit); fresh.After(c.lastChance) {
+			c.lastChance = fresh
+		}
+	default:
+	}
+	if c.lastChance.After(c.since) {
+		c.start()
+	}
 }
 
 func (c *Call) isOut() bool { return c.out }

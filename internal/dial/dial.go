@@ -102,13 +102,15 @@ func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 	}
 	for turn, transport := range p.Transports {
 		d.calls = append(d.calls, nil)
-		if transport.takeTurn(d, turn); d.over() {
+		transport.takeTurn(d, turn)
+		if d.over() {
 			break
 		}
 	}
 	d.awaitLateAnswers()
 	outcome := d.outcome()
-	if leave(); outcome.Conn == nil {
+	leave()
+	if outcome.Conn == nil {
 		d.awaitCleanUp()
 	}
 	return outcome
@@ -157,27 +159,49 @@ func (d *dial) settle(call *Call) {
 	if d.claimant == call {
 		d.claimant = nil
 	}
-	if call.err == nil || d.Fatal(call.err) {
+	if d.decisive == nil && (call.err == nil || d.Fatal(call.err)) {
 		d.decisive = call
 	}
 }
 
-// awaitLateAnswers is for a server that is slow, and has only an earlier transport.
+// catchUp takes in what has happened while TCP was dialling.
+func (d *dial) catchUp() {
+	for {
+		claims := d.claims
+		if d.claimant != nil || d.over() {
+			claims = nil
+		}
+		select {
+		case d.claimant = <-claims:
+		case call := <-d.ended:
+			d.settle(call)
+		default:
+			return
+		}
+	}
+}
+
+// awaitLateAnswers is for a server that is slow, and has only an earlier transport. It
+// leaves the caller half of its time, for another server.
 func (d *dial) awaitLateAnswers() {
+	var halfTime time.Time
+	if deadline, ok := d.ctx.Deadline(); ok {
+		halfTime = time.Now().Add(time.Until(deadline) / 2)
+	}
 	calls := slices.Concat(d.calls...)
 	for _, call := range calls {
-		if !d.over() && call.skipped && time.Since(call.since) < lateLimit {
-			call.start()
+		if !d.over() {
+			call.revive()
 		}
 	}
 	for !d.over() {
-		var until time.Time
+		until := time.Now()
 		for _, call := range calls {
-			if limit := call.since.Add(lateLimit); call.out && limit.After(until) {
-				until = limit
+			if call.out && call.lastChance.After(until) {
+				until = call.lastChance
 			}
 		}
-		switch {
+		switch until = earlier(until, halfTime); {
 		case d.claimant != nil:
 			d.wait(time.Time{})
 		case time.Until(until) > 0:
@@ -195,7 +219,8 @@ func (d *dial) outcome() (o Outcome) {
 			continue
 		}
 		// A transport may keep its call, and the collector could then never close this.
-		if o.Conn, d.decisive.conn = d.decisive.conn, nil; o.Conn == nil {
+		o.Conn, d.decisive.conn = d.decisive.conn, nil
+		if o.Conn == nil {
 			o.Failures = append(o.Failures, d.decisive.failure())
 		}
 		break

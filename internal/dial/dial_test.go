@@ -329,3 +329,31 @@ func TestAddressThatIsRuledOutIsNeverCalled(t *testing.T) {
 		assert.Equal(t, []string{"tcp " + one}, w.settled(&w.asked))
 	})
 }
+
+func TestRefusalLeavesTheCallerTimeForAnotherServer(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.dial(2300*ms, justOne, w.handshake("rdma", nil), w.tcp(peers{one: refusing})).require(t, "", 1300*ms)
+	})
+}
+
+func TestWhatHappensDuringTCPsTurnCounts(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		rdma := w.handshake("rdma", peers{one: {answerAfter: time.Second}, two: {answerAfter: time.Second, err: syscall.EPROTO}})
+		tcp := w.tcp(peers{one: {answerAfter: time.Minute, err: syscall.ETIMEDOUT}, two: {answerAfter: time.Minute}})
+		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, AnswerLimit+time.Minute)
+		require.ErrorIs(t, w.dial(never, []string{two}, rdma, tcp).Failures[0].Err, syscall.EPROTO)
+	})
+}
+
+func TestServerThatCameUpUnheardIsStillReached(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		servers := peers{one: {answerAfter: time.Second, err: syscall.ETIMEDOUT}}
+		quic, tcp := w.handshake("quic", servers), w.tcp(peers{one: refusing})
+		w.dial(never, justOne, quic, tcp).require(t, "", time.Second)
+		time.Sleep(2 * lateLimit)
+		w.dial(never, justOne, quic, tcp).require(t, "", AnswerLimit)
+		synctest.Wait()
+		servers[one] = peer{}
+		w.dial(never, justOne, quic, tcp).require(t, "quic "+one, 0)
+	})
+}

@@ -9,7 +9,7 @@ import (
 )
 
 // A Handshake is a transport whose server accepts nothing until the dialler has
-// confirmed it.
+// confirmed it. iWARP comes close: its server sees a connection that is reset at once.
 type Handshake struct {
 	// RuleOut, if set, spares a call that is bound to fail. It must not block.
 	RuleOut func(netip.AddrPort) error
@@ -49,7 +49,8 @@ func (h Handshake) takeTurn(d *dial, turn int) {
 		if !slices.ContainsFunc(d.calls[turn], (*Call).isOut) || followed && time.Until(end) <= 0 {
 			return
 		}
-		if d.wait(earlier(end, next)); d.over() {
+		d.wait(earlier(end, next))
+		if d.over() {
 			return
 		}
 	}

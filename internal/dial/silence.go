@@ -3,7 +3,6 @@ package dial
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -42,17 +41,17 @@ func (r *request) overdue() bool {
 	return time.Since(r.call.since) >= limit && time.Since(r.asked) >= limit/2
 }
 
-// check returns why a peer is not worth waiting for, and since when; or nil.
-func (s *Silence) check(peer netip.AddrPort) (since time.Time, why error) {
+// overdue returns the request that shows a peer not worth waiting for, or nil.
+func (s *Silence) overdue(peer netip.AddrPort) *request {
 	if s == nil {
-		return since, nil
+		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.peers[peer]; r != nil && r.overdue() {
-		return r.call.since, fmt.Errorf("as found by an earlier dial: %w", *r.call.waiting.Load())
+		return r
 	}
-	return since, nil
+	return nil
 }
 
 func (s *Silence) asked(c *Call) context.Context {

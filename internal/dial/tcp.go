@@ -19,7 +19,7 @@ const (
 type TCP func(ctx context.Context, network, address string) (net.Conn, error)
 
 func (t TCP) takeTurn(d *dial, turn int) {
-	// No claim is granted from here on, since nothing else calls wait.
+	// After this, no claim is granted until TCP has had its turn.
 	for d.claimant != nil && !d.over() {
 		d.wait(time.Time{})
 	}
@@ -34,6 +34,7 @@ func (t TCP) takeTurn(d *dial, turn int) {
 		call.conn, call.err = t.raceFamilies(d.ctx, d.Network, d.remotes)
 	}
 	d.settle(call)
+	d.catchUp()
 }
 
 // raceFamilies is Happy Eyeballs, as in RFC 6555. Its error is the first family's.

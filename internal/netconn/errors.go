@@ -52,7 +52,8 @@ func (c *Conn) report(call string, err error, told *atomic.Bool) error {
 	if errno == 0 {
 		return err
 	}
-	if c.toldAnybody.Store(true); told.Swap(true) && errno == syscall.ETIMEDOUT {
+	c.toldAnybody.Store(true)
+	if told.Swap(true) && errno == syscall.ETIMEDOUT {
 		errno = syscall.ECONNRESET
 	}
 	return syscallError(call, errno, detail)

@@ -1,19 +1,35 @@
 package secure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
+	"os"
 	"syscall"
 	"time"
 )
 
-const (
-	// closeWait is how long Close waits for delivery, as the carriers' own do.
-	closeWait = 250 * time.Millisecond
-	// lingerLimit is how long the background does, before it leaves that to the carrier.
-	lingerLimit = 5 * time.Minute
-)
+// lingerLimit is how long a closed stream waits for the peer to take another byte.
+const lingerLimit = time.Minute
+
+var errLingered = os.NewSyscallError("write", syscall.ETIMEDOUT)
+
+// ending is a stream's way from its last byte to the peer's receipt of the EOF.
+type ending struct {
+	// patience ends when the stream has lingered in vain.
+	patience context.Context
+	giveUp   context.CancelCauseFunc
+	sent     chan struct{} // closed once the carrier has the EOF, or never will
+	ended    chan struct{} // likewise for the peer
+	outcome  error         // of the bytes before that EOF
+}
+
+func newEnding() ending {
+	e := ending{sent: make(chan struct{}), ended: make(chan struct{})}
+	e.patience, e.giveUp = context.WithCancelCause(context.Background())
+	return e
+}
 
 // CloseRead makes Read give EOF, and drops whatever the peer sends.
 func (s *Stream) CloseRead() error {
@@ -37,38 +53,66 @@ func (s *Stream) CloseWrite() error {
 
 // shutWrite needs mu.
 func (s *Stream) shutWrite() {
-	if !s.writeShut.Swap(true) {
-		s.wire.limitWrites(longAgo)
-		s.writer.Wake()
-		go s.sendEOF()
-	}
-}
-
-// sendEOF drains before close_notify too. A peer that has read all that it expects may
-// close before that arrives, and the carrier would count it as lost data.
-func (s *Stream) sendEOF() {
-	defer close(s.ended)
-	s.writeMu.Lock()   // a writer may be in its last record
-	s.writeMu.Unlock() //nolint:staticcheck // and nobody starts another
-	if s.outcome = s.wire.drain(context.Background()); s.outcome != nil {
+	if s.writeShut.Swap(true) {
 		return
 	}
-	err := s.tls.CloseWrite()
-	if err == nil {
-		err = s.wire.drain(context.Background())
+	s.wire.limitWrites(longAgo)
+	s.writer.Wake()
+	go func() {
+		defer close(s.ended)
+		trailer, err := s.sendEOF()
+		close(s.sent)
+		if socket, ok := s.wire.carrier.(tcp); ok && err == nil {
+			err = socket.awaitAcknowledgement(s.patience, trailer)
+		}
+		if err != nil {
+			s.outcome = cmp.Or(context.Cause(s.patience), err)
+		}
+	}()
+}
+
+// eofSize is close_notify's record, and TCP's FIN.
+const eofSize = 24 + 1
+
+// sendEOF returns how many bytes it has added. Their loss is no failure: a peer that has
+// read all that it expects may close before they arrive. So it drains before it sends.
+func (s *Stream) sendEOF() (trailer int, _ error) {
+	s.writerLeft()
+	if err := s.wire.handOver(s.patience); err != nil {
+		return 0, err
 	}
+	if s.tls.CloseWrite() != nil {
+		return 0, nil
+	}
+	err := s.wire.handOver(s.patience)
 	if err == nil {
 		err = s.wire.carrier.CloseWrite()
 	}
 	if errors.Is(err, syscall.ETIMEDOUT) {
-		s.outcome = err
+		return eofSize, err
 	}
+	return eofSize, nil
+}
+
+// writerLeft waits for a Write that has been woken, and reports whether it has left the
+// rest of a record behind.
+func (s *Stream) writerLeft() (stalled bool) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	sending, _ := s.wire.backlog()
+	return sending != nil
 }
 
 // Drain waits until the peer has all that was written, and the EOF if there is one.
 func (s *Stream) Drain(ctx context.Context) error {
 	if !s.writeShut.Load() {
-		return s.wire.drain(ctx)
+		err := s.wire.handOver(ctx)
+		if socket, ok := s.wire.carrier.(tcp); ok && err == nil {
+			err = socket.awaitAcknowledgement(ctx, 0)
+		}
+		if !s.writeShut.Load() { // or else err may be about the EOF alone
+			return err
+		}
 	}
 	select {
 	case <-s.ended:
@@ -94,14 +138,20 @@ func (s *Stream) Close() error {
 		s.wire.reset()
 		return nil
 	}
+	stalled := s.writerLeft()
 	s.mu.Lock()
 	s.shutWrite()
 	s.mu.Unlock()
-	mayExit := make(chan struct{})
-	go s.linger(mayExit)
-	select {
-	case <-mayExit:
-	case <-time.After(closeWait):
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		s.linger()
+	}()
+
+	if socket, ok := s.wire.carrier.(tcp); !ok {
+		s.wire.carrier.AwaitBriefly(gone)
+	} else if !stalled {
+		socket.AwaitBriefly(s.sent) // and the kernel sends for a process that has exited
 	}
 	return nil
 }
@@ -146,20 +196,23 @@ func (s *Stream) readByte() bool {
 
 // linger keeps the carrier open until the peer has everything. A closed one would take
 // the peer's close_notify for data, and answer with a reset that drops what is unsent.
-func (s *Stream) linger(mayExit chan<- struct{}) {
-	ctx, cancel := context.WithTimeout(context.Background(), lingerLimit)
-	defer cancel()
+func (s *Stream) linger() {
+	defer s.wire.hangUp()
 	go func() {
 		if !s.readShut.Load() && s.readByte() {
 			s.wire.reset()
 		}
 	}()
-	_ = s.Drain(ctx)
-	if socket, ok := s.wire.carrier.(tcp); ok {
-		close(mayExit)
-		socket.awaitAcknowledgement(ctx)
-	} else {
-		defer close(mayExit)
+	for {
+		before := s.wire.carrier.Confirmed()
+		select {
+		case <-s.ended:
+			return
+		case <-time.After(lingerLimit):
+		}
+		if s.wire.carrier.Confirmed() == before {
+			s.giveUp(errLingered)
+			return
+		}
 	}
-	s.wire.hangUp()
 }

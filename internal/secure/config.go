@@ -4,7 +4,7 @@
 // QUIC has TLS inside it, and takes only the configurations from here. On the other
 // transports a Stream adds TLS, and keeps the promises that crypto/tls alone would
 // break: a Write that has timed out can be followed by another, Close is prompt, and
-// a truncated stream never ends in EOF.
+// a stream from this library that is cut short never ends in EOF.
 package secure
 
 import (

@@ -35,12 +35,13 @@ func Client(supplied *tls.Config, host string) Handshake {
 // since the program above could not learn which.
 func Server(supplied *tls.Config) Handshake {
 	forOurs, forOthers := ServerConfig(supplied, protocol), ServerConfig(supplied)
-	config := &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	config := adapt(supplied, nil) // which has the keys for an encrypted hello
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if slices.Contains(hello.SupportedProtos, protocol) {
 			return forOurs(hello)
 		}
 		return forOthers(hello)
-	}}
+	}
 	return func(ctx context.Context, carrier Carrier) (*Stream, error) {
 		w := newWire(carrier)
 		return shakeHands(ctx, w, tls.Server(w, config), func(conn *tls.Conn) error {

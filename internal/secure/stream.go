@@ -44,14 +44,13 @@ type Stream struct {
 	reader, writer              *deadline.Waiter
 	closed, readShut, writeShut atomic.Bool
 
-	ended   chan struct{} // closed once the peer has our EOF, or never will
-	outcome error         // of the bytes before that EOF
+	ending
 }
 
 func newStream(w *wire, conn *tls.Conn, ours bool) *Stream {
 	return &Stream{
 		wire: w, tls: conn, ours: ours,
-		reader: deadline.NewWaiter(), writer: deadline.NewWaiter(), ended: make(chan struct{}),
+		reader: deadline.NewWaiter(), writer: deadline.NewWaiter(), ending: newEnding(),
 	}
 }
 
@@ -215,7 +214,8 @@ func (s *Stream) SetWriteDeadline(t time.Time) error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
-	if s.writer.Set(t); !s.writeShut.Load() {
+	s.writer.Set(t)
+	if !s.writeShut.Load() {
 		s.wire.limitWrites(t)
 	}
 	return nil

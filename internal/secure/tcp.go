@@ -29,7 +29,7 @@ func (t tcp) CloseRead() error  { return bare(t.socket.CloseRead()) }
 func (t tcp) CloseWrite() error { return bare(t.socket.CloseWrite()) }
 func (t tcp) Reset()            { _, _ = t.socket.SetLinger(0), t.socket.Close() }
 
-// Drain has nothing to wait for, since the kernel goes on sending.
+// Drain has nothing to wait for: the kernel keeps order, and outlives the process.
 func (tcp) Drain(context.Context) error { return nil }
 
 func (t tcp) SetReadDeadline(d time.Time) error  { return bare(t.socket.SetReadDeadline(d)) }
@@ -38,13 +38,31 @@ func (t tcp) SetWriteDeadline(d time.Time) error { return bare(t.socket.SetWrite
 func (t tcp) LocalAddr() netip.AddrPort  { return addrPortOf(t.socket.LocalAddr()) }
 func (t tcp) RemoteAddr() netip.AddrPort { return addrPortOf(t.socket.RemoteAddr()) }
 
-// awaitAcknowledgement polls, because the kernel has no event for it.
-func (t tcp) awaitAcknowledgement(ctx context.Context) {
-	for pause := time.Millisecond; t.stillSending(); pause = min(2*pause, time.Second) {
+// closeWait is how long Close waits for room in the socket, as long as the other
+// carriers wait for their peer.
+const closeWait = 250 * time.Millisecond
+
+func (tcp) AwaitBriefly(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(closeWait):
+	}
+}
+
+// awaitAcknowledgement waits for all but the last bytes. It polls, because the kernel
+// has no event for this.
+func (t tcp) awaitAcknowledgement(ctx context.Context, last int) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		switch count, dead := t.unacknowledged(); {
+		case count <= last:
+			return nil
+		case dead:
+			return errBrokenPipe
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return
+			return ctx.Err()
 		}
 	}
 }

@@ -1,27 +1,43 @@
 package secure
 
-import "golang.org/x/sys/unix"
+import (
+	"math"
 
-func (t tcp) Unread() bool {
-	return t.ask(func(fd int) bool {
+	"golang.org/x/sys/unix"
+)
+
+func (t tcp) Unread() (some bool) {
+	t.ask(func(fd int) {
 		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCINQ)
-		return queued > 0
+		some = queued > 0
 	})
+	return some
 }
 
-// stillSending looks at the state too, since a reset leaves the count as it was.
-func (t tcp) stillSending() bool {
-	return t.ask(func(fd int) bool {
-		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
+func (t tcp) Confirmed() (count uint64) {
+	t.ask(func(fd int) {
+		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			count = info.Bytes_acked
+		}
+	})
+	return count
+}
+
+// unacknowledged looks at the state first: a reset leaves the count as it was, but a
+// good end must not be taken for one.
+func (t tcp) unacknowledged() (count int, dead bool) {
+	open := t.ask(func(fd int) {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		return queued > 0 && err == nil && info.State != unix.BPF_TCP_CLOSE
+		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
+		count, dead = int(queued), err != nil || info.State == unix.BPF_TCP_CLOSE
 	})
+	if !open {
+		return math.MaxInt, true // nobody can tell any more
+	}
+	return count, dead
 }
 
-// ask gives false for a socket that is closed.
-func (t tcp) ask(question func(fd int) bool) (answer bool) {
-	if raw, err := t.socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { answer = question(int(fd)) })
-	}
-	return answer
+func (t tcp) ask(question func(fd int)) (open bool) {
+	raw, err := t.socket.SyscallConn()
+	return err == nil && raw.Control(func(fd uintptr) { question(int(fd)) }) == nil
 }

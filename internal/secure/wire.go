@@ -19,10 +19,14 @@ type Carrier interface {
 	CloseRead() error
 	CloseWrite() error
 	Reset()
-	// Drain waits until the process could exit, and lose nothing that was written.
+	// Drain waits until the carrier needs this process no more for what was written.
 	Drain(context.Context) error
 	// Unread reports whether Read would give bytes at once.
 	Unread() bool
+	// Confirmed grows whenever the peer takes bytes.
+	Confirmed() uint64
+	// AwaitBriefly waits for done no longer than Close would for the peer.
+	AwaitBriefly(done <-chan struct{})
 	LocalAddr() netip.AddrPort
 	RemoteAddr() netip.AddrPort
 	SetReadDeadline(time.Time) error
@@ -99,9 +103,10 @@ func (w *wire) sendRest() {
 		w.mu.Unlock()
 		_, err := w.carrier.Write(rest)
 		w.mu.Lock()
-		if w.err = err; errors.Is(err, net.ErrClosed) {
-			w.err = errBrokenPipe
+		if errors.Is(err, net.ErrClosed) {
+			err = errBrokenPipe
 		}
+		w.err = err
 	}
 	_ = w.carrier.SetWriteDeadline(w.deadline)
 	close(w.sent)
@@ -115,8 +120,8 @@ func (w *wire) backlog() (sending <-chan struct{}, err error) {
 	return w.sent, w.err
 }
 
-// drain is the carrier's Drain, with the unsent bytes included.
-func (w *wire) drain(ctx context.Context) error {
+// handOver is the carrier's Drain, with the unsent bytes included.
+func (w *wire) handOver(ctx context.Context) error {
 	if sending, _ := w.backlog(); sending != nil {
 		select {
 		case <-sending:
@@ -134,7 +139,8 @@ func (w *wire) drain(ctx context.Context) error {
 func (w *wire) limitWrites(t time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.deadline = t; w.sent == nil {
+	w.deadline = t
+	if w.sent == nil {
 		_ = w.carrier.SetWriteDeadline(t) // if it is closed, Write says so
 	}
 }
