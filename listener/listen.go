@@ -95,7 +95,7 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 
 // headStart is how long the other transports are up before TCP is. A dial that they
 // refused just before must find TCP refusing too, or it would stay on TCP for good.
-const headStart = 50 * time.Millisecond
+const headStart = 100 * time.Millisecond
 
 // openDoors lets the first transport resolve the address and choose the port. But on a
 // port that clients may be dialling already, TCP is only held until the rest are open.

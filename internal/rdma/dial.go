@@ -162,6 +162,10 @@ func (d *dialling) try(ctx context.Context) (*stream.Stream, error) {
 		d.stale = append(d.stale, s)
 		_ = connector.Close() // now, since the next try may need its port
 		return nil, err
+	case d.MayBeTCP && errors.Is(err, syscall.ECONNREFUSED):
+		// TCP must follow at once, or a server that is starting comes up in between.
+		go func() { _ = connector.abandon(s)() }()
+		return nil, err
 	}
 	hangUp := connector.abandon(s)
 	if errors.Is(err, errUnanswered) {
