@@ -25,9 +25,10 @@ type Call struct {
 	// lastChance is until when it is waited for, once the later transports have failed.
 	lastChance time.Time
 
-	heard   atomic.Bool
-	waiting atomic.Pointer[error]
-	gone    chan struct{} // closed when the transport has returned
+	preparing stopwatch
+	heard     atomic.Bool
+	waiting   atomic.Pointer[error]
+	gone      chan struct{} // closed when the transport has returned
 
 	// These are the dial's goroutine's, but conn and err are the call's while it is out.
 	out bool
@@ -109,6 +110,14 @@ func (c *Call) failure() Failure {
 
 // Waiting says what has gone wrong if the call gets no further.
 func (c *Call) Waiting(why error) { c.waiting.Store(&why) }
+
+// Preparing stops the peer's clock until done is called, for work at this end.
+func (c *Call) Preparing() (done func()) {
+	c.preparing.start()
+	return c.preparing.stop
+}
+
+func (c *Call) excused() time.Duration { return min(c.preparing.read(), prepareLimit) }
 
 // Asked says that the request has been sent. The context lasts for as long as the
 // answer would matter to later dials, and a transport may go on listening for it.

@@ -20,7 +20,11 @@ const (
 	// AnswerLimit is how long a peer has to answer if another transport is waiting
 	// its turn. A host without RDMA never does, nor one whose firewall drops UDP.
 	AnswerLimit = 300 * time.Millisecond
-	// handshakeLimit takes its place once the peer has been heard.
+	// prepareLimit is how much of a call's own work does not count against that. A
+	// process's first dial opens and tests the device, and a pool would keep the TCP
+	// connection that it got in its place.
+	prepareLimit = 700 * time.Millisecond
+	// handshakeLimit takes AnswerLimit's place once the peer has been heard.
 	handshakeLimit = 2 * time.Second
 	// lateLimit is how long a call is waited for when all later transports have
 	// failed. It lets the kernel repeat a lost RDMA request once.

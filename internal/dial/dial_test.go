@@ -28,6 +28,7 @@ var errFatal = errors.New("fatal")
 
 // A peer is how one address behaves on one transport. Others are silent.
 type peer struct {
+	preparing   time.Duration // at the dialler
 	heardAfter  time.Duration // zero if it says nothing before its answer
 	answerAfter time.Duration
 	confirming  time.Duration
@@ -90,6 +91,9 @@ func (w *world) handshake(transport string, all peers) Handshake {
 	return Handshake{Silence: new(Silence), Connect: func(ctx context.Context, call *Call) (net.Conn, error) {
 		name, p := transport+" "+call.Remote.String(), all.at(call.Remote.String())
 		w.note(&w.asked, name)
+		prepared := call.Preparing()
+		time.Sleep(p.preparing)
+		prepared()
 		late, due := call.Asked(), time.Now().Add(p.answerAfter)
 		if p.heardAfter > 0 {
 			defer time.AfterFunc(p.heardAfter, call.Heard).Stop()
@@ -355,5 +359,18 @@ func TestServerThatCameUpUnheardIsStillReached(t *testing.T) {
 		synctest.Wait()
 		servers[one] = peer{}
 		w.dial(never, justOne, quic, tcp).require(t, "quic "+one, 0)
+	})
+}
+
+func TestOwnDeviceHasALimitOfItsOwn(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		rdma := w.handshake("rdma", peers{
+			one: {preparing: 500 * ms, answerAfter: 200 * ms}, two: {preparing: 500 * ms, answerAfter: never}, three: {preparing: time.Minute},
+		})
+		tcp := w.tcp(peers{one: {}, two: {}, three: {}})
+		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, 700*ms)
+		w.dial(never, []string{two}, rdma, tcp).require(t, "tcp "+two, 500*ms+AnswerLimit)
+		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, prepareLimit+AnswerLimit)
+		w.dial(time.Second, []string{three}, rdma, tcp).require(t, "tcp "+three, 400*ms)
 	})
 }

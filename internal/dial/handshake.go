@@ -74,13 +74,15 @@ func (d *dial) stagger(calls int) time.Duration {
 }
 
 func (d *dial) endOfTurn(turn int, begun time.Time, patience time.Duration) time.Time {
-	end := begun.Add(patience)
+	var extra time.Duration
 	for _, call := range d.calls[turn] {
 		if call.out && call.heard.Load() {
-			end = earlier(call.since.Add(handshakeLimit), d.lastTurn)
+			extra = max(extra, handshakeLimit-patience)
+		} else if call.out {
+			extra = max(extra, call.excused())
 		}
 	}
-	return end
+	return earlier(begun.Add(patience+extra), d.lastTurn)
 }
 
 // earlier takes the zero time for never.

@@ -38,7 +38,7 @@ func (r *request) overdue() bool {
 	if r.call.heard.Load() {
 		limit = handshakeLimit
 	}
-	return time.Since(r.call.since) >= limit && time.Since(r.asked) >= limit/2
+	return time.Since(r.call.since) >= limit+r.call.excused() && time.Since(r.asked) >= limit/2
 }
 
 // overdue returns the request that shows a peer not worth waiting for, or nil.

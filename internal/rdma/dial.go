@@ -85,7 +85,9 @@ const maxTries = 4
 // may then go on listening for the answer.
 func (h *Host) Dial(ctx context.Context, call *dial.Call, options DialOptions) (s *stream.Stream, err error) {
 	call.Waiting(errDeviceSlow)
+	prepared := call.Preparing()
 	stack, err := h.acquire()
+	prepared()
 	if err != nil {
 		return nil, err
 	}
@@ -193,6 +195,7 @@ func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
 
 func (d *dialling) openStream(ctx context.Context, connector *connector) (*stream.Stream, error) {
 	d.Waiting(errDeviceSlow)
+	defer d.Preparing()()
 	if d.Family == IWARP && d.MayBeTCP {
 		if device, err := connector.Device(); err == nil && device.Info().Driver == "siw" {
 			return nil, errSIWBesideTCP
