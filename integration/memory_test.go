@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,7 +30,10 @@ func onEachPairInBubble(t *testing.T, test func(*testing.T, twoHosts)) {
 
 func burst(t *testing.T, from, to net.Conn, size int) {
 	writing := inBackground(func() error { _, err := from.Write(noise(size)); return err })
-	requireRead(t, to, noise(size))
+	for piece := range slices.Chunk(noise(size), 64<<10) {
+		requireRead(t, to, piece)
+		time.Sleep(time.Microsecond) // in a bubble, memory that is asked for has come by then
+	}
 	require.NoError(t, writing())
 }
 
@@ -104,6 +108,7 @@ func misuseInPlace(t *testing.T, n network, awaitRelease func()) {
 			require.NoError(t, err)
 			left -= consumed
 		}
+		time.Sleep(time.Microsecond) // as in burst
 	}
 	_, err := client.WriteInPlace(rconn.MaxInPlace+1, keep)
 	require.ErrorContains(t, err, "the range is 0 to")

@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"io"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -17,13 +18,22 @@ import (
 
 const idleMemory = 16 << 10
 
+// awaitPins returns when streams have registered and freed what was due, since fake
+// time passes only while every goroutine waits.
+func awaitPins() { time.Sleep(time.Microsecond) }
+
 // stream sends bytes to the peer, which reads them.
 func (e *end) stream(size int) {
 	data, got := noise(size), make([]byte, size)
 	var reading sync.WaitGroup
 	reading.Go(func() {
-		_, err := io.ReadFull(e.peer, got)
-		assert.NoError(e.t, err)
+		for piece := range slices.Chunk(got, busyBytes) {
+			_, err := io.ReadFull(e.peer, piece)
+			assert.NoError(e.t, err)
+			if size > busyBytes {
+				awaitPins()
+			}
+		}
 	})
 	e.write(data)
 	reading.Wait()
@@ -65,6 +75,7 @@ func TestWindowThatCHasIsFreedOnceItIsFilled(t *testing.T) {
 			a.stream(400)
 		}
 		a.stream(400)
+		awaitPins()
 		require.LessOrEqual(t, b.pinned(), idleMemory)
 	})
 }

@@ -37,6 +37,7 @@ func (n *network) connectLending() (a, b *end) {
 			require.NoError(n.t, b.Discard(loan, len(loan.Bytes)))
 			left -= len(loan.Bytes)
 		}
+		awaitPins()
 	}
 	return a, b
 }
@@ -219,6 +220,7 @@ func TestWindowThatCannotBeLentStillGrows(t *testing.T) {
 			loan := b.peek(Copier)
 			require.NoError(t, b.Discard(loan, len(loan.Bytes)))
 			left -= len(loan.Bytes)
+			awaitPins()
 		}
 		assert.Greater(t, b.pinned(), 1<<20)
 	})

@@ -168,9 +168,14 @@ func TestCloseUnmapsAndWakesAWriter(t *testing.T) {
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 
 		require.NoError(t, a.SetWriteDeadline(time.Time{}))
-		time.AfterFunc(time.Second, func() { assert.NoError(t, b.Close()) })
+		closed := make(chan struct{})
+		time.AfterFunc(time.Second, func() {
+			defer close(closed)
+			assert.NoError(t, b.Close())
+		})
 		_, err = a.WriteAt(noise(1<<20), 0)
 		require.ErrorIs(t, err, syscall.EPIPE)
+		<-closed
 		require.False(t, b.inRegion(m.Bytes()))
 		require.NoError(t, m.Unmap())
 		_, err = b.Map(0, 1)
