@@ -22,7 +22,7 @@ import (
 // An opener opens one transport's door.
 type opener struct {
 	transport rconn.Transport
-	open      func(ctx context.Context, l *Listener, address string) (door, error)
+	open      func(ctx context.Context, p *port, address string) (door, error)
 }
 
 // openers has a line for each transport. iWARP and RDMA are last because they can
@@ -62,72 +62,72 @@ func (d door) whyDown() *fallback.Reason {
 	return d.down()
 }
 
-func openTCP(ctx context.Context, l *Listener, address string) (door, error) {
-	tcp, err := (&net.ListenConfig{KeepAlive: l.config.KeepAlive}).Listen(ctx, l.network, address)
+func openTCP(ctx context.Context, p *port, address string) (door, error) {
+	tcp, err := (&net.ListenConfig{KeepAlive: p.config.KeepAlive}).Listen(ctx, p.network, address)
 	if err != nil {
 		return door{}, err
 	}
 	return door{address: tcp.Addr().(*net.TCPAddr), chosen: fallback.PeerChoseTCP, next: tcp.Accept, close: tcp.Close}, nil
 }
 
-func openSHM(ctx context.Context, l *Listener, address string) (door, error) {
-	local, err := l.resolve(ctx, address)
+func openSHM(ctx context.Context, p *port, address string) (door, error) {
+	local, err := p.resolve(ctx, address)
 	if err != nil {
 		return door{}, err
 	}
 	shared, err := shm.Listen(local, shm.ListenOptions{
-		IPv6Only: l.network == "tcp6", PortHeld: l.address != nil, KeepAlive: l.config.KeepAlive, Sizes: l.config.sizes(),
-		Refused: func(err error) { l.log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
+		IPv6Only: p.network == "tcp6", PortHeld: p.address != nil, KeepAlive: p.config.KeepAlive, Sizes: p.config.sizes(),
+		Refused: func(err error) { p.log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
 	})
 	// Any user can take a socket's name, and that must not keep a server down.
 	switch reason, off := errors.AsType[*fallback.Reason](err); {
-	case off && len(l.config.Transports) > 1:
-		l.log(slog.LevelWarn, "not listening on shm", slog.Any("address", local), slog.Any("reason", reason))
+	case off && len(p.config.Transports) > 1:
+		p.log(slog.LevelWarn, "not listening on shm", slog.Any("address", local), slog.Any("reason", reason))
 		return shutDoor(reason), nil
 	case err != nil:
-		return door{}, l.listenError(local, err)
+		return door{}, p.listenError(local, err)
 	}
-	return streamDoor(l, shared, l.asConn), nil
+	return streamDoor(p, shared, p.asConn), nil
 }
 
-func (l *Listener) asConn(s *stream.Stream) net.Conn {
-	return (*rconn.Conn)(netconn.New(l.network, s.Route().Transport, s))
+func (p *port) asConn(s *stream.Stream) net.Conn {
+	return (*rconn.Conn)(netconn.New(p.network, s.Route().Transport, s))
 }
 
 var errIWARPAndTCP = errors.New("cannot listen on both iwarp and tcp: iWARP runs over TCP, and takes the TCP port; " +
 	"give each a listener with a port of its own, or fall back to quic")
 
-func openIWARP(ctx context.Context, l *Listener, address string) (door, error) {
-	door, err := l.openDevices(ctx, address, rdma.IWARP)
-	if reason, off := errors.AsType[*fallback.Reason](err); off && slices.Contains(l.config.Transports, rconn.RDMA) {
+func openIWARP(ctx context.Context, p *port, address string) (door, error) {
+	door, err := p.openDevices(ctx, address, rdma.IWARP)
+	if reason, off := errors.AsType[*fallback.Reason](err); off && slices.Contains(p.config.Transports, rconn.RDMA) {
 		return shutDoor(reason), nil // which leaves the choice of port to RDMA
 	}
 	return door, err
 }
 
-func openRDMA(ctx context.Context, l *Listener, address string) (door, error) {
-	return l.openDevices(ctx, address, rdma.RoCEAndInfiniBand)
+func openRDMA(ctx context.Context, p *port, address string) (door, error) {
+	return p.openDevices(ctx, address, rdma.RoCEAndInfiniBand)
 }
 
-func (l *Listener) openDevices(ctx context.Context, address string, family rdma.Family) (door, error) {
-	local, err := l.resolve(ctx, address)
+func (p *port) openDevices(ctx context.Context, address string, family rdma.Family) (door, error) {
+	local, err := p.resolve(ctx, address)
 	if err != nil {
 		return door{}, err
 	}
 	devices, err := rdma.HostOf(ctx).Listen(ctx, local, rdma.ListenOptions{
-		ListenOptions: cm.ListenOptions{IPv6Only: l.network == "tcp6", Path: l.config.path()},
+		ListenOptions: cm.ListenOptions{IPv6Only: p.network == "tcp6", Path: p.config.path()},
 		Family:        family,
-		Sizes:         l.config.sizes(),
-		KeepAlive:     l.config.KeepAlive,
-		MayStartDown:  l.address != nil,
+		Sizes:         p.config.sizes(),
+		KeepAlive:     p.config.KeepAlive,
+		MayStartDown:  p.address != nil,
 		Refused: func(peer netip.AddrPort, err error) {
-			l.log(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", rdma.ReasonFor(err)))
+			p.log(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", rdma.ReasonFor(err)))
 		},
 		Changed: func(reason *fallback.Reason) {
 			select {
-			case <-l.started:
-				l.logChange(reason)
-			case <-l.open.Done():
+			case <-p.started:
+				p.logChange(reason)
+			case <-p.open.Done():
 			}
 		},
 	})
@@ -135,9 +135,9 @@ func (l *Listener) openDevices(ctx context.Context, address string, family rdma.
 		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, ctx.Err()) && !stream.BeyondLimit(err) {
 			err = rdma.ReasonFor(err)
 		}
-		return door{}, l.listenError(local, err)
+		return door{}, p.listenError(local, err)
 	}
-	door := streamDoor(l, devices, l.asConn)
+	door := streamDoor(p, devices, p.asConn)
 	door.down = devices.Down
 	return door, nil
 }
@@ -149,14 +149,14 @@ type streamListener[S netconn.Stream] interface {
 	Close()
 }
 
-func streamDoor[S netconn.Stream](l *Listener, from streamListener[S], asConn func(S) net.Conn) door {
+func streamDoor[S netconn.Stream](p *port, from streamListener[S], asConn func(S) net.Conn) door {
 	return door{
 		address: net.TCPAddrFromAddrPort(from.Addr()),
 		next: func() (net.Conn, error) {
 			select {
 			case s := <-from.Streams():
 				return asConn(s), nil
-			case <-l.open.Done():
+			case <-p.open.Done():
 				return nil, net.ErrClosed
 			}
 		},
@@ -167,19 +167,19 @@ func streamDoor[S netconn.Stream](l *Listener, from streamListener[S], asConn fu
 	}
 }
 
-func (l *Listener) resolve(ctx context.Context, address string) (netip.AddrPort, error) {
-	candidates, err := endpoint.Resolve(ctx, nil, l.network, address)
+func (p *port) resolve(ctx context.Context, address string) (netip.AddrPort, error) {
+	candidates, err := endpoint.Resolve(ctx, nil, p.network, address)
 	if err != nil {
-		return netip.AddrPort{}, &net.OpError{Op: "listen", Net: l.network, Err: err}
+		return netip.AddrPort{}, &net.OpError{Op: "listen", Net: p.network, Err: err}
 	}
 	// Package net too takes one address of a name, and prefers IPv4.
 	local := candidates[max(0, slices.IndexFunc(candidates, func(a netip.AddrPort) bool { return a.Addr().Is4() }))]
-	if local.Addr().IsUnspecified() && l.address == nil {
-		local = netip.AddrPortFrom(endpoint.Wildcard(l.network), local.Port())
+	if local.Addr().IsUnspecified() && p.address == nil {
+		local = netip.AddrPortFrom(endpoint.Wildcard(p.network), local.Port())
 	}
 	return local, nil
 }
 
-func (l *Listener) listenError(local netip.AddrPort, err error) error {
-	return &net.OpError{Op: "listen", Net: l.network, Addr: net.TCPAddrFromAddrPort(local), Err: err}
+func (p *port) listenError(local netip.AddrPort, err error) error {
+	return &net.OpError{Op: "listen", Net: p.network, Addr: net.TCPAddrFromAddrPort(local), Err: err}
 }

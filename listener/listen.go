@@ -62,35 +62,35 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 	if err = errors.Join(endpoint.CheckNetwork(network), err, c.sizes().Check(), c.path().Check(), secure.CheckServer(c.TLS)); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
-	l := newListener(network, *c)
-	l.config.Transports, l.anyPort = transports, wantsAnyPort(address)
+	p := newPort(network, *c)
+	p.config.Transports, p.anyPort = transports, wantsAnyPort(address)
 
 	// A port that one transport finds free is taken on another only by coincidence.
 	const maxTries = 16
 	for try := 1; ; try++ {
-		if err = l.openDoors(ctx, address); err == nil {
+		if err = p.openDoors(ctx, address); err == nil {
 			break
 		}
-		again := errors.Is(err, syscall.EADDRINUSE) && l.anyPort && try < maxTries
+		again := errors.Is(err, syscall.EADDRINUSE) && p.anyPort && try < maxTries
 		if !again {
-			l.stop()
+			p.stop()
 		}
-		_ = l.closeDoors() // the failure to open says more
+		_ = p.closeDoors() // the failure to open says more
 		if !again {
 			return nil, err
 		}
-		l.doors, l.address = nil, nil
+		p.doors, p.address = nil, nil
 	}
-	if devices, ok := l.devicesDoor(); ok && !devices.isUp() {
-		l.logChange(devices.whyDown())
+	if devices, ok := p.devicesDoor(); ok && !devices.isUp() {
+		p.logChange(devices.whyDown())
 	}
-	close(l.started)
-	for _, door := range l.doors {
+	close(p.started)
+	for _, door := range p.doors {
 		if !door.isShut() {
-			l.pumping.Go(func() { l.pump(door) })
+			p.pumping.Go(func() { p.pump(door) })
 		}
 	}
-	return l, nil
+	return newListener(p), nil
 }
 
 // headStart is how long the other transports are up before TCP is. A dial that they
@@ -99,58 +99,58 @@ const headStart = 100 * time.Millisecond
 
 // openDoors lets the first transport resolve the address and choose the port. But on a
 // port that clients may be dialling already, TCP is only held until the rest are open.
-func (l *Listener) openDoors(ctx context.Context, address string) error {
-	wanted := slices.DeleteFunc(slices.Clone(openers), func(o opener) bool { return !slices.Contains(l.config.Transports, o.transport) })
-	if tcp, others := wanted[0], wanted[1:]; tcp.transport == rconn.TCP && len(others) > 0 && !l.anyPort {
+func (p *port) openDoors(ctx context.Context, address string) error {
+	wanted := slices.DeleteFunc(slices.Clone(openers), func(o opener) bool { return !slices.Contains(p.config.Transports, o.transport) })
+	if tcp, others := wanted[0], wanted[1:]; tcp.transport == rconn.TCP && len(others) > 0 && !p.anyPort {
 		// If the port cannot be held, package net is the one to say why.
-		if release, err := l.holdTCPPort(ctx, address); err == nil {
+		if release, err := p.holdTCPPort(ctx, address); err == nil {
 			defer release()
-			if err := l.openEach(ctx, address, others); err != nil {
+			if err := p.openEach(ctx, address, others); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(l.doors, door.isUp) {
+			if slices.ContainsFunc(p.doors, door.isUp) {
 				if err := sleep(ctx, headStart); err != nil {
-					return l.listenError(l.address.AddrPort(), err)
+					return p.listenError(p.address.AddrPort(), err)
 				}
 			}
 			release()
 			wanted = wanted[:1]
 		}
 	}
-	if err := l.openEach(ctx, address, wanted); err != nil {
+	if err := p.openEach(ctx, address, wanted); err != nil {
 		return err
 	}
-	quic, _ := l.door(rconn.QUIC)
-	if why := quic.whyDown(); why != nil && !slices.ContainsFunc(l.doors, door.isUp) {
-		return l.listenError(l.address.AddrPort(), why.Err) // there is nothing to serve meanwhile
+	quic, _ := p.door(rconn.QUIC)
+	if why := quic.whyDown(); why != nil && !slices.ContainsFunc(p.doors, door.isUp) {
+		return p.listenError(p.address.AddrPort(), why.Err) // there is nothing to serve meanwhile
 	}
 	return nil
 }
 
-func (l *Listener) holdTCPPort(ctx context.Context, address string) (release func(), err error) {
-	local, err := l.resolve(ctx, address)
+func (p *port) holdTCPPort(ctx context.Context, address string) (release func(), err error) {
+	local, err := p.resolve(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	if release, local, err = endpoint.HoldPort(local, l.network == "tcp6"); err == nil {
-		l.address = net.TCPAddrFromAddrPort(local)
+	if release, local, err = endpoint.HoldPort(local, p.network == "tcp6"); err == nil {
+		p.address = net.TCPAddrFromAddrPort(local)
 	}
 	return release, err
 }
 
-func (l *Listener) openEach(ctx context.Context, address string, openers []opener) error {
+func (p *port) openEach(ctx context.Context, address string, openers []opener) error {
 	for _, opener := range openers {
-		if l.address != nil {
-			address = l.address.String()
+		if p.address != nil {
+			address = p.address.String()
 		}
-		door, err := opener.open(ctx, l, address)
+		door, err := opener.open(ctx, p, address)
 		if err != nil {
 			return err
 		}
 		door.transport = opener.transport
-		l.doors = append(l.doors, door)
-		if l.address == nil || opener.transport == rconn.TCP {
-			l.address = door.address
+		p.doors = append(p.doors, door)
+		if p.address == nil || opener.transport == rconn.TCP {
+			p.address = door.address
 		}
 	}
 	return nil
@@ -167,20 +167,20 @@ func sleep(ctx context.Context, period time.Duration) error {
 
 func wantsAnyPort(address string) bool {
 	_, service, _ := net.SplitHostPort(address)
-	port, err := net.LookupPort("tcp", service)
-	return err == nil && port == 0
+	number, err := net.LookupPort("tcp", service)
+	return err == nil && number == 0
 }
 
-func (l *Listener) logChange(reason *fallback.Reason) {
+func (p *port) logChange(reason *fallback.Reason) {
 	if reason == nil {
-		l.log(slog.LevelInfo, "listening on RDMA", slog.Any("address", l.address))
+		p.log(slog.LevelInfo, "listening on RDMA", slog.Any("address", p.address))
 	} else {
-		l.log(slog.LevelInfo, "not listening on RDMA", slog.Any("address", l.address), slog.Any("reason", reason))
+		p.log(slog.LevelInfo, "not listening on RDMA", slog.Any("address", p.address), slog.Any("reason", reason))
 	}
 }
 
-func (l *Listener) log(level slog.Level, message string, attributes ...slog.Attr) {
-	if l.config.Logger != nil {
-		l.config.Logger.LogAttrs(context.Background(), level, message, attributes...)
+func (p *port) log(level slog.Level, message string, attributes ...slog.Attr) {
+	if p.config.Logger != nil {
+		p.config.Logger.LogAttrs(context.Background(), level, message, attributes...)
 	}
 }

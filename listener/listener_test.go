@@ -3,8 +3,10 @@ package listener_test
 import (
 	"crypto/tls"
 	"net"
+	"runtime"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,4 +62,15 @@ func TestUnusableTLSSaysWhatIsValid(t *testing.T) {
 		_, err := config.Listen(t.Context(), "tcp", "127.0.0.1:0")
 		require.ErrorContains(t, err, complaint)
 	}
+}
+
+func TestListenerThatIsDroppedFreesItsPort(t *testing.T) {
+	l, err := every.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	address := l.Addr().String()
+	assert.Eventually(t, func() bool {
+		runtime.GC()
+		next, err := every.Listen(t.Context(), "tcp", address)
+		return err == nil && next.Close() == nil
+	}, time.Minute, time.Millisecond)
 }

@@ -40,7 +40,7 @@ func TestTCPAnswersOnlyWhileRDMADoes(t *testing.T) {
 		case uverbs.CMListen:
 			starts.Add(1)
 			_, err := net.Listen("tcp", "127.0.0.1:"+port)
-			assert.ErrorIs(t, err, syscall.EADDRINUSE, "the port is not held")
+			assert.ErrorIs(t, err, syscall.EADDRINUSE, "the port is not held") //nolint:testifylint // not the test's goroutine
 		case uverbs.CMDestroyID:
 			stops.Add(1)
 		default:

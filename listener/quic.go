@@ -19,46 +19,46 @@ import (
 // udpRetry is how often a listener asks again for a UDP port that is taken.
 const udpRetry = 250 * time.Millisecond
 
-func openQUIC(ctx context.Context, l *Listener, address string) (door, error) {
-	local, err := l.resolve(ctx, address)
+func openQUIC(ctx context.Context, p *port, address string) (door, error) {
+	local, err := p.resolve(ctx, address)
 	if err != nil {
 		return door{}, err
 	}
-	opened, err := l.bindQUIC(local)
+	opened, err := p.bindQUIC(local)
 	// TCP's port is free once a server has stopped listening. QUIC's connections share
 	// the listener's socket, so an old server that is draining still has that port.
-	if taken, ok := errors.AsType[*quicstream.PortError](err); ok && !taken.Ours && !l.anyPort {
-		return l.awaitUDPPort(local, taken), nil
+	if taken, ok := errors.AsType[*quicstream.PortError](err); ok && !taken.Ours && !p.anyPort {
+		return p.awaitUDPPort(local, taken), nil
 	} else if err != nil {
-		return door{}, l.listenError(local, err)
+		return door{}, p.listenError(local, err)
 	}
 	return opened, nil
 }
 
-func (l *Listener) bindQUIC(local netip.AddrPort) (door, error) {
-	options := quicstream.Options{TLS: l.config.TLS, KeepAlive: l.config.KeepAlive}
-	quic, err := options.Listen(l.network, local, func(peer netip.AddrPort, err error) {
-		l.log(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
+func (p *port) bindQUIC(local netip.AddrPort) (door, error) {
+	options := quicstream.Options{TLS: p.config.TLS, KeepAlive: p.config.KeepAlive}
+	quic, err := options.Listen(p.network, local, func(peer netip.AddrPort, err error) {
+		p.log(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
 	})
 	if err != nil {
 		return door{}, err
 	}
-	door := streamDoor(l, quic, func(s *quicstream.Stream) net.Conn {
-		return (*fallback.QUICConn)(netconn.New(l.network, string(rconn.QUIC), s))
+	door := streamDoor(p, quic, func(s *quicstream.Stream) net.Conn {
+		return (*fallback.QUICConn)(netconn.New(p.network, string(rconn.QUIC), s))
 	})
 	door.chosen = fallback.PeerChoseQUIC
 	return door, nil
 }
 
 // awaitUDPPort returns a door that opens when the port is free.
-func (l *Listener) awaitUDPPort(local netip.AddrPort, taken error) door {
+func (p *port) awaitUDPPort(local netip.AddrPort, taken error) door {
 	var (
 		opened  door // for the others to read once settled is closed
 		down    atomic.Pointer[fallback.Reason]
 		settled = make(chan struct{})
 	)
 	down.Store(&fallback.Reason{Cause: fallback.QUICPortTaken, Err: taken})
-	l.log(slog.LevelWarn, "not listening on QUIC", slog.Any("address", local), slog.Any("reason", down.Load()))
+	p.log(slog.LevelWarn, "not listening on QUIC", slog.Any("address", local), slog.Any("reason", down.Load()))
 	ctx, stop := context.WithCancel(context.Background())
 	namespace := netns.Current()
 	go func() {
@@ -66,12 +66,12 @@ func (l *Listener) awaitUDPPort(local netip.AddrPort, taken error) door {
 		defer namespace.Close()
 		for sleep(ctx, udpRetry) == nil {
 			err := namespace.Do(func() (err error) {
-				opened, err = l.bindQUIC(local)
+				opened, err = p.bindQUIC(local)
 				return err
 			})
 			if err == nil {
 				down.Store(nil)
-				l.log(slog.LevelInfo, "listening on QUIC", slog.Any("address", local))
+				p.log(slog.LevelInfo, "listening on QUIC", slog.Any("address", local))
 				return
 			}
 			down.Store(&fallback.Reason{Cause: fallback.QUICPortTaken, Err: err})

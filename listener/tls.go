@@ -30,37 +30,37 @@ func newTLSGate() tlsGate {
 }
 
 // admit returns when there is room for the next connection.
-func (l *Listener) admit(conn net.Conn, from door, gate tlsGate) {
-	if !l.enter(gate.begun) {
+func (p *port) admit(conn net.Conn, from door, gate tlsGate) {
+	if !p.enter(gate.begun) {
 		netconn.Reset(conn)
 		return
 	}
-	l.pumping.Go(func() {
+	p.pumping.Go(func() {
 		defer func() { <-gate.begun }()
-		ctx, cancel := context.WithTimeout(l.open, handshakeLimit)
+		ctx, cancel := context.WithTimeout(p.open, handshakeLimit)
 		defer cancel()
-		protected, err := netconn.Protect(ctx, l.network, conn, l.handshake)
+		protected, err := netconn.Protect(ctx, p.network, conn, p.handshake)
 		switch {
-		case err == nil && l.enter(gate.finished):
-			l.deliver(protected, from)
+		case err == nil && p.enter(gate.finished):
+			p.deliver(protected, from)
 			<-gate.finished
 		case err == nil:
 			netconn.Reset(protected)
-		case !l.isClosed():
-			l.log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
+		case !p.isClosed():
+			p.log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
 		}
 	})
-	if l.enter(gate.finished) { // only to wait while they are all taken
+	if p.enter(gate.finished) { // only to wait while they are all taken
 		<-gate.finished
 	}
 }
 
 // enter takes a place, unless the listener closes first.
-func (l *Listener) enter(places chan<- struct{}) bool {
+func (p *port) enter(places chan<- struct{}) bool {
 	select {
 	case places <- struct{}{}:
 		return true
-	case <-l.open.Done():
+	case <-p.open.Done():
 		return false
 	}
 }

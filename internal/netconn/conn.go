@@ -52,12 +52,20 @@ func New(network, transport string, carrier Stream) *Conn {
 }
 
 func (c *Conn) use(s Stream) {
-	c.stream = s
-	// In a testing/synctest bubble, whose clock has no monotonic reading, the stream's
-	// channels are the bubble's. A cleanup runs outside it, and would crash on them.
-	if now := time.Now(); now != now.Round(0) { //nolint:staticcheck // Equal ignores that reading
-		c.cleanup = runtime.AddCleanup(c, func(s Stream) { go s.Close() }, s) //nolint:errcheck // nobody is left to tell
+	c.stream, c.cleanup = s, CloseWhenDropped(c, s.Close)
+}
+
+// CloseWhenDropped has the garbage collector close what a handle stands for. The
+// function must not point to the handle.
+func CloseWhenDropped[Handle any](handle *Handle, closer func() error) runtime.Cleanup {
+	// In a testing/synctest bubble, whose clock has no monotonic reading, all channels
+	// are the bubble's. A cleanup runs outside it, and would crash on them.
+	if now := time.Now(); now == now.Round(0) {
+		return runtime.Cleanup{}
 	}
+	return runtime.AddCleanup(handle, func(closer func() error) {
+		go func() { _ = closer() }() // it can wait for the peer, and other cleanups should not
+	}, closer)
 }
 
 // Transport returns the name of the transport.

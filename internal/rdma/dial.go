@@ -147,7 +147,7 @@ func (d *dialling) try(ctx context.Context) (*stream.Stream, error) {
 	connector.dialled = true
 	s, err := d.openStream(ctx, connector)
 	if err != nil {
-		go connector.Close() //nolint:errcheck // it can sleep, and the next transport should not wait
+		go connector.Close() // it can sleep, and the next transport should not wait
 		return nil, err
 	}
 
@@ -177,7 +177,7 @@ func (d *dialling) try(ctx context.Context) (*stream.Stream, error) {
 			err = ctx.Err()
 		}
 	}
-	go hangUp() //nolint:errcheck // as above
+	go hangUp() //nolint:errcheck // it can sleep too
 	return nil, err
 }
 

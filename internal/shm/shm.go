@@ -21,8 +21,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
-var errUnsupported = errors.New("the shm transport needs Linux")
-
 // ReasonFor says what an error of this package means to a user.
 func ReasonFor(err error) *fallback.Reason {
 	if errors.Is(err, errNameTaken) {

@@ -3,10 +3,13 @@
 package shm
 
 import (
+	"errors"
 	"net"
 	"os"
 	"syscall"
 )
+
+var errUnsupported = errors.New("the shm transport needs Linux")
 
 // checkSystem stops Dial and Listen before they reach any of the rest.
 func checkSystem() error { return errUnsupported }
