@@ -131,7 +131,7 @@ func TestKernelListenerSaysThatMemlockIsTooLow(t *testing.T) {
 	assert.EqualValues(t, fallback.Memlock, server.line())
 }
 
-// Soft-RoCE can fail the queue pair that carries handshakes: on Linux 6.12, and not on 6.1.
+// Soft-RoCE fails the queue pair that carries handshakes when it cannot send.
 func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
 	addSpareDevice(t)
 	run(t, "ip link set spare up")
@@ -153,13 +153,13 @@ func TestKernelListenerSaysThatItsDeviceIsStuck(t *testing.T) {
 		awaitReason(t, "no port is active")
 		run(t, "ip link set spare up")
 	})
-	if strings.Contains(run(t, "rdma resource show qp link rxe1/1"), "GSI state ERR") {
+	// Linux 6.1 stops only the queue pair's requester, and goes on reporting RTS.
+	if !strings.HasPrefix(run(t, "uname -r"), "6.1.") {
 		awaitReason(t, "queue pair for handshakes")
-		run(t, "rdma link delete rxe1")
-		run(t, "rdma link add rxe1 type rxe netdev spare")
-	} else {
-		t.Log("this kernel's queue pair has survived")
 	}
+	run(t, "rdma link delete rxe1")
+	awaitReason(t, "no RDMA device")
+	run(t, "rdma link add rxe1 type rxe netdev spare")
 	awaitReason(t, "<nil>")
 	softRoCE.connect(t, l.Addr().String())
 }
