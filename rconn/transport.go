@@ -93,7 +93,8 @@ type Config struct {
 	// AckTimeout is how long a packet waits for its acknowledgement before it is sent
 	// again; the seventh wait in a row ends the connection. It is rounded up to
 	// 4.096 µs × 2ⁿ, and is at most 2.147 s. By default the kernel chooses. Only
-	// RoCE and InfiniBand have it.
+	// RoCE and InfiniBand have it. On RoCE the dialler's holds in both directions,
+	// unless the listener has its own.
 	AckTimeout time.Duration
 
 	// TLS, if set, protects every transport, and both ends must set it. It is applied
