@@ -35,7 +35,9 @@ func startPostgreSQL(t *testing.T) *database {
 	cmd.Stdout, cmd.Stderr = &said, &said
 	ended, err := launch(cmd)
 	require.NoError(t, err)
-	require.NoError(t, await(t, ended), &said)
+	// It waits for nobody, but in an emulated guest it computes for over a minute.
+	defer time.AfterFunc(4*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	require.NoError(t, <-ended, &said)
 
 	d.args = []string{d.program, "-D", "data", "-h", databaseHost, "-p", d.port(), "-k", "", "-c", "fsync=off", "-c", "jit=off"}
 	d.start()
