@@ -82,7 +82,7 @@ func TestStreamUnderTLSLingersWhileThePeerReads(t *testing.T) {
 		require.NoError(t, client.Close())
 		begun := time.Now()
 		require.ErrorIs(t, client.(drainable).Drain(t.Context()), syscall.ETIMEDOUT)
-		require.LessOrEqual(t, time.Since(begun), time.Minute)
+		require.LessOrEqual(t, time.Since(begun), 70*time.Second)
 
 		client, server := b.pair(t)
 		sent := tooMuch()[:writeUntilTimeout(t, client)]

@@ -203,16 +203,15 @@ func (s *Stream) linger() {
 			s.wire.reset()
 		}
 	}()
-	for {
-		before := s.wire.carrier.Confirmed()
+	for confirmed, since := s.wire.carrier.Confirmed(), time.Now(); time.Since(since) < lingerLimit; {
 		select {
 		case <-s.ended:
 			return
-		case <-time.After(lingerLimit):
+		case <-time.After(lingerLimit / 12):
 		}
-		if s.wire.carrier.Confirmed() == before {
-			s.giveUp(errLingered)
-			return
+		if now := s.wire.carrier.Confirmed(); now != confirmed {
+			confirmed, since = now, time.Now()
 		}
 	}
+	s.giveUp(errLingered)
 }
