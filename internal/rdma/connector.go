@@ -35,21 +35,27 @@ func (h *Host) newConnector(conn *cm.Conn, family Family, sizes stream.Sizes) *c
 // openStream returns when ctx ends. Opening the device and testing it then go on,
 // for the next connection.
 func (c *connector) openStream(ctx context.Context, stack *stack) (*stream.Stream, error) {
+	leave, err := stack.openings.enter(ctx, c.LocalAddr().Addr())
+	if err != nil {
+		return nil, err
+	}
 	var s *stream.Stream
 	opening := c.host.start(func() (err error) {
 		s, err = c.open(ctx, stack)
 		return err
 	})
-	err := opening.wait(ctx, setUpLimit)
-	if err == nil {
+	if err = opening.wait(ctx, setUpLimit); err == nil {
+		leave()
 		return s, nil
 	}
-	c.host.start(func() error {
+	c.host.retain()
+	go func() {
+		defer c.host.release()
+		defer leave()
 		if <-opening.done; opening.err == nil {
 			s.Abandon()
 		}
-		return nil
-	})
+	}()
 	return nil, err
 }
 

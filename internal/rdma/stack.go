@@ -18,6 +18,7 @@ const lookAgainEvery = 2 * time.Second
 // A stack is a connection manager and the CQs of its devices.
 type stack struct {
 	*cm.Manager
+	openings openings
 
 	mu    sync.Mutex
 	pools map[*verbs.Device]*stream.Pool // nil once closed
