@@ -52,6 +52,7 @@ type checkup struct {
 type portFinding struct {
 	version uint64
 	memlock uint64 // the limit, which can keep the self-test from running
+	passed  bool   // the self-test, which a connection can run too
 	at      time.Time
 	trouble error
 }
@@ -59,7 +60,8 @@ type portFinding struct {
 func (f portFinding) standsAt(now portFinding) bool {
 	// Some cures raise no event, such as a new route, or memory that is given back.
 	const troubleMemory = time.Minute
-	return !f.at.IsZero() && f.version == now.version && f.memlock == now.memlock && (f.trouble == nil || now.at.Sub(f.at) < troubleMemory)
+	unchanged := f.version == now.version && f.memlock == now.memlock && f.passed == now.passed
+	return !f.at.IsZero() && unchanged && (f.trouble == nil || now.at.Sub(f.at) < troubleMemory)
 }
 
 // untestable says that the self-test could not be run, which is no verdict on the device.
@@ -165,11 +167,14 @@ func (c *checkup) examineDevice(device *verbs.Device) error {
 
 // examinePorts returns nil if the device has passed its self-test, and has a port that is up.
 func (c *checkup) examinePorts(device *verbs.Device) error {
-	last, now := c.ports[device], portFinding{version: c.stack.portVersion(device), memlock: c.host.Verbs.MemlockLimit(), at: time.Now()}
-	if last.standsAt(now) {
+	now := portFinding{
+		version: c.stack.portVersion(device), memlock: c.host.Verbs.MemlockLimit(), passed: c.host.selfTests.passed(device), at: time.Now(),
+	}
+	if last := c.ports[device]; last.standsAt(now) {
 		return last.trouble
 	}
 	now.trouble = c.host.requireSelfTest(context.Background(), device, c.home)
+	now.passed = now.trouble == nil && !device.Info().IWARP
 	if now.trouble == nil && !hasActivePort(device) {
 		now.trouble = fmt.Errorf("device %s: %w", device.Info().Name, verbs.ErrNoPort)
 	}

@@ -213,7 +213,7 @@ func (l *Listener) Addr() netip.AddrPort { return l.address }
 func (l *Listener) Streams() <-chan *stream.Stream { return l.streams }
 
 // Down returns why the listener takes no connections at present, or nil. It follows
-// the devices within a few seconds.
+// the devices within a few seconds, or a minute if nobody dials and the cure raises no event.
 func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
 
 // Close frees the port, and resets the connections that have not been taken.

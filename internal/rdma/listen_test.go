@@ -209,3 +209,18 @@ func TestLowPort(t *testing.T) {
 		})
 	})
 }
+
+func TestListenerThatHasTakenAConnectionIsUp(t *testing.T) {
+	onFabric(t, mlx4.New, func(t *testing.T, client, server *machine) {
+		server.SetMemlockLimit(8 << 20)
+		server.Refuse(uverbs.CmdRegMR, syscall.ENOMEM) // as if others had pinned it all
+		l, _ := server.listenBesideTCP(t.Context(), t, serverAddress)
+		defer l.Close()
+		requireDown(t, l, fallback.Memlock)
+
+		server.Refuse(uverbs.CmdRegMR, nil)
+		connect(t, client, l)()
+		time.Sleep(aLook)
+		assert.Nil(t, l.Down())
+	})
+}

@@ -27,6 +27,14 @@ type selfTests struct {
 	latest map[verbs.DeviceInfo]*task
 }
 
+// passed starts no test, and waits for none.
+func (s *selfTests) passed(device *verbs.Device) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	test := s.latest[device.Info()]
+	return test != nil && test.isDone() && test.err == nil
+}
+
 // requireSelfTest returns nil if the device has passed, and tests it if need be:
 // with the addresses of home, or of the process if that is nil. The caller is a user
 // of the host.
