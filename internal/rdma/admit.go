@@ -70,6 +70,7 @@ func (b backlog) limit(ctx context.Context) (_ context.Context, done func()) {
 
 func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 	connector := l.host.newConnector(&incoming.Conn, l.options.Family, l.options.Sizes)
+	connector.home = l.home
 	s, err := l.handshake(ctx, incoming, connector)
 	if err != nil {
 		// Neither matters if the peer has gone, or has been answered already.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/netns"
 	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -20,6 +21,7 @@ type connector struct {
 	sizes   stream.Sizes
 	family  Family
 	dialled bool
+	home    *netns.Namespace // the listener's, since a handshake runs in the process's own
 	// lost also ends on an event of the queue pair.
 	lost context.Context
 	lose context.CancelCauseFunc
@@ -82,7 +84,7 @@ func (c *connector) open(ctx context.Context, stack *stack) (_ *stream.Stream, e
 const reclaimWait = 150 * time.Millisecond
 
 func (c *connector) tryOpenStream(ctx context.Context, pool *stream.Pool) (*stream.Stream, error) {
-	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, nil), ctx.Err()); err != nil {
+	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, c.home), ctx.Err()); err != nil {
 		return nil, err
 	}
 	return pool.Open(c, c.sizes)

@@ -36,8 +36,8 @@ func (s *selfTests) passed(device *verbs.Device) bool {
 }
 
 // requireSelfTest returns nil if the device has passed, and tests it if need be:
-// with the addresses of home, or of the process if that is nil. The caller is a user
-// of the host.
+// with the addresses of home, or of the caller's namespace if that is nil. The caller
+// is a user of the host.
 func (h *Host) requireSelfTest(ctx context.Context, device *verbs.Device, home *netns.Namespace) error {
 	if device.Info().IWARP {
 		return nil // its queue pairs cannot be joined to each other by hand

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/netns"
 )
 
 // stuckLimit is beyond the self-test's own limit, which cannot end a command that
@@ -20,15 +22,16 @@ type task struct {
 	err     error
 }
 
-// start is for a user of the host. The task is one too, until it is done.
+// start is for a user of the host. The task is one too, until it is done. It runs in
+// the caller's network namespace.
 func (h *Host) start(work func() error) *task {
 	t := &task{started: time.Now(), done: make(chan struct{})}
 	h.retain()
-	go func() {
-		defer close(t.done)
-		defer h.release()
-		t.err = work()
-	}()
+	netns.Go(work, func(err error) {
+		t.err = err
+		h.release()
+		close(t.done)
+	})
 	return t
 }
 
