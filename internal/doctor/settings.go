@@ -58,6 +58,8 @@ func (h Host) whyUnused(needed rconn.Transport, device, driver string) []Problem
 		text = fmt.Sprintf("with both iwarp and tcp in the list %s, nothing can listen", list)
 	case slices.Contains(h.Transports[:at], rconn.TCP):
 		text = fmt.Sprintf("tcp comes before %s in the list %s, so dials take TCP", needed, list)
+	case slices.Contains(h.Transports[:at], rconn.QUIC):
+		text = fmt.Sprintf("quic comes before %s in the list %s, so dials take QUIC where the server has it", needed, list)
 	default:
 		return nil
 	}

@@ -44,6 +44,7 @@ func TestSettingsAreJudgedByTheDevices(t *testing.T) {
 		{"iwarp,tcp", []Device{siw}, "no dial uses siw0", false},
 		{"iwarp,tcp", []Device{siw, card}, "nothing can listen", true},
 		{"tcp,rdma", []Device{siw, roce}, "dials take TCP", true},
+		{"quic,rdma,tcp", []Device{roce}, "dials take QUIC", true},
 	} {
 		host := examine(c.setting, c.devices)
 		require.Len(t, host.Problems, 1, c)
