@@ -6,6 +6,7 @@
 package netns
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -81,7 +82,10 @@ func (n *Namespace) serve() {
 // Do runs job in the namespace and returns its error, or else fails without
 // running it. Goroutines that job starts are not in the namespace. Jobs may have
 // to take turns, so one must not call Do.
-func (n *Namespace) Do(job func() error) error {
+func (n *Namespace) Do(job func() error) error { return n.DoContext(context.Background(), job) }
+
+// DoContext is Do, but gives the cause of ctx if that ends while job waits for its turn.
+func (n *Namespace) DoContext(ctx context.Context, job func() error) error {
 	select {
 	case <-n.closed:
 		return net.ErrClosed
@@ -98,6 +102,8 @@ func (n *Namespace) Do(job func() error) error {
 		case n.jobs <- func() { result <- job() }:
 		case <-n.closed:
 			return net.ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 	return <-result

@@ -96,9 +96,9 @@ func (l *Listener) refresh(ctx context.Context) error {
 	switch port := l.address.Port(); {
 	case l.requests != nil:
 	case unfit == nil, isOutage(unfit):
-		return cmp.Or(l.home.Do(l.bind), unfit)
+		return cmp.Or(l.bindAtHome(ctx), unfit)
 	case port > 0 && port < firstOpenPort && l.options.MayStartDown && errors.Is(unfit, verbs.ErrSelfTest):
-		_ = l.home.Do(l.bind) // by the time that the device is fit, the right may be gone
+		_ = l.bindAtHome(ctx) // by the time that the device is fit, the right may be gone
 	}
 	return unfit
 }
@@ -114,6 +114,13 @@ func (l *Listener) acquire() (err error) {
 		}
 	}
 	return err
+}
+
+// bindAtHome may have to wait for a self-test, since a namespace has one thread.
+func (l *Listener) bindAtHome(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stuckLimit, errStuck)
+	defer cancel()
+	return l.home.DoContext(ctx, l.bind)
 }
 
 func (l *Listener) bind() error {

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -85,5 +86,25 @@ func TestSelfTestRunsInTheNamespaceOfItsConnection(t *testing.T) {
 		diallers := inNewNamespace(t, func() { connect(t, client, l)() })
 		assert.Equal(t, diallers, onClient.Load())
 		assert.Equal(t, listeners, onServer.Load())
+	})
+}
+
+// The stuck self-test has the namespace's one thread, which the bind needs too.
+func TestCloseDoesNotWaitForAStuckNamespace(t *testing.T) {
+	if !isRootOfOwnNamespace(t) {
+		return
+	}
+	onFabric(t, mlx4.New, func(t *testing.T, _, server *machine) {
+		time.AfterFunc(10*time.Minute, server.holdUp(uverbs.CmdModifyQP))
+		var l *Listener
+		start := time.Now()
+		inNewNamespace(t, func() { l, _ = server.listenBesideTCP(t.Context(), t, serverAddress) })
+		assert.Less(t, time.Since(start), time.Minute)
+		assert.ErrorIs(t, l.Down(), errStuck) //nolint:testifylint // it must be closed whatever happens
+
+		time.Sleep(aLook)
+		start = time.Now()
+		l.Close()
+		assert.Zero(t, time.Since(start))
 	})
 }

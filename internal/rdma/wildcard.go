@@ -148,7 +148,7 @@ func (w *wildcard) Next(ctx context.Context) (*cm.Incoming, error) {
 		case incoming := <-w.requests:
 			return incoming, nil
 		case <-w.look.C:
-			if err := w.owner.home.Do(w.update); len(w.bound) == 0 {
+			if err := w.owner.home.DoContext(ctx, w.update); len(w.bound) == 0 {
 				return nil, err
 			}
 		case <-ctx.Done():
