@@ -35,10 +35,9 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
-	polls   driver.PollLock
-	qps     map[driver.QPNumber]*qp
+	qps     driver.CQTable[driver.QPNumber, qp]
 	recent  *qp
-	xrcSRQs map[driver.SRQNumber]*srq
+	xrcSRQs driver.CQTable[driver.SRQNumber, srq]
 }
 
 func (d *device) cqShape(entries int) (mlx.Shape, error) {
@@ -56,10 +55,9 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{
-		device: d, polls: request.Polls, timestamps: request.Timestamps, sequence: 1,
-		qps: map[driver.QPNumber]*qp{}, xrcSRQs: map[driver.SRQNumber]*srq{},
-	}
+	c := &cq{device: d, timestamps: request.Timestamps, sequence: 1}
+	c.qps = driver.NewCQTable[driver.QPNumber](request, c.dropCompletions)
+	c.xrcSRQs = driver.NewCQTable[driver.SRQNumber](request, c.dropXRCCompletions)
 	if c.memory, err = d.memory.Alloc(size.Size()); err != nil {
 		return nil, err
 	}
@@ -136,6 +134,23 @@ func (c *cq) takeOver(old *cqRing) error {
 	}
 	c.consume(c.consumed + 1)
 	return nil
+}
+
+func (c *cq) dropCompletions(q *qp) {
+	c.clean(func(entry *cqe) bool {
+		if entry.qp() != q.number || entry.isXRCReceive() {
+			return false
+		}
+		if q.srq != nil && !entry.Kind.isSend() {
+			q.srq.Retire(entry.Index.Value())
+		}
+		return true
+	})
+	c.recent = nil
+}
+
+func (c *cq) dropXRCCompletions(s *srq) {
+	c.clean(func(entry *cqe) bool { return entry.isXRCReceive() && entry.xrcSRQ() == s.number })
 }
 
 func (c *cq) Destroy() error {

@@ -76,7 +76,7 @@ func (c *cq) completeReceive(entry *cqe, completion *driver.Completion) error {
 		link   link
 	)
 	if entry.isXRCReceive() {
-		if shared = c.xrcSRQs[entry.xrcSRQ()]; shared == nil {
+		if shared = c.xrcSRQs.Find(entry.xrcSRQ()); shared == nil {
 			return badCQE(entry, unknownSRQ)
 		}
 	} else {
@@ -102,7 +102,7 @@ func (c *cq) completeReceive(entry *cqe, completion *driver.Completion) error {
 
 func (c *cq) find(number driver.QPNumber) *qp {
 	if c.recent == nil || c.recent.number != number {
-		c.recent = c.qps[number]
+		c.recent = c.qps.Find(number)
 	}
 	return c.recent
 }

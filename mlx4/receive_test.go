@@ -143,5 +143,5 @@ func TestXRCReceivesAreFoundByTheirSRQ(t *testing.T) {
 	c.write(entryFor(target, 0, 0x01).with(11, srqNumber), received(q, 0).with(11, srqNumber))
 	require.NoError(t, s.Destroy())
 	assert.Equal(t, []driver.RequestID{20}, c.drainIDs())
-	assert.Empty(t, c.xrcSRQs)
+	assert.Nil(t, c.xrcSRQs.Find(srqNumber))
 }

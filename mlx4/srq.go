@@ -46,7 +46,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (_ driver.SRQ, err error) 
 	}
 	s.handle, s.number = created.SRQHandle, driver.SRQNumber(response.Number)
 	if s.xrcCQ != nil {
-		s.xrcCQ.addXRC(s)
+		s.xrcCQ.xrcSRQs.Add(s.number, s)
 	}
 	return s, nil
 }
@@ -69,7 +69,7 @@ func (s *srq) Number() driver.SRQNumber { return s.number }
 func (s *srq) Destroy() error {
 	err := s.device.file.DestroySRQ(s.handle)
 	if s.xrcCQ != nil {
-		s.xrcCQ.forgetXRC(s)
+		s.xrcCQ.xrcSRQs.Remove(s.number, s)
 	}
 	return errors.Join(err, s.device.memory.Free(s.memory))
 }

@@ -33,8 +33,7 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
-	polls  driver.PollLock
-	qps    map[driver.QPNumber]*qp
+	qps    driver.CQTable[driver.QPNumber, qp]
 	recent *qp
 	usual  usualEntry
 }
@@ -52,7 +51,8 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, polls: request.Polls, timestamps: request.Timestamps, qps: map[driver.QPNumber]*qp{}}
+	c := &cq{device: d, timestamps: request.Timestamps}
+	c.qps = driver.NewCQTable[driver.QPNumber](request, c.dropCompletions)
 	if c.memory, err = d.memory.Alloc(shape.Size()); err != nil {
 		return nil, err
 	}
@@ -130,6 +130,19 @@ func (c *cq) takeOver(old *cqRing) error {
 	}
 	c.consume(c.consumed + 1)
 	return nil
+}
+
+func (c *cq) dropCompletions(q *qp) {
+	c.clean(func(entry *cqe) bool {
+		if entry.qp() != q.number {
+			return false
+		}
+		if q.srq != nil && entry.Kind.opcode().isReceive() {
+			q.srq.Retire(entry.Index.Value())
+		}
+		return true
+	})
+	c.recent, c.usual = nil, usualEntry{}
 }
 
 func (c *cq) Destroy() error {

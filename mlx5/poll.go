@@ -94,7 +94,7 @@ func (c *cq) complete(entry *cqe, completion *driver.Completion) error {
 
 func (c *cq) find(number driver.QPNumber) *qp {
 	if c.recent == nil || c.recent.number != number {
-		c.recent = c.qps[number]
+		c.recent = c.qps.Find(number)
 	}
 	return c.recent
 }

@@ -43,8 +43,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err := q.create(request.CreateQPRequest); err != nil {
 		return nil, errors.Join(err, q.free())
 	}
-	q.recvCQ.add(q)
-	q.sendCQ.add(q)
+	q.recvCQ.qps.Add(q.number, q)
+	q.sendCQ.qps.Add(q.number, q)
 	return q, nil
 }
 
@@ -89,8 +89,8 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
-	q.recvCQ.reset(q)
-	q.sendCQ.reset(q)
+	q.recvCQ.qps.Reset(q)
+	q.sendCQ.qps.Reset(q)
 	q.send.head, q.send.tail, q.send.nextBlock, q.recv.Head, q.recv.Tail = 0, 0, 0, 0, 0
 	q.memory.Record[mlx.ReceivesPosted].Publish(0)
 	q.memory.Record[blocksPosted].Publish(0)
@@ -98,8 +98,8 @@ func (q *qp) startOver() {
 
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.handle)
-	q.recvCQ.forget(q)
-	q.sendCQ.forget(q)
+	q.recvCQ.qps.Remove(q.number, q)
+	q.sendCQ.qps.Remove(q.number, q)
 	return errors.Join(err, q.free())
 }
 

@@ -41,8 +41,7 @@ type cq struct {
 
 	// Only what completes here is listed, so a CQE cannot reach a queue whose
 	// lock its poller lacks.
-	polls  driver.PollLock
-	qps    map[driver.QPNumber]*qp
+	qps    driver.CQTable[driver.QPNumber, qp]
 	recent *qp
 }
 
@@ -62,7 +61,8 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &cq{device: d, polls: request.Polls, sequence: 1, qps: map[driver.QPNumber]*qp{}}
+	c := &cq{device: d, sequence: 1}
+	c.qps = driver.NewCQTable[driver.QPNumber](request, c.dropCompletions)
 	if c.memory, err = d.newQueueMemory(d.cqPD.Handle, int(slots)*cqeSize, forCompletions, recordConsumed, recordArm); err != nil {
 		return nil, err
 	}
@@ -130,6 +130,19 @@ func (c *cq) report(since uint32) {
 	default:
 		c.device.ring(cqDoorbell, tavorConsume<<24|c.number, c.consumed-since-1)
 	}
+}
+
+func (c *cq) dropCompletions(q *qp) {
+	c.clean(func(entry *cqe) bool {
+		if entry.qp() != q.number {
+			return false
+		}
+		if q.srq != nil && !entry.isSend() {
+			q.srq.retire(entry.WQE.Value())
+		}
+		return true
+	})
+	c.recent = nil
 }
 
 func (c *cq) Destroy() error {

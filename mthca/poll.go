@@ -96,7 +96,7 @@ func (e *cqe) passOn(from *workQueue) bool {
 
 func (c *cq) find(number driver.QPNumber) *qp {
 	if c.recent == nil || c.recent.number != number {
-		c.recent = c.qps[number]
+		c.recent = c.qps.Find(number)
 	}
 	return c.recent
 }

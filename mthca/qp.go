@@ -49,8 +49,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	}
 	q.memory.label(uint32(q.number))
 	q.linkSlots()
-	q.recvCQ.add(q)
-	q.sendCQ.add(q)
+	q.recvCQ.qps.Add(q.number, q)
+	q.sendCQ.qps.Add(q.number, q)
 	return q, nil
 }
 
@@ -110,8 +110,8 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 
 // startOver follows a reset, after which the adapter counts from zero.
 func (q *qp) startOver() {
-	q.recvCQ.reset(q)
-	q.sendCQ.reset(q)
+	q.recvCQ.qps.Reset(q)
+	q.sendCQ.qps.Reset(q)
 	q.send.startOver()
 	q.recv.startOver()
 	if q.device.memFree {
@@ -122,7 +122,7 @@ func (q *qp) startOver() {
 
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.handle)
-	q.recvCQ.forget(q)
-	q.sendCQ.forget(q)
+	q.recvCQ.qps.Remove(q.number, q)
+	q.sendCQ.qps.Remove(q.number, q)
 	return errors.Join(err, q.device.freeQueue(q.memory))
 }

@@ -165,7 +165,7 @@ func TestFailedCreationLeavesNothing(t *testing.T) {
 		c.spoil(r)
 		require.ErrorContains(t, c.create(r), c.want, name)
 		assert.Equal(t, held, r.held, name)
-		assert.Len(t, r.cq.qps, 1, name)
+		assert.Nil(t, r.cq.qps.Find(r.qp.handle+1), name)
 	}
 }
 

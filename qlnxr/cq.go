@@ -49,10 +49,9 @@ type cq struct {
 	armed armFlags
 
 	// A CQE is believed only as far as these tables bear it out.
-	polls   driver.PollLock
-	qps     map[qpHandle]*qp
+	qps     driver.CQTable[qpHandle, qp]
 	lastQP  *qp // spares most lookups
-	xrcSRQs map[srqID]*srq
+	xrcSRQs driver.CQTable[srqID, srq]
 }
 
 func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
@@ -63,7 +62,8 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 		return nil, fmt.Errorf("%w: a CQ of %d entries; the adapter takes at least 1 and fewer than %d",
 			driver.ErrInvalid, request.CQE, d.limits.CQEntries)
 	}
-	c := &cq{holdings: holdings{device: d}, polls: request.Polls, qps: map[qpHandle]*qp{}, xrcSRQs: map[srqID]*srq{}}
+	c := &cq{holdings: holdings{device: d}}
+	c.qps, c.xrcSRQs = driver.NewCQTable[qpHandle](request, c.discard), driver.NewCQTable[srqID](request, c.discardXRC)
 	// The kernel does the same sum, with the slot that the firmware leaves empty.
 	ring, err := c.allocRing((int(request.CQE) + 1) * cqeSize)
 	if err != nil {
@@ -114,6 +114,29 @@ func (c *cq) waiting() iter.Seq[*cqe] {
 			if e := at.entry(); e == nil || !yield(e) {
 				return
 			}
+		}
+	}
+}
+
+// discard marks a queue pair's entries to be skipped, since the requests that
+// they count are gone. Its SRQ gets its room back.
+func (c *cq) discard(q *qp) {
+	for e := range c.waiting() {
+		if e.kind() == typeXRC || e.handle() != q.handle {
+			continue
+		}
+		if e.kind() == typeSRQ && q.srq != nil {
+			q.srq.retire()
+		}
+		e.discard()
+	}
+	c.lastQP = nil
+}
+
+func (c *cq) discardXRC(s *srq) {
+	for e := range c.waiting() {
+		if e.kind() == typeXRC && e.xrcSRQ() == s.id {
+			e.discard()
 		}
 	}
 }

@@ -42,11 +42,11 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 
 func (c *cq) complete(e *cqe, out []driver.Completion) (made int, spent bool, err error) {
 	if e.kind() == typeXRC && e.handle() != discarded {
-		return completeShared(e, c.xrcSRQs[e.xrcSRQ()], e.xrcQP(), out)
+		return completeShared(e, c.xrcSRQs.Find(e.xrcSRQ()), e.xrcQP(), out)
 	}
 	q := c.lastQP
 	if q == nil || q.handle != e.handle() {
-		if q = c.qps[e.handle()]; q == nil {
+		if q = c.qps.Find(e.handle()); q == nil {
 			return 0, true, c.checkStray(e.handle())
 		}
 		c.lastQP = q

@@ -48,8 +48,8 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err != nil {
 		return nil, errors.Join(err, q.release())
 	}
-	q.sendCQ.add(q)
-	q.recvCQ.add(q)
+	q.sendCQ.qps.Add(q.handle, q)
+	q.recvCQ.qps.Add(q.handle, q)
 	if err := q.findDoorbells(&reply); err != nil {
 		return nil, errors.Join(err, q.Destroy())
 	}
@@ -142,7 +142,8 @@ func (q *qp) Modify(request uverbs.ModifyQPRequest) error {
 		// The firmware has only now heard of the queue, and missed earlier doorbells.
 		q.recv.doorbell.store16(uint16(q.recv.posted.load()))
 	case resets:
-		q.discardCompletions()
+		q.sendCQ.qps.Reset(q)
+		q.recvCQ.qps.Reset(q)
 		q.send.reset()
 		q.recv.reset()
 		q.previousSize = 0
@@ -164,17 +165,9 @@ func (q *qp) enhancedLimit(to *uverbs.QPDest) int {
 	return limit
 }
 
-func (q *qp) discardCompletions() {
-	q.sendCQ.discard(q)
-	if q.recvCQ != q.sendCQ {
-		q.recvCQ.discard(q)
-	}
-}
-
 func (q *qp) Destroy() error {
 	err := q.device.file.DestroyQP(q.kernelHandle)
-	q.discardCompletions()
-	q.sendCQ.forget(q)
-	q.recvCQ.forget(q)
+	q.sendCQ.qps.Remove(q.handle, q)
+	q.recvCQ.qps.Remove(q.handle, q)
 	return errors.Join(err, q.release())
 }

@@ -54,7 +54,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 	}
 	if request.XRC != nil {
 		s.xrcCQ = request.XRC.CQ.(*cq)
-		s.xrcCQ.addXRC(s)
+		s.xrcCQ.xrcSRQs.Add(s.id, s)
 	}
 	return s, nil
 }
@@ -135,7 +135,7 @@ func (s *srq) retire() bool {
 func (s *srq) Destroy() error {
 	err := s.device.file.DestroySRQ(s.handle)
 	if s.xrcCQ != nil {
-		s.xrcCQ.forgetXRC(s)
+		s.xrcCQ.xrcSRQs.Remove(s.id, s)
 	}
 	return errors.Join(err, s.release())
 }

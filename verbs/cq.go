@@ -64,8 +64,7 @@ func (cq *CQ) create(entries int, timestamps bool) error {
 		return err
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
-	polls := driver.PollLock{Mutex: &cq.mu}
-	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, Polls: polls, CreateCQRequest: uverbs.CreateCQRequest{
+	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, Polls: &cq.mu, CreateCQRequest: uverbs.CreateCQRequest{
 		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd, CompVector: device.nextVector(),
 	}})
 	if err != nil {

@@ -12,13 +12,14 @@
 //
 // A poll does run beside the posts of the same QP or SRQ, and so do posts to
 // different QPs and every command but a CQ's own. What those share is the back
-// end's to guard: see PollLock.
+// end's to guard: see CQTable.
 //
 // What only some families have is an optional interface, or ErrNotOffered.
 package driver
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/rdmaconn/rdmaconn/internal/uverbs"
 )
@@ -92,7 +93,8 @@ type CQRequest struct {
 	uverbs.CreateCQRequest
 	// Timestamps asks for Completion.Timestamp. See uverbs.CreateTimestampedCQ.
 	Timestamps bool
-	Polls      PollLock
+	// Polls is the lock under which the CQ is polled, or nil if one goroutine does all.
+	Polls sync.Locker
 }
 
 // A CQ is a completion queue.
