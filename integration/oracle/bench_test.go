@@ -135,8 +135,9 @@ func (r *runner) completeAhead(t testing.TB, rounds int) {
 // allocations counts over a whole batch, so that a rare one is not rounded away.
 func (r *runner) allocations(t testing.TB) float64 {
 	const rounds = roundsInBatch / 2
-	r.completeAhead(t, 2*rounds) // AllocsPerRun warms up first
-	return testing.AllocsPerRun(1, func() { r.run(rounds) }) / rounds
+	r.completeAhead(t, 2*rounds)
+	r.run(rounds) // warms up
+	return float64(ownAllocations(func() { r.run(rounds) })) / rounds
 }
 
 var contestCaps = uverbs.QPCaps{MaxSendWR: 64, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInlineData: payloadSize}
