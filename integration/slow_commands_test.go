@@ -102,6 +102,20 @@ func TestEmulatedTrafficGoesOnDuringSlowCommands(t *testing.T) {
 	}
 }
 
+// Soft-RoCE takes seconds to destroy a queue pair whose peer's host has gone.
+func TestEmulatedMappingsDoNotWaitForDestroyQP(t *testing.T) {
+	c := newSlowCard(t, newTwoHosts(t, rconntest.MLX5, rconntest.MLX5))
+	m := c.mapping()
+	slow := verbstest.HoldUp(t, kernelOf(c.client).Intercept, uverbs.CmdDestroyQP)
+	require.NoError(t, c.far.Close())
+	slow.Await()
+
+	require.NoError(t, m.Unmap())
+	require.ErrorIs(t, failureOf(c.near.Map(0, 1)), syscall.EPIPE)
+	require.NoError(t, c.near.Close())
+	slow.Finish()
+}
+
 func TestEmulatedFailureToDeregisterIsReported(t *testing.T) {
 	c := newSlowCard(t, newTwoHosts(t, rconntest.MLX5, rconntest.MLX5))
 	m, once := c.mapping(), make(chan error, 1)

@@ -186,10 +186,10 @@ func (s *Stream) release() {
 	s.wakeAll()
 	s.mu.Unlock()
 
-	unlock := s.lockPins()
-	s.freeUnused()
-	s.unlocked(func() { _ = s.pair.Close() })
-	unlock()
+	// No command for memory can follow these, so the pair is closed with no lock held.
+	// That can take seconds, and must not hold up Map, Unmap or Close.
+	s.freeUnusedNow()
+	_ = s.pair.Close()
 	s.seat.leave()
 }
 

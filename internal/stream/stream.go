@@ -40,8 +40,8 @@ type Stream struct {
 	reader, writer  waiter
 	standIns        [2]atomic.Pointer[StandIn]
 
-	// pinMu is held across the pair's commands for memory, and its Close. It comes
-	// before mu, and the data path never takes it.
+	// pinMu is held across the pair's commands for memory. It comes before mu, and
+	// the data path never takes it.
 	pinMu sync.Mutex
 
 	mu sync.Mutex
