@@ -28,8 +28,9 @@ func (e *end) stream(size int) {
 	var reading sync.WaitGroup
 	reading.Go(func() {
 		for piece := range slices.Chunk(got, busyBytes) {
-			_, err := io.ReadFull(e.peer, piece)
-			assert.NoError(e.t, err)
+			if _, err := io.ReadFull(e.peer, piece); !assert.NoError(e.t, err) {
+				return
+			}
 			if size > busyBytes {
 				awaitPins()
 			}
