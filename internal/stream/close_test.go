@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // C takes any goodbye for a clean end, so it must get one only after the last byte.
@@ -70,6 +72,25 @@ func TestCloseOnIWARPLingersForC(t *testing.T) {
 		require.NoError(t, b.lost.Err(), "hung up")
 		linger()
 		require.Error(t, b.lost.Err())
+	})
+}
+
+func TestNoLingeringOnIWARPAfterAViolation(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.likeC, n.iwarp = true, true
+		a, b := n.connect()
+		m, err := a.Map(0, 10)
+		require.NoError(t, err)
+		_, err = endPair{b}.PostSend([]verbs.SendRequest{{Op: verbs.OpSend}}) // which holds no message
+		require.NoError(t, err)
+		a.requireRest(nil, syscall.EPROTO)
+		settle()
+		b.mu.Lock()
+		b.linger.Stop()
+		b.mu.Unlock()
+		require.LessOrEqual(t, elapsed(func() { require.NoError(t, m.Unmap()) }), hangUpWait)
+		settle()
+		require.Error(t, b.lost.Err(), "still connected")
 	})
 }
 

@@ -237,7 +237,9 @@ func (s *Stream) stopHolding(p *iwarpPair) {
 func (s *Stream) goodbyeSent() {
 	if p, ok := s.pair.(*iwarpPair); ok && !p.extended {
 		// It may still be in TCP's buffer, which a closed socket drops when a grant comes.
-		s.lingerFor(lingerLimit)
+		if s.err == nil { // a peer that has broken the protocol has only abort's time
+			s.lingerFor(lingerLimit)
+		}
 		return
 	}
 	s.stop(nil) // all has been said, and heard
