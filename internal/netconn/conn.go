@@ -60,7 +60,7 @@ func (c *Conn) use(s Stream) {
 func CloseWhenDropped[Handle any](handle *Handle, closer func() error) runtime.Cleanup {
 	// In a testing/synctest bubble, whose clock has no monotonic reading, all channels
 	// are the bubble's. A cleanup runs outside it, and would crash on them.
-	if now := time.Now(); now == now.Round(0) {
+	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal ignores that reading
 		return runtime.Cleanup{}
 	}
 	return runtime.AddCleanup(handle, func(closer func() error) {
