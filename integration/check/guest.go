@@ -105,7 +105,8 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 		return err
 	}
 
-	limit := 10 * time.Minute
+	// This is for all the tests together, on a busy host. One that hangs fails by itself.
+	limit := 20 * time.Minute
 	if o.full {
 		limit = time.Hour
 	}
