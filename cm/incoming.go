@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // An Incoming is the end that was dialled. Accept or Reject it, and Close it

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/netns"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // resolveTimeoutMS bounds the search for the peer's link address, and again for a path.

@@ -20,7 +20,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/remote"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -371,7 +371,7 @@ func (l lane) scarceListener(t *testing.T, memlock int) *remote.Listener {
 
 func (l lane) fullBacklog(t *testing.T) {
 	const queued = 8
-	server := l.scarceListener(t, 2*queued*stream.Sizes{}.Footprint()) // half of the limit is for them
+	server := l.scarceListener(t, 2*queued*qpstream.Sizes{}.Footprint()) // half of the limit is for them
 	address, running := server.Addr().String(), startFlow(t, server, rconn.RDMA)
 	clients := map[string]net.Conn{}
 	keep := func(conn net.Conn) { clients[transportOf(conn).String()+conn.LocalAddr().String()] = conn }

@@ -16,7 +16,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
@@ -60,7 +60,7 @@ func TestEmulatedOptions(t *testing.T) {
 func TestEmulatedFootprintBoundsWhatIsPinned(t *testing.T) {
 	onEachPair(t, func(t *testing.T, b twoHosts) {
 		b.pair(t) // makes the CQ
-		for _, sizes := range []stream.Sizes{{}, {SendDepth: 16}, {SendDepth: 128, ReceiveDepth: 200, InlineSize: 128, SendBuffer: 5000}} {
+		for _, sizes := range []qpstream.Sizes{{}, {SendDepth: 16}, {SendDepth: 128, ReceiveDepth: 200, InlineSize: 128, SendBuffer: 5000}} {
 			b.client.SetConfig(rconn.Config{
 				SendDepth: sizes.SendDepth, ReceiveDepth: sizes.ReceiveDepth, InlineSize: sizes.InlineSize, SendBuffer: sizes.SendBuffer,
 			})

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
-	"github.com/rdmaconn/rdmaconn/internal/testcert"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/testcert"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
 )

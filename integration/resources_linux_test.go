@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 )
 
 // deviceCounters are the kernel's own. Sends leaves RDMA writes out; receives

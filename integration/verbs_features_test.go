@@ -16,7 +16,7 @@ import (
 	emulatedmlx5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedmthca "github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	emulatedqlnxr "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
-	"github.com/rdmaconn/rdmaconn/internal/verbstest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/shm"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/transport/shm"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -90,7 +90,7 @@ func openSHM(ctx context.Context, p *port, address string) (door, error) {
 	return streamDoor(p, shared, p.asConn), nil
 }
 
-func (p *port) asConn(s *stream.Stream) net.Conn {
+func (p *port) asConn(s *qpstream.Stream) net.Conn {
 	return (*rconn.Conn)(netconn.New(p.network, s.Route().Transport, s))
 }
 
@@ -132,7 +132,7 @@ func (p *port) openDevices(ctx context.Context, address string, family rdma.Fami
 		},
 	})
 	if err != nil {
-		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, ctx.Err()) && !stream.BeyondLimit(err) {
+		if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, ctx.Err()) && !qpstream.BeyondLimit(err) {
 			err = rdma.ReasonFor(err)
 		}
 		return door{}, p.listenError(local, err)

@@ -21,8 +21,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -30,8 +30,8 @@ import (
 // listener takes all the Transports that it can, whatever their order.
 type Config rconn.Config
 
-func (c *Config) sizes() stream.Sizes {
-	return stream.Sizes{
+func (c *Config) sizes() qpstream.Sizes {
+	return qpstream.Sizes{
 		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
 		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 	}

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/netns"
-	"github.com/rdmaconn/rdmaconn/internal/quicstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport/quic"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -27,7 +27,7 @@ func openQUIC(ctx context.Context, p *port, address string) (door, error) {
 	opened, err := p.bindQUIC(local)
 	// TCP's port is free once a server has stopped listening. QUIC's connections share
 	// the listener's socket, so an old server that is draining still has that port.
-	if taken, ok := errors.AsType[*quicstream.PortError](err); ok && !taken.Ours && !p.anyPort {
+	if taken, ok := errors.AsType[*quic.PortError](err); ok && !taken.Ours && !p.anyPort {
 		return p.awaitUDPPort(local, taken), nil
 	} else if err != nil {
 		return door{}, p.listenError(local, err)
@@ -36,14 +36,14 @@ func openQUIC(ctx context.Context, p *port, address string) (door, error) {
 }
 
 func (p *port) bindQUIC(local netip.AddrPort) (door, error) {
-	options := quicstream.Options{TLS: p.config.TLS, KeepAlive: p.config.KeepAlive}
-	quic, err := options.Listen(p.network, local, func(peer netip.AddrPort, err error) {
+	options := quic.Options{TLS: p.config.TLS, KeepAlive: p.config.KeepAlive}
+	server, err := options.Listen(p.network, local, func(peer netip.AddrPort, err error) {
 		p.log(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
 	})
 	if err != nil {
 		return door{}, err
 	}
-	door := streamDoor(p, quic, func(s *quicstream.Stream) net.Conn {
+	door := streamDoor(p, server, func(s *quic.Stream) net.Conn {
 		return (*fallback.QUICConn)(netconn.New(p.network, string(rconn.QUIC), s))
 	})
 	door.chosen = fallback.PeerChoseQUIC

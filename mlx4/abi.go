@@ -3,8 +3,8 @@ package mlx4
 import (
 	"structs"
 
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // The layouts in this file are those of <rdma/mlx4-abi.h>: the driver's part of

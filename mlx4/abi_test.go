@@ -3,8 +3,8 @@ package mlx4
 import (
 	"testing"
 
-	"github.com/rdmaconn/rdmaconn/internal/abitest"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/abitest"
 )
 
 func TestLayoutsMatchTheHeaders(t *testing.T) {

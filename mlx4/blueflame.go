@@ -3,7 +3,7 @@ package mlx4
 import (
 	"sync/atomic"
 
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
 )
 
 // blueFlame is the register that takes a whole WQE in place of a doorbell, which

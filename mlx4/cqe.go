@@ -4,8 +4,8 @@ import (
 	"structs"
 	"unsafe"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
 )
 
 // A cqe is a completion queue entry, as in <infiniband/mlx4dv.h>.

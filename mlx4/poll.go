@@ -3,8 +3,8 @@ package mlx4
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
 )
 
 // Poll trusts no field of an entry. It stops at one that makes no sense, which it

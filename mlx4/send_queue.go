@@ -1,9 +1,9 @@
 package mlx4
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A sendQueue is read by an adapter that does not wait to be told about a WQE.

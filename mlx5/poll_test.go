@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
-	"github.com/rdmaconn/rdmaconn/internal/verbstest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

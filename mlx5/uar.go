@@ -7,8 +7,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A user access region (UAR) is 4 KiB of registers, mapped write-combined. Its

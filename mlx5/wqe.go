@@ -3,8 +3,8 @@ package mlx5
 import (
 	"structs"
 
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A work queue entry (WQE) is a run of segments, each a whole number of units.

@@ -3,7 +3,7 @@ package mthca
 import (
 	"testing"
 
-	"github.com/rdmaconn/rdmaconn/internal/abitest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/abitest"
 )
 
 // No public header has the adapter's own layouts. The vendor comparison covers those.

@@ -1,10 +1,10 @@
 package mthca
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A cqe is a completion queue entry.

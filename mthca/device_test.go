@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 func errorOf[Result any](_ Result, err error) error { return err }

@@ -3,9 +3,9 @@ package mthca
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // Beyond these, a record's 16 bits or a link's size would not do. The kernel has

@@ -1,8 +1,8 @@
 package mthca
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
 )
 
 // A workQueue is a ring of requests that complete in order.

@@ -1,8 +1,8 @@
 package mthca
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
 )
 
 // maxTavorBatch is as many receives as a doorbell can count. It writes that as 0.

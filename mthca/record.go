@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A doorbell record is a count in our memory, which a mem-free adapter reads when

@@ -1,9 +1,9 @@
 package mthca
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mlx"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mlx"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // maxMemFreeBatch is as many sends as a doorbell can count. Tavor's counts none: it

@@ -1,6 +1,6 @@
 package mthca
 
-import "github.com/rdmaconn/rdmaconn/internal/mlx"
+import "github.com/rdmaconn/rdmaconn/internal/device/mlx"
 
 // A work queue entry (WQE) is a run of segments, each a whole number of units.
 //

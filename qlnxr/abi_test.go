@@ -3,7 +3,7 @@ package qlnxr
 import (
 	"testing"
 
-	"github.com/rdmaconn/rdmaconn/internal/abitest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/abitest"
 )
 
 func TestLayoutsMatchTheKernelHeaders(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"iter"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A cursor is a place in a CQ's ring. The adapter writes each entry's toggle bit

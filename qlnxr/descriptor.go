@@ -1,6 +1,6 @@
 package qlnxr
 
-import "github.com/rdmaconn/rdmaconn/internal/driver"
+import "github.com/rdmaconn/rdmaconn/internal/device/driver"
 
 // A send descriptor is a run of elements:
 //

@@ -3,8 +3,8 @@ package qlnxr
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // An icid is the firmware's name for a queue. It is the low half of the first

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // holdings are the rings and mappings of one object, which go together.

@@ -3,7 +3,7 @@ package qlnxr
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // Entries and completions do not match one to one. A send's entry, and a

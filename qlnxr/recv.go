@@ -3,7 +3,7 @@ package qlnxr
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // recvFlagPosted, in an iWARP queue's second register, has the firmware look at

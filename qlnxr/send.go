@@ -3,7 +3,7 @@ package qlnxr
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // PostSend deals itself with the request whose latency counts, a lone inline send.

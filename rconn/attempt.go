@@ -9,10 +9,10 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/quicstream"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/shm"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport/quic"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/transport/shm"
 )
 
 // dialers has a line for each transport: how it takes its turn, and what its failures
@@ -45,10 +45,10 @@ func (a *attempt) overTCP() dial.Transport {
 }
 
 func (a *attempt) overQUIC() dial.Transport {
-	dialer := quicstream.Dialer{
-		Options: quicstream.Options{TLS: a.TLS, KeepAlive: a.KeepAlive}, Host: a.serverName(), Local: (*net.UDPAddr)(a.LocalAddr),
+	dialer := quic.Dialer{
+		Options: quic.Options{TLS: a.TLS, KeepAlive: a.KeepAlive}, Host: a.serverName(), Local: (*net.UDPAddr)(a.LocalAddr),
 	}
-	return dial.Handshake{Silence: &quicstream.Silence, Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
+	return dial.Handshake{Silence: &quic.Silence, Connect: func(ctx context.Context, call *dial.Call) (net.Conn, error) {
 		s, err := dialer.Dial(ctx, call)
 		if err != nil {
 			return nil, err
@@ -77,7 +77,7 @@ func (a *attempt) overSHM() dial.Transport {
 	}}
 }
 
-func (a *attempt) asConn(s *stream.Stream, err error) (net.Conn, error) {
+func (a *attempt) asConn(s *qpstream.Stream, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
 // A Conn is a connection over RDMA. It behaves as a *net.TCPConn does, down to
@@ -18,7 +18,7 @@ var _ net.Conn = (*Conn)(nil)
 func (c *Conn) conn() *netconn.Conn { return (*netconn.Conn)(c) }
 
 // stream is beneath TLS, if there is any.
-func (c *Conn) stream() *stream.Stream { return c.conn().Carrier().(*stream.Stream) }
+func (c *Conn) stream() *qpstream.Stream { return c.conn().Carrier().(*qpstream.Stream) }
 
 // Read returns what has arrived. It gives io.EOF only after the peer has closed
 // its side in good order; a broken connection gives another error.

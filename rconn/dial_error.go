@@ -11,12 +11,12 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
 )
 
 // isFatal knows the errors that a fallback would hide from a user who has to mend them.
-func isFatal(err error) bool { return errors.Is(err, secure.ErrUntrusted) || stream.BeyondLimit(err) }
+func isFatal(err error) bool { return errors.Is(err, secure.ErrUntrusted) || qpstream.BeyondLimit(err) }
 
 // reasons chains those of the first transports, in their order.
 func (a *attempt) reasons(failures []dial.Failure) (chain *fallback.Reason) {

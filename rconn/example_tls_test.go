@@ -7,7 +7,7 @@ import (
 	"io"
 	"log"
 
-	"github.com/rdmaconn/rdmaconn/internal/testcert"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/testcert"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )

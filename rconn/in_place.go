@@ -6,7 +6,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
 // MaxInPlace is the largest buffer that WriteInPlace gives.
@@ -14,7 +14,7 @@ const MaxInPlace = 32 << 10
 
 // A standIn serves where a connection has no memory to lend.
 type standIn struct {
-	loan  stream.Loan
+	loan  qpstream.Loan
 	bytes [MaxInPlace]byte
 }
 
@@ -88,7 +88,7 @@ func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err erro
 	s := c.stream()
 	own := s.TakeStandIn(MaxInPlace / 4)
 	defer s.KeepStandIn(own)
-	if err := s.Peek(&own.Loan, own.Copy, stream.Application); err != nil {
+	if err := s.Peek(&own.Loan, own.Copy, qpstream.Application); err != nil {
 		return 0, c.conn().ReadError(err)
 	}
 	defer func() { // after a panic too
@@ -133,7 +133,7 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	spare := standIns.Get().(*standIn)
 	defer spare.recycle()
 	for err == nil {
-		if err = c.stream().Peek(&spare.loan, spare.bytes[:], stream.Copier); errors.Is(err, io.EOF) {
+		if err = c.stream().Peek(&spare.loan, spare.bytes[:], qpstream.Copier); errors.Is(err, io.EOF) {
 			return total, nil
 		} else if err != nil {
 			return total, c.conn().ReadError(err)
@@ -145,7 +145,7 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	return total, err
 }
 
-func (c *Conn) passOn(loan *stream.Loan, w io.Writer) (written int, err error) {
+func (c *Conn) passOn(loan *qpstream.Loan, w io.Writer) (written int, err error) {
 	defer func() { // after a panic too
 		if invalid := c.stream().Discard(loan, written); invalid != nil {
 			written, err = 0, c.conn().ReadError(invalid)
@@ -158,6 +158,6 @@ func (c *Conn) passOn(loan *stream.Loan, w io.Writer) (written int, err error) {
 }
 
 func (s *standIn) recycle() {
-	s.loan = stream.Loan{}
+	s.loan = qpstream.Loan{}
 	standIns.Put(s)
 }

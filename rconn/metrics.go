@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
 
@@ -27,7 +27,7 @@ type Counters struct {
 	CreditStall time.Duration
 }
 
-func countersOf(c stream.Counters) Counters {
+func countersOf(c qpstream.Counters) Counters {
 	return Counters{
 		BytesSent: c.BytesSent, BytesReceived: c.BytesReceived,
 		InlineSends: c.InlineSends, RDMAWrites: c.RDMAWrites,
@@ -92,7 +92,7 @@ type RouteMetrics struct {
 // in turn, so it suits a scrape, and not every request.
 func ProcessMetrics() Metrics {
 	metrics := Metrics{PinnedBytes: rdma.Pinned(), Fallbacks: fallback.Counts()}
-	for route, total := range stream.TotalsByRoute() {
+	for route, total := range qpstream.TotalsByRoute() {
 		metrics.Routes = append(metrics.Routes, RouteMetrics{
 			Transport: Transport(route.Transport), Device: route.Device,
 			Connections: total.Started, Open: total.Open, Counters: countersOf(total.Counters),

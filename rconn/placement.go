@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
 // ErrNotMapped is the cause of a WriteAt that is not inside one of the peer's mappings.
-var ErrNotMapped = stream.ErrNotMapped
+var ErrNotMapped = qpstream.ErrNotMapped
 
 // A Mapping is a buffer into which the peer's adapter writes, with no copy and no
 // work at this end. It is riomap's counterpart.
 type Mapping struct {
 	conn    *Conn // which stays open for as long as the mapping is held
-	mapping *stream.Mapping
+	mapping *qpstream.Mapping
 }
 
 var errPlacementWithTLS = fmt.Errorf("%w: direct placement would go round TLS", errors.ErrUnsupported)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/wrapped"
 )
 
@@ -108,8 +108,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-func (c Config) sizes() stream.Sizes {
-	return stream.Sizes{
+func (c Config) sizes() qpstream.Sizes {
+	return qpstream.Sizes{
 		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
 		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 	}

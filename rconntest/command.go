@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A Command is something that the library asks of the kernel.

@@ -10,8 +10,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // Backend returns the entry for package verbs' list.

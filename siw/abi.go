@@ -3,7 +3,7 @@ package siw
 import (
 	"structs"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // The layouts and numbers in this file are those of <rdma/siw-abi.h>.

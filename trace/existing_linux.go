@@ -5,8 +5,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 
-	"github.com/rdmaconn/rdmaconn/internal/nldev"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/nldev"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // existingEnds lists the connected ids, as `rdma resource show cm_id` does.

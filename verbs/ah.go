@@ -1,6 +1,6 @@
 package verbs
 
-import "github.com/rdmaconn/rdmaconn/internal/driver"
+import "github.com/rdmaconn/rdmaconn/internal/device/driver"
 
 // An AH is an address handle: a Path that is ready for datagrams.
 type AH struct {

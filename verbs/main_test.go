@@ -12,8 +12,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
-	"github.com/rdmaconn/rdmaconn/internal/verbstest"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

@@ -3,7 +3,7 @@ package verbs
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 const (

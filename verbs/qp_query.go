@@ -1,6 +1,6 @@
 package verbs
 
-import "github.com/rdmaconn/rdmaconn/internal/uverbs"
+import "github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 
 // QPInfo is a queue pair as its device has it. What its type lacks, or what it
 // has not been given yet, is zero. A device may round Reads up, and may advance

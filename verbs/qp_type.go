@@ -3,7 +3,7 @@ package verbs
 import (
 	"fmt"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // QPType is the transport of a queue pair.

@@ -1,6 +1,6 @@
 package verbs
 
-import "github.com/rdmaconn/rdmaconn/internal/driver"
+import "github.com/rdmaconn/rdmaconn/internal/device/driver"
 
 // Requests and completions go to and from the back ends without being copied,
 // so their types are shared.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // The limits are far beyond what a working device needs on a busy host.

@@ -14,8 +14,8 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/mlx4"
 	"github.com/rdmaconn/rdmaconn/mlx5"
 	"github.com/rdmaconn/rdmaconn/mthca"

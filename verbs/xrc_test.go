@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
-	"github.com/rdmaconn/rdmaconn/internal/verbstest"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

@@ -10,7 +10,7 @@ import (
 
 // testARM64 runs the stores and barriers that the host's own tests cannot.
 func testARM64(ctx context.Context) error {
-	return environment{"GOARCH=arm64"}.goTest(ctx, "-vet=off", "-exec=qemu-aarch64", "./internal/mmio")
+	return environment{"GOARCH=arm64"}.goTest(ctx, "-vet=off", "-exec=qemu-aarch64", "./internal/device/mmio")
 }
 
 // oracle is left out of the run with the race detector, which would make it
@@ -18,7 +18,7 @@ func testARM64(ctx context.Context) error {
 const oracle = module + "/integration/oracle"
 
 func (o options) compareWithVendors(ctx context.Context) error {
-	return o.environment().goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/mmio")
+	return o.environment().goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/device/mmio")
 }
 
 func packagesToRace(ctx context.Context) ([]string, error) {

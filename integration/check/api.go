@@ -16,7 +16,7 @@ const (
 	// records has a file of export data for each package whose API is kept.
 	records = "integration/check/api"
 	// aliased is internal, but package verbs offers these of its types as its own.
-	aliased      = "internal/driver"
+	aliased      = "internal/device/driver"
 	aliasedTypes = `\b(SendRequest|RecvRequest|Completion|Segment|Remote|Destination|Status)\b`
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulatedMLX4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	emulatedMLX5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedQLNXR "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )

@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A handler answers one command. Its sizes divide the provider's bytes into the

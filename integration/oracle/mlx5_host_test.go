@@ -6,10 +6,10 @@ import (
 	"bytes"
 	"math/rand/v2"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // An mlx5Host is the emulated adapter under a kernel that has no ioctls for it.

@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // The script's queues. Each has a twin on either side, under the same handle.

@@ -5,7 +5,7 @@ package oracle
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A registration is memory that has a key, which is how mthca names its rings. The

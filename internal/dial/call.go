@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/netns"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 )
 
 // A Call is one transport's try at one address. One that has only a Remote stands

@@ -1,8 +1,8 @@
 package doctor
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/nldev"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/nldev"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // checkHandshakes finds a Soft-RoCE device that passes its self-test, and yet can

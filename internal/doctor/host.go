@@ -16,9 +16,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -186,7 +186,7 @@ func (d Doctor) allowance(limit uint64, devices []Device) Allowance {
 	}
 	each := idleBuffers
 	if slices.ContainsFunc(devices, func(device Device) bool { return !families[device.Driver].software }) {
-		each = stream.Sizes{}.Footprint()
+		each = qpstream.Sizes{}.Footprint()
 	}
 	return Allowance{Bytes: limit, Exempt: d.mayLockAnyMemory(), Connections: limit / uint64(each)}
 }

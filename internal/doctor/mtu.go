@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/stream"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -40,7 +40,7 @@ func sendLargeMessage(ctx context.Context, conn *rconn.Conn, timeout time.Durati
 	arrived := 0
 	for size := smallestPacket; size <= largestPacket; size *= 2 {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
-		tried, err := netconn.Of(conn).Carrier().(*stream.Stream).Probe(bounded, size)
+		tried, err := netconn.Of(conn).Carrier().(*qpstream.Stream).Probe(bounded, size)
 		cancel()
 		switch {
 		case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.ETIMEDOUT):

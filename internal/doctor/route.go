@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/internal/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 )
 
 // A Route is the way to a peer, as far as it is known.

@@ -3,7 +3,7 @@ package emulator
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // MissNeighbours is an ARP look-up that no peer answers. Linux reports it to every

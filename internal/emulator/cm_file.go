@@ -7,7 +7,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A cmFile is an open rdma_cm device.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 const (

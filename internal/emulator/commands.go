@@ -3,7 +3,7 @@ package emulator
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // maxReads is how many reads and atomics a queue pair can have under way.

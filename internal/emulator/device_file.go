@@ -5,7 +5,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A deviceFile is an open uverbs device, and owns what was made through it.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // DriverRequest reads the driver's part of a request as ib_copy_validate_udata_in

@@ -1,6 +1,6 @@
 package emulator
 
-import "github.com/rdmaconn/rdmaconn/internal/uverbs"
+import "github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 
 // A Family is one emulated adapter: its kernel driver and the part of its
 // silicon that knows layouts. Each host has a value of its own.

@@ -3,7 +3,7 @@ package emulator
 import (
 	"sync/atomic"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // An interceptor runs before each command, with no lock held.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 var pageSize = uint64(os.Getpagesize())

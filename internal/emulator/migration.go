@@ -3,7 +3,7 @@ package emulator
 import (
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A route is a path, with the attributes that change along with it.

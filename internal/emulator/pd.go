@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // access is a set of rights. The values are the kernel's.

@@ -3,8 +3,8 @@ package emulator
 import (
 	"encoding/binary"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 const (

@@ -3,7 +3,7 @@ package emulator
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 type srq struct {

@@ -1,6 +1,6 @@
 package emulator
 
-import "github.com/rdmaconn/rdmaconn/internal/driver"
+import "github.com/rdmaconn/rdmaconn/internal/device/driver"
 
 // MellanoxSyndromes are how that maker's families all report a failure. The back
 // ends have a table of their own, so that a slip in one shows against the other.

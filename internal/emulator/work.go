@@ -1,6 +1,6 @@
 package emulator
 
-import "github.com/rdmaconn/rdmaconn/internal/driver"
+import "github.com/rdmaconn/rdmaconn/internal/device/driver"
 
 // Op is what a Send does.
 type Op uint8

@@ -1,7 +1,7 @@
 package mlx4
 
 import (
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

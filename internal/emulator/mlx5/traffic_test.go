@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
 )
 
 func TestTraffic(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/mmio"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/mmio"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // The adapter is big-endian. Its driver's commands are in the host's order.

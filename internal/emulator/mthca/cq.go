@@ -3,9 +3,9 @@ package mthca
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // What a CQ waits for.

@@ -3,7 +3,7 @@ package mthca
 import (
 	"bytes"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 )
 

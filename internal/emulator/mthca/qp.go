@@ -3,9 +3,9 @@ package mthca
 import (
 	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // A ring that has a doorbell is read only during the store to it. The poster is then

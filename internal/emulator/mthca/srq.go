@@ -4,7 +4,7 @@ import (
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // An srq is a list through a ring. Each slot begins with the address of the next.

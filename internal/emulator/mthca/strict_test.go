@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/emulator/familytest"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
-	"github.com/rdmaconn/rdmaconn/internal/verbstest"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 

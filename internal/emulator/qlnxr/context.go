@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
-	"github.com/rdmaconn/rdmaconn/internal/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 const (

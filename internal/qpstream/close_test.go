@@ -1,0 +1,117 @@
+package qpstream
+
+import (
+	"io"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// C takes any goodbye for a clean end, so it must get one only after the last byte.
+
+func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
+	for name, closeUnread := range map[string]func(a, b *end){
+		"input before Close": func(a, b *end) {
+			b.write([]byte("unread"))
+			require.NoError(t, a.Close())
+		},
+		"input after Close": func(a, b *end) {
+			require.NoError(t, a.Close())
+			b.write(noise(1 << 20)) // more than a takes, unless it drops them
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, n *network) {
+				n.likeC = true
+				a, b := n.connect()
+				data := a.clog()
+				closeUnread(a, b)
+				time.Sleep(lingerLimit / 2)
+				b.requireRest(data, nil)
+				require.NoError(t, a.Drain(t.Context()))
+			})
+		})
+	}
+}
+
+func TestCGetsNoGoodbyeAfterATruncatedStream(t *testing.T) {
+	for name, giveUp := range map[string]func(*end){
+		"linger": func(a *end) { require.NoError(t, a.Close()) },
+		"Reset":  func(a *end) { a.Reset() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, n *network) {
+				n.likeC = true
+				a, b := n.connect()
+				data := a.clog()
+				giveUp(a)
+				linger()
+				b.requireRest(data[:takenUnread], syscall.ECONNRESET)
+				require.ErrorIs(t, a.Drain(t.Context()), syscall.ETIMEDOUT)
+			})
+		})
+	}
+}
+
+// On iWARP a completion may mean only that TCP has the bytes.
+func TestCloseOnIWARPLingersForC(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.likeC, n.iwarp = true, true
+		a, b := n.connect()
+		a.write([]byte("last words"))
+		require.NoError(t, a.Close())
+		settle()
+		b.mu.Lock()
+		b.linger.Stop() // C hangs up only when its application closes
+		b.mu.Unlock()
+		time.Sleep(lingerLimit - time.Second)
+		require.NoError(t, b.lost.Err(), "hung up")
+		linger()
+		require.Error(t, b.lost.Err())
+	})
+}
+
+func TestNoLingeringOnIWARPAfterAViolation(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.likeC, n.iwarp = true, true
+		a, b := n.connect()
+		m, err := a.Map(0, 10)
+		require.NoError(t, err)
+		_, err = endPair{b}.PostSend([]verbs.SendRequest{{Op: verbs.OpSend}}) // which holds no message
+		require.NoError(t, err)
+		a.requireRest(nil, syscall.EPROTO)
+		settle()
+		b.mu.Lock()
+		b.linger.Stop()
+		b.mu.Unlock()
+		require.LessOrEqual(t, elapsed(func() { require.NoError(t, m.Unmap()) }), hangUpWait)
+		settle()
+		require.Error(t, b.lost.Err(), "still connected")
+	})
+}
+
+func TestEOFDoesNotOvertakeAMapping(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		n.sizes[0].ReceiveDepth = minDepth
+		a, b := n.connect()
+		a.setStalled(true) // so no credit returns
+		for range a.shape.credits() {
+			b.write([]byte{1})
+			settle()
+		}
+		m, err := b.Map(0, 10)
+		require.NoError(t, err)
+		require.NoError(t, b.CloseWrite())
+		time.AfterFunc(time.Second, func() { a.setStalled(false) })
+
+		_, err = io.ReadAll(a)
+		require.NoError(t, err)
+		a.place(noise(10), 0)
+		a.stream(1)
+		require.Equal(t, noise(10), m.Bytes())
+	})
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package qpstream
+
+import "runtime"
+
+func yieldCPU() { runtime.Gosched() }

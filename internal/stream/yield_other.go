@@ -1,7 +1,0 @@
-//go:build !linux
-
-package stream
-
-import "runtime"
-
-func yieldCPU() { runtime.Gosched() }

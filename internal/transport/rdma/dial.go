@@ -1,0 +1,248 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// longestWait is about TCP's. The kernel gives a request up too, but never if its
+// own queue pair has failed.
+const longestWait = 2 * time.Minute
+
+// DialOptions adjust a dial.
+type DialOptions struct {
+	Family Family
+	// Local is the address to dial from. The route chooses what it leaves open.
+	Local netip.AddrPort
+	// MayBeTCP says that the caller expects some servers to have only TCP.
+	MayBeTCP bool
+	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
+	KeepAlive time.Duration
+	// Sizes have been checked.
+	Sizes qpstream.Sizes
+	Path  cm.PathOptions
+}
+
+// localFor gives a local address that names no IP the wildcard of the remote's family.
+func (o DialOptions) localFor(remote netip.AddrPort) netip.AddrPort {
+	switch ip := o.Local.Addr().Unmap(); {
+	case ip.IsValid() && !ip.IsUnspecified():
+		return o.Local
+	case o.Local.Port() == 0:
+		return netip.AddrPort{}
+	case remote.Addr().Is4():
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), o.Local.Port())
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), o.Local.Port())
+}
+
+// Silence returns the host's memory of peers that have not answered.
+func (h *Host) Silence(family Family) *dial.Silence {
+	if family == IWARP {
+		return &h.silentOnIWARP
+	}
+	return &h.silent
+}
+
+// RuleOut lets a dial that cannot use RDMA cost little more than TCP's. It asks the
+// kernel only while that has had no device, which could hold the answer up.
+func (h *Host) RuleOut(remote netip.AddrPort) error {
+	switch census(h.census.Load()) {
+	case noDevice:
+		_, err := h.devices()
+		return err
+	case someDevice:
+		if remote.Addr().IsLoopback() {
+			return cm.ErrLoopback
+		}
+	case notTaken:
+	}
+	return nil
+}
+
+var (
+	errDeviceSlow = errors.New("the device was not ready in time")
+	errUnresolved = fmt.Errorf("%w: the peer's link address was not found in time", cm.ErrNoRoute)
+	// Its driver takes any answer for iWARP's, and reads from a null pointer if it is not.
+	errSIWBesideTCP = fmt.Errorf("%w: siw can crash the kernel if a plain TCP server answers it, "+
+		"so it is not dialled from a list that has tcp", cm.ErrNoRoute)
+)
+
+// maxTries bounds the repeats of a request that has met with an accident.
+const maxTries = 4
+
+// Dial makes one call. When the context ends it frees the call's queue pair, but it
+// may then go on listening for the answer.
+func (h *Host) Dial(ctx context.Context, call *dial.Call, options DialOptions) (s *qpstream.Stream, err error) {
+	call.Waiting(errDeviceSlow)
+	prepared := call.Preparing()
+	stack, err := h.acquire()
+	prepared()
+	if err != nil {
+		return nil, err
+	}
+	defer h.release()
+	if call.Remote.Addr().IsLoopback() {
+		return nil, cm.ErrLoopback
+	}
+
+	d := dialling{Call: call, DialOptions: options, host: h, stack: stack}
+	defer d.abandonStale()
+	for range maxTries {
+		if s, err = d.try(ctx); !d.worthRetrying(err) {
+			break
+		}
+	}
+	return s, err
+}
+
+// A dialling is a call on its way through the handshake.
+type dialling struct {
+	*dial.Call
+	DialOptions
+	host  *Host
+	stack *stack
+	// stale streams keep their queue pairs' numbers from the next try.
+	stale []*qpstream.Stream
+}
+
+// isStale says that the peer still has a connection to a queue pair of our number, as
+// it does after this host has restarted.
+func isStale(err error) bool {
+	rejected, ok := errors.AsType[*cm.RejectedError](err)
+	return ok && rejected.Reason == cm.StaleConnection
+}
+
+// worthRetrying also knows iWARP's accidents: the port that the connection manager has
+// picked is taken in TCP, or a C server has spoken too soon.
+func (d *dialling) worthRetrying(err error) bool {
+	if d.Family == IWARP {
+		return errors.Is(err, cm.ErrGarbledReply) || d.Local.Port() == 0 && errors.Is(err, syscall.EADDRINUSE)
+	}
+	return isStale(err)
+}
+
+func (d *dialling) abandonStale() {
+	for _, s := range d.stale {
+		s.Abandon()
+	}
+}
+
+func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
+	outgoing, err := d.resolve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	connector := d.host.newConnector(&outgoing.Conn, d.Family, d.Sizes)
+	connector.dialled = true
+	s, err := d.openStream(ctx, connector)
+	if err != nil {
+		go connector.Close() // it can sleep, and the next transport should not wait
+		return nil, err
+	}
+
+	var lateAnswer context.Context
+	if err = outgoing.Request(s.Hello().Marshal()); err == nil {
+		lateAnswer = d.Asked()
+		err = d.confirm(ctx, outgoing, connector.device, s)
+	}
+	switch {
+	case err == nil:
+		s.Start(d.KeepAlive)
+		return s, nil
+	case isStale(err) && d.Family != IWARP:
+		d.stale = append(d.stale, s)
+		_ = connector.Close() // now, since the next try may need its port
+		return nil, err
+	case d.MayBeTCP && errors.Is(err, syscall.ECONNREFUSED):
+		// TCP must follow at once, or a server that is starting comes up in between.
+		go func() { _ = connector.abandon(s)() }()
+		return nil, err
+	}
+	hangUp := connector.abandon(s)
+	if errors.Is(err, errUnanswered) {
+		if _, err = outgoing.Reply(lateAnswer); err == nil {
+			err = errTooLate // and hanging up turns it down, before the peer's Accept sees it
+		} else if errors.Is(err, lateAnswer.Err()) {
+			err = ctx.Err()
+		}
+	}
+	go hangUp() //nolint:errcheck // it can sleep too
+	return nil, err
+}
+
+func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
+	d.Waiting(errUnresolved)
+	outgoing, err := d.stack.Resolve(ctx, d.localFor(d.Remote), d.Remote, d.Path)
+	if errors.Is(err, cm.ErrNoRoute) {
+		// The stack outlives the host's last device for as long as it has users.
+		if _, absent := d.host.devices(); absent != nil {
+			err = absent
+		}
+	}
+	return outgoing, err
+}
+
+func (d *dialling) openStream(ctx context.Context, connector *connector) (*qpstream.Stream, error) {
+	d.Waiting(errDeviceSlow)
+	defer d.Preparing()()
+	if d.Family == IWARP && d.MayBeTCP {
+		if device, err := connector.Device(); err == nil && device.Info().Driver == "siw" {
+			return nil, errSIWBesideTCP
+		}
+	}
+	return connector.openStream(ctx, d.stack)
+}
+
+var (
+	errUnanswered = errors.New("the dial has ended with the request unanswered")
+	errTooLate    = errors.New("the peer has answered after the dial had ended")
+)
+
+// confirm waits for the reply, and sends the handshake's last message.
+func (d *dialling) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
+	d.Waiting(cm.ErrUnreachable)
+	defer time.AfterFunc(dial.AnswerLimit/10, func() { d.Waiting(explainSilence(device)) }).Stop()
+	bounded, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
+	reply, err := outgoing.Reply(bounded)
+	switch {
+	case err == nil:
+	case errors.Is(err, ctx.Err()):
+		return errUnanswered
+	case errors.Is(err, bounded.Err()):
+		return explainSilence(device)
+	default:
+		return err
+	}
+
+	peer, err := rsocket.ParseHello(reply)
+	if err == nil {
+		err = d.Claim()
+	}
+	if err != nil {
+		return err
+	}
+	s.Meet(peer)
+	return outgoing.Establish()
+}
+
+// explainSilence does not blame the peer for a link that is down at our end.
+func explainSilence(device *verbs.Device) error {
+	for port := range verbs.Port(device.Limits().Ports) {
+		if state, err := device.QueryPort(port + 1); err != nil || state.Active {
+			return cm.ErrUnreachable
+		}
+	}
+	return fmt.Errorf("%s: %w", device.Info().Name, verbs.ErrNoPort)
+}

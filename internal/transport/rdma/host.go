@@ -1,0 +1,160 @@
+// Package rdma joins the connection manager to streams: it dials and listens,
+// runs the rsocket handshake, and turns whatever fails into a fallback reason.
+package rdma
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// system is the machine that this process runs on.
+var system = &Host{}
+
+type hostKey struct{}
+
+// WithHost returns a context under which dials and listens use another machine.
+func WithHost(ctx context.Context, host *Host) context.Context {
+	return context.WithValue(ctx, hostKey{}, host)
+}
+
+// HostOf returns the machine that a context names, or else this one.
+func HostOf(ctx context.Context) *Host {
+	if host, ok := ctx.Value(hostKey{}).(*Host); ok {
+		return host
+	}
+	return system
+}
+
+// idleLimit is how long a host's devices stay open after their last use. To open a
+// card can take most of the time that a dial gives RDMA, so a program that connects
+// once a minute should not have to.
+const idleLimit = 2 * time.Minute
+
+// A Host makes streams on one machine's devices. It holds no descriptor or
+// goroutine once it has had no listener or connection for idleLimit.
+type Host struct {
+	Verbs  verbs.Host
+	pinned atomic.Int64 // bytes, by all of the host's streams
+
+	census    atomic.Int32
+	selfTests selfTests
+
+	silent, silentOnIWARP dial.Silence
+
+	mu      sync.Mutex
+	current *stack
+	users   int
+	idle    *time.Timer
+	unused  chan struct{} // made by Shutdown, and closed by the last user
+}
+
+// acquire returns the stack, which stays open until the matching release.
+func (h *Host) acquire() (*stack, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.current == nil {
+		// Looking first is cheap, and gives the better reason.
+		if _, err := h.devices(); err != nil {
+			return nil, err
+		}
+		opened, err := openStack(verbs.Host{Kernel: countingKernel{uverbs.OrSystem(h.Verbs.Kernel), &h.pinned}})
+		if err != nil {
+			return nil, err
+		}
+		h.current = opened
+	}
+	h.users++
+	return h.current, nil
+}
+
+// retain is acquire for a caller who is a user already.
+func (h *Host) retain() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.users++
+}
+
+func (h *Host) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.users--; h.users > 0 {
+		return
+	}
+	if h.unused != nil {
+		close(h.unused)
+		h.unused = nil
+	}
+	if h.idle == nil {
+		h.idle = time.AfterFunc(idleLimit, h.CloseIfIdle)
+	} else {
+		h.idle.Reset(idleLimit)
+	}
+}
+
+// Shutdown waits until the host has no listener, connection or dial, and then
+// closes its devices at once. One goroutine at a time may call it.
+func (h *Host) Shutdown() {
+	h.silent.Stop()
+	h.silentOnIWARP.Stop()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for h.users > 0 {
+		unused := make(chan struct{})
+		h.unused = unused
+		h.mu.Unlock()
+		<-unused
+		h.mu.Lock()
+	}
+	if h.idle != nil {
+		h.idle.Stop()
+	}
+	if h.current != nil {
+		h.current.close()
+		h.current = nil
+	}
+}
+
+// CloseIfIdle closes the host's devices now, unless they are in use.
+func (h *Host) CloseIfIdle() {
+	h.mu.Lock()
+	idle := h.current
+	if h.users > 0 || idle == nil {
+		h.mu.Unlock()
+		return
+	}
+	// Closing a card is slow. Shutdown waits for it, but a dial opens another stack.
+	h.current = nil
+	h.users++
+	h.mu.Unlock()
+	defer h.release()
+	idle.close()
+}
+
+// A census is what the last look for devices has found.
+type census int32
+
+const (
+	notTaken census = iota
+	noDevice
+	someDevice
+)
+
+// devices returns at least one device, or an error.
+func (h *Host) devices() ([]verbs.DeviceInfo, error) {
+	devices, err := h.Verbs.Devices()
+	if err == nil && len(devices) == 0 {
+		err = verbs.ErrNoDevice
+	}
+	found := someDevice
+	if err != nil {
+		found = noDevice
+	}
+	h.census.Store(int32(found))
+	return devices, err
+}

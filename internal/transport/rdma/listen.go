@@ -1,0 +1,230 @@
+package rdma
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// ListenOptions adjust a listener.
+type ListenOptions struct {
+	cm.ListenOptions
+	Family Family
+	// KeepAlive and Sizes are as in DialOptions.
+	KeepAlive time.Duration
+	Sizes     qpstream.Sizes
+	// MayStartDown makes Listen succeed unless the port is taken, or no device
+	// can give the sizes.
+	MayStartDown bool
+	// Refused is told of each handshake that fails.
+	Refused func(peer netip.AddrPort, err error)
+	// Changed is told when the listener goes down, with the reason, and when it
+	// comes up, with nil. It is not told how the listener starts.
+	Changed func(*fallback.Reason)
+}
+
+// A Listener runs the handshakes of those who dial one address. Whenever it is
+// down, as while its device is away, it keeps trying to come up.
+type Listener struct {
+	host    *Host
+	home    *netns.Namespace // that of Listen's caller
+	address netip.AddrPort
+	options ListenOptions
+	backlog backlog
+	streams chan *qpstream.Stream
+	down    atomic.Pointer[fallback.Reason]
+
+	// Once Listen has returned, only the goroutine that runs keep sets these. The
+	// first two are set once.
+	stack    *stack
+	checkup  *checkup
+	requests requestSource
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// Listen listens on an address. The context bounds only the call: if it ends first,
+// a listener that may start down does so, and comes up when its device is ready.
+func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options ListenOptions) (*Listener, error) {
+	l := &Listener{
+		host: h, home: netns.Current(), address: address, options: options,
+		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *qpstream.Stream),
+	}
+	err := l.refresh(ctx)
+	switch {
+	case err == nil, l.requests != nil && isOutage(err):
+	case !options.MayStartDown, errors.Is(err, syscall.EADDRINUSE), qpstream.BeyondLimit(err):
+		l.release()
+		return nil, err
+	}
+	if err != nil {
+		l.down.Store(ReasonFor(err))
+	}
+	if l.requests != nil {
+		l.address = l.requests.Addr()
+	}
+	var open context.Context
+	open, l.stop = context.WithCancel(context.Background())
+	l.running.Go(func() { l.keep(open) })
+	return l, nil
+}
+
+// refresh binds the port if that is yet to be done, and returns why no connection
+// can be taken. It holds on to the stack even if it fails, so that the next try is cheap.
+func (l *Listener) refresh(ctx context.Context) error {
+	if l.stack == nil {
+		if err := l.home.Do(l.acquire); err != nil {
+			return err
+		}
+	}
+	if l.address.Addr().IsLoopback() {
+		return cm.ErrLoopback // without opening a device for nothing
+	}
+	unfit := l.checkup.run(ctx, l.requests != nil)
+	switch port := l.address.Port(); {
+	case l.requests != nil:
+	case unfit == nil, isOutage(unfit):
+		return cmp.Or(l.bindAtHome(ctx), unfit)
+	case port > 0 && port < firstOpenPort && l.options.MayStartDown && errors.Is(unfit, verbs.ErrSelfTest):
+		_ = l.bindAtHome(ctx) // by the time that the device is fit, the right may be gone
+	}
+	return unfit
+}
+
+// firstOpenPort is the lowest that needs no privilege.
+const firstOpenPort = 1024
+
+func (l *Listener) acquire() (err error) {
+	if l.stack, err = l.host.acquire(); err == nil {
+		l.checkup = &checkup{
+			host: l.host, stack: l.stack, home: l.home, ip: l.address.Addr(), family: l.options.Family, sizes: l.options.Sizes,
+			ports: map[*verbs.Device]portFinding{},
+		}
+	}
+	return err
+}
+
+// bindAtHome may have to wait for a self-test, since a namespace has one thread.
+func (l *Listener) bindAtHome(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stuckLimit, errStuck)
+	defer cancel()
+	return l.home.DoContext(ctx, l.bind)
+}
+
+func (l *Listener) bind() error {
+	devices, err := l.host.devices()
+	if err == nil {
+		l.requests, err = l.openRequests(devices)
+	}
+	return err
+}
+
+func (l *Listener) unbind() {
+	if l.requests != nil {
+		_ = l.requests.Close() // it has done its work, or has failed already
+		l.requests = nil
+	}
+}
+
+func (l *Listener) release() {
+	l.unbind()
+	l.home.Close()
+	if l.stack != nil {
+		l.host.release()
+	}
+}
+
+// keep serves while the port is bound, and all the while follows the devices.
+func (l *Listener) keep(ctx context.Context) {
+	defer l.release()
+	if down := l.Down(); l.address.Addr().IsLoopback() || down != nil && down.Cause == fallback.Unsupported {
+		return
+	}
+	var handshakes sync.WaitGroup
+	defer handshakes.Wait()
+	look := time.NewTicker(lookAgainEvery)
+	defer look.Stop()
+
+	var served chan error // nil unless requests are being served
+	for ctx.Err() == nil || served != nil {
+		if served == nil && l.requests != nil {
+			served = make(chan error, 1)
+			go func(served chan<- error, from requestSource) { served <- l.serve(ctx, from, &handshakes) }(served, l.requests)
+		}
+		var closed, checked <-chan struct{}
+		if served == nil {
+			closed = ctx.Done() // which otherwise comes by way of served
+		}
+		if l.checkup != nil && l.checkup.running != nil {
+			checked = l.checkup.running.done // one that was not waited out
+		}
+		var err error
+		select {
+		case <-closed:
+		case err = <-served:
+			served = nil
+			l.unbind()
+		case <-checked:
+			err = l.refresh(ctx)
+		case <-look.C:
+			err = l.refresh(ctx)
+		}
+		if ctx.Err() == nil {
+			l.note(err)
+		}
+	}
+}
+
+func (l *Listener) note(err error) {
+	var now *fallback.Reason
+	if err != nil {
+		now = ReasonFor(err)
+	}
+	if before := l.down.Swap(now); (before == nil) != (now == nil) {
+		l.options.Changed(now)
+	}
+}
+
+func (l *Listener) serve(ctx context.Context, requests requestSource, handshakes *sync.WaitGroup) error {
+	for {
+		incoming, err := requests.Next(ctx)
+		if err != nil {
+			return err
+		}
+		if err := l.backlog.enter(ctx); err != nil {
+			return errors.Join(err, incoming.Close())
+		}
+		handshakes.Go(func() {
+			defer l.backlog.leave()
+			l.admit(ctx, incoming)
+		})
+	}
+}
+
+// Addr returns the address that the listener is, or tries to be, bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.address }
+
+// Streams gives the connections.
+func (l *Listener) Streams() <-chan *qpstream.Stream { return l.streams }
+
+// Down returns why the listener takes no connections at present, or nil. It follows
+// the devices within a few seconds, or a minute if nobody dials and the cure raises no event.
+func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
+
+// Close frees the port, and resets the connections that have not been taken.
+func (l *Listener) Close() {
+	l.stop()
+	l.running.Wait()
+}

@@ -1,0 +1,47 @@
+package rdma
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+)
+
+// Each command that is in the kernel has a thread, and Go ends a process that has 10,000.
+func TestAStuckDeviceHoldsFewThreads(t *testing.T) {
+	for _, end := range []string{"dialler", "listener"} {
+		t.Run(end, func(t *testing.T) {
+			onFabric(t, mlx4.New, func(t *testing.T, client, server *machine) {
+				l := mustListen(t, server)
+				defer l.Close()
+				connect(t, client, l)()
+
+				var held atomic.Int32
+				released := make(chan struct{})
+				map[string]*machine{"dialler": client, "listener": server}[end].Intercept(func(cmd uverbs.Command) error {
+					if cmd == uverbs.CmdAllocPD {
+						held.Add(1)
+						<-released
+					}
+					return nil
+				})
+				for range 3 * maxBacklog {
+					ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+					_, err := client.dial(ctx)
+					cancel()
+					assert.Error(t, err) //nolint:testifylint // it must be released whatever happens
+				}
+				assert.LessOrEqual(t, int(held.Load()), maxBacklog+1, "one more is the listener's checkup")
+
+				close(released)
+				time.Sleep(time.Minute)
+				connect(t, client, l)()
+			})
+		})
+	}
+}
