@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
-	"github.com/rdmaconn/rdmaconn/internal/doctor"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -29,25 +28,57 @@ modprobe() { [ -d /sys/module/$1 ] || insmod ` + testbed.ModuleDir + `/*$1*; }
 
 const doctorAsNobody = "exec setpriv --reuid 65534 --regid 65534 --clear-groups rconn doctor -json "
 
-// A diagnosis is the output of `rconn doctor -json`.
+// A diagnosis is the output of `rconn doctor -json`, as far as these tests read it.
 type diagnosis struct {
 	status   int
 	output   string
-	host     doctor.Host
-	peer     doctor.Peer
-	problems []doctor.Problem
+	host     hostReport
+	peer     peerReport
+	problems []problemReport
+}
+
+type hostReport struct {
+	Memlock struct{ Unlimited bool }
+	Devices []struct {
+		Interfaces []string
+		SelfTest   string `json:"self_test"`
+		Ports      []struct {
+			MTU  int
+			GIDs []string
+		}
+	}
+}
+
+type peerReport struct {
+	Route struct {
+		Device  string
+		PeerMTU int `json:"peer_mtu"`
+	}
+	Tries   []struct{ Transport, Error string }
+	Message *messageReport `json:"large_message"`
+}
+
+type messageReport struct {
+	Arrived, Lost int
+	Error         string
+}
+
+type problemReport struct {
+	Cause, Text string
+	Cure        struct{ Shell string }
 }
 
 func diagnosisOf(t *testing.T, status int, output string) diagnosis {
 	d := diagnosis{status: status, output: output}
 	for line := range strings.Lines(output) {
-		var problem doctor.Problem
-		for event, report := range map[string]any{"host": &d.host, "peer": &d.peer, "problem": &problem} {
-			if strings.HasPrefix(line, `{"event":"`+event) {
-				require.NoError(t, json.Unmarshal([]byte(line), report))
-			}
-		}
-		if problem.Cause != "" {
+		switch {
+		case strings.HasPrefix(line, `{"event":"host`):
+			require.NoError(t, json.Unmarshal([]byte(line), &d.host))
+		case strings.HasPrefix(line, `{"event":"peer`):
+			require.NoError(t, json.Unmarshal([]byte(line), &d.peer))
+		case strings.HasPrefix(line, `{"event":"problem`):
+			var problem problemReport
+			require.NoError(t, json.Unmarshal([]byte(line), &problem))
 			d.problems = append(d.problems, problem)
 		}
 	}
@@ -62,7 +93,7 @@ func consult(t *testing.T, script, args string) diagnosis {
 }
 
 // finds requires this one cause, and returns its cure.
-func (d diagnosis) finds(t *testing.T, status int, cause doctor.Cause) (cure string) {
+func (d diagnosis) finds(t *testing.T, status int, cause string) (cure string) {
 	t.Helper()
 	require.Equal(t, status, d.status, d.output)
 	require.Len(t, d.problems, 1, d.output)
@@ -76,7 +107,7 @@ func (d diagnosis) isHealthy(t *testing.T) {
 	t.Helper()
 	require.Zero(t, d.status, d.output)
 	require.Empty(t, d.problems, d.output)
-	require.Equal(t, doctor.Passed, d.host.Devices[0].SelfTest, d.output)
+	require.Equal(t, "passed", d.host.Devices[0].SelfTest, d.output)
 }
 
 const onThisHost, towardsThePeer = 3, 1
@@ -93,25 +124,25 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 	cure := ""
 	for _, step := range []struct {
 		fault string
-		cause doctor.Cause
+		cause string
 	}{
-		{"", doctor.NoModule},
-		{"rm /dev/infiniband/rdma_cm", doctor.NoNode},
-		{"export RCONN_TRANSPORTS=tcp", doctor.Settings},
-		{"export RCONN_TRANSPORTS=rdma,pigeon", doctor.Settings},
-		{"chmod 600 /dev/infiniband/rdma_cm", doctor.NoPermission},
-		{"rdma link delete " + testbed.Device, doctor.NoDevice},
-		{"chmod 600 /dev/infiniband/uverbs*", doctor.NoPermission},
-		{"ip link set " + testbed.Interface + " down", doctor.LinkDown},
+		{"", "no-module"},
+		{"rm /dev/infiniband/rdma_cm", "no-node"},
+		{"export RCONN_TRANSPORTS=tcp", "settings"},
+		{"export RCONN_TRANSPORTS=rdma,pigeon", "settings"},
+		{"chmod 600 /dev/infiniband/rdma_cm", "no-permission"},
+		{"rdma link delete " + testbed.Device, "no-device"},
+		{"chmod 600 /dev/infiniband/uverbs*", "no-permission"},
+		{"ip link set " + testbed.Interface + " down", "link-down"},
 	} {
 		cure = consult(t, cure+"\n"+step.fault, "").finds(t, onThisHost, step.cause)
 	}
 	// Whether the link's going down also wrecks the device depends on the kernel.
 	if up := consult(t, cure, ""); up.status != 0 {
-		cure = up.finds(t, onThisHost, doctor.DeviceStuck)
+		cure = up.finds(t, onThisHost, "device-stuck")
 	}
 	const lowLimit = "ulimit -l 64\n"
-	cure = consult(t, cure+"\n"+lowLimit, "").finds(t, onThisHost, doctor.Memlock)
+	cure = consult(t, cure+"\n"+lowLimit, "").finds(t, onThisHost, "memlock")
 	cured := consult(t, lowLimit+cure, "")
 	cured.isHealthy(t)
 	assert.True(t, cured.host.Memlock.Unlimited)
@@ -158,15 +189,15 @@ func TestCableDoctorLeadsToAWorkingPeer(t *testing.T) {
 		}
 	}
 
-	cure := consult(t, "", patient+address).finds(t, towardsThePeer, doctor.NoRoute)
+	cure := consult(t, "", patient+address).finds(t, towardsThePeer, "no-route")
 	defer run(t, deleteSecondDevice)
-	cure = consult(t, cure, brisk+address).finds(t, towardsThePeer, doctor.PeerNoRDMA)
+	cure = consult(t, cure, brisk+address).finds(t, towardsThePeer, "peer-no-rdma")
 
 	err := far.Control.Call("Guest.Run", cure+" -json", new(string))
 	require.ErrorContains(t, err, fmt.Sprint("exit status ", towardsThePeer))
-	onFar(diagnosisOf(t, towardsThePeer, err.Error()).finds(t, towardsThePeer, doctor.NoRoute))
+	onFar(diagnosisOf(t, towardsThePeer, err.Error()).finds(t, towardsThePeer, "no-route"))
 	defer far.run(t, deleteSecondDevice)
-	cure = consult(t, "", patient+address).finds(t, towardsThePeer, doctor.PeerNoListener)
+	cure = consult(t, "", patient+address).finds(t, towardsThePeer, "peer-no-listener")
 
 	const pidFile = "/tmp/doctor-server.pid"
 	ended := inBackground(func() error {
@@ -198,7 +229,7 @@ func TestCableDoctorCuresUnequalMTUs(t *testing.T) {
 
 	// A virtual adapter takes in frames beyond its MTU, so only TCP's hint shows.
 	lenient := consult(t, "", "-timeout 30s "+address)
-	hinted := lenient.finds(t, towardsThePeer, doctor.MTU)
+	hinted := lenient.finds(t, towardsThePeer, "mtu")
 	assert.Equal(t, 1500, lenient.peer.Route.PeerMTU)
 	assert.Zero(t, lenient.peer.Message.Lost)
 
@@ -206,8 +237,8 @@ func TestCableDoctorCuresUnequalMTUs(t *testing.T) {
 	far.run(t, "ip link set "+l.name+" mtu 4200")
 	l.dropAtFarEnd(t, "match u16 0x0800 0x0800 at 2", "match u16 0x1000 0x1000 at 2")
 	strict := consult(t, "", "-timeout 4s "+address)
-	cure := strict.finds(t, towardsThePeer, doctor.MTU)
-	assert.Equal(t, &doctor.Message{Arrived: 1024, Lost: 2048}, strict.peer.Message)
+	cure := strict.finds(t, towardsThePeer, "mtu")
+	assert.Equal(t, &messageReport{Arrived: 1024, Lost: 2048}, strict.peer.Message)
 	assert.Equal(t, hinted, cure)
 
 	far.run(t, "ip link set "+l.name+" mtu 1500")

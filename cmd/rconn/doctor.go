@@ -12,7 +12,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 
-	"github.com/rdmaconn/rdmaconn/internal/doctor"
+	"github.com/rdmaconn/rdmaconn/cmd/rconn/internal/doctor"
 	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 )
 
