@@ -159,7 +159,7 @@ func requireNoQueuePairsLeft(t *testing.T, far agent) {
 	})
 }
 
-// TestCableRunsTheSuiteAsUsersDo follows docs/testbed.md.
+// TestCableRunsTheSuiteAsUsersDo follows docs/contributing/two-hosts.md.
 func TestCableRunsTheSuiteAsUsersDo(t *testing.T) {
 	far := farAgent(t)
 	transports, cases := "rdma", "TestTwoHosts/rdma/^(0[1-3]|1[15-7]|2[2-4])_"

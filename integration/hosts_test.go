@@ -31,7 +31,7 @@ var (
 // against the other, and meanwhile keeps an agent for the other's run.
 func TestTwoHosts(t *testing.T) {
 	if *peerFlag == "" {
-		leaveOut(t, "TestTwoHosts needs a second host; see docs/testbed.md")
+		leaveOut(t, "TestTwoHosts needs a second host; see docs/contributing/two-hosts.md")
 	}
 	peer, err := netip.ParseAddr(*peerFlag)
 	require.NoError(t, err, "-peer takes an IP address")

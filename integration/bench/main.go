@@ -1,7 +1,7 @@
 //go:build linux
 
 // Bench measures the library beside its rivals: natively over shared memory, and
-// in a guest over Soft-RoCE. It prints Markdown. docs/performance.md has the method.
+// in a guest over Soft-RoCE. It prints Markdown. docs/reference/performance.md has the method.
 //
 //	go run ./integration/bench -run 'shm/rtt/64B$'
 package main

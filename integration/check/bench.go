@@ -11,7 +11,7 @@ import (
 func (o options) benchmark(ctx context.Context, kernel testbed.Kernel) error {
 	args := []string{"run", "./integration/bench", "-kernel", string(kernel), "-run", o.only}
 	if o.only == "" && kernel == o.kernels[0] {
-		args = append(args, "-chart", "docs/performance.svg")
+		args = append(args, "-chart", "docs/reference/performance.svg")
 	}
 	cmd := environment{}.command(ctx, "go", args...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

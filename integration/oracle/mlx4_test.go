@@ -15,7 +15,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/mlx4"
 )
 
-// mlx4Differences are those that a script can show. docs/adapters.md has them all.
+// mlx4Differences are those that a script can show. docs/contributing/back-ends.md has them all.
 var mlx4Differences = []difference{
 	{
 		Reason: "We leave out an empty segment of a receive. The vendor writes a count of 0, which means 2 GiB.",

@@ -1,6 +1,6 @@
 // Package rsocket is librdmacm's stream protocol and our extension of it, as
 // pure code: what the messages look like, and what each end may send.
-// docs/protocol.md describes it.
+// docs/reference/protocol.md describes it.
 //
 // Whatever comes from the peer is checked here, and a Violation says what was
 // wrong with it.

@@ -8,7 +8,7 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// Released versions speak what is in this file. docs/quic.md describes it, and
+// Released versions speak what is in this file. docs/reference/protocol.md describes it, and
 // says how it may grow.
 const (
 	alpn    = "rdmaconn"

@@ -1,5 +1,5 @@
 // Package shm connects streams between processes of one user on one host, over
-// queue pairs in shared memory. docs/shm.md describes it.
+// queue pairs in shared memory. docs/reference/protocol.md describes it.
 //
 // Two ends meet on an abstract Unix socket, over which the dialler passes a
 // segment. Each half of the segment is one end's inbox: a ring of cells, which
