@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// The module requires these for its tests and examples alone.
+// Only tests and examples need these.
 var onlyForTests = regexp.MustCompile(`(?m)^(testing|google\.golang\.org/|github\.com/(stretchr|redis|jackc|prometheus)/).*`)
 
 func TestProgramsLinkNothingThatOnlyTestsNeed(t *testing.T) {

@@ -60,7 +60,7 @@ func (o options) measureInGuest(ctx context.Context, report func(result) error) 
 
 func buildPrograms(ctx context.Context, directory string) error {
 	if _, err := os.Stat("integration/bench"); err != nil {
-		return errors.New("run this from the root of the module")
+		return errors.New("run this from the root of the repository")
 	}
 	if err := testbed.Install(ctx); err != nil {
 		return err

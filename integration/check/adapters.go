@@ -22,7 +22,7 @@ func (o options) compareWithVendors(ctx context.Context) error {
 }
 
 func packagesToRace(ctx context.Context) ([]string, error) {
-	list, err := environment{}.command(ctx, "go", "list", "./...").Output()
+	list, err := environment{}.command(ctx, "go", "list", allPackages).Output()
 	if err != nil {
 		return nil, fmt.Errorf("go list: %w", err)
 	}

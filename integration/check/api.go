@@ -38,7 +38,7 @@ func forEachKeptPackage(ctx context.Context, do func(tool apiTool, pkg string) e
 	if err := (environment{"GOBIN=" + bin}).goTool(ctx, "install", apidiff); err != nil {
 		return err
 	}
-	list, err := apiEnvironment.command(ctx, "go", "list", "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, "./...").Output()
+	list, err := apiEnvironment.command(ctx, "go", "list", "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, allPackages).Output()
 	if err != nil {
 		return fmt.Errorf("go list: %w", err)
 	}

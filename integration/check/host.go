@@ -11,6 +11,8 @@ import (
 
 const (
 	linter = "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0"
+	// allPackages matches those of every module in go.work; ./... stops at a module's edge.
+	allPackages = "work"
 	// kernelTests matches the tests that only a guest can run.
 	kernelTests = "^TestKernel"
 	// cableTests matches those that need two guests.
@@ -67,11 +69,17 @@ func (o options) choose(usual, full string) string {
 
 func lint(ctx context.Context) error {
 	var plain environment
-	return errors.Join(
-		plain.goTool(ctx, "vet", "./..."),
-		plain.goTool(ctx, "mod", "tidy", "-diff"),
-		plain.goTool(ctx, "run", linter, "run"),
-	)
+	list, err := plain.command(ctx, "go", "list", "-m", "-f", "{{.Dir}}").Output()
+	if err != nil {
+		return fmt.Errorf("go list: %w", err)
+	}
+	failures := plain.goTool(ctx, "vet", allPackages)
+	runLinter := []string{"run", linter, "run"} // it takes directories, and no pattern such as allPackages
+	for dir := range strings.SplitSeq(strings.TrimSpace(string(list)), "\n") {
+		failures = errors.Join(failures, plain.goTool(ctx, "-C", dir, "mod", "tidy", "-diff"))
+		runLinter = append(runLinter, dir+"/...")
+	}
+	return errors.Join(failures, plain.goTool(ctx, runLinter...))
 }
 
 func (o options) testOnHost(ctx context.Context) error {

@@ -1,6 +1,6 @@
 // Check installs what the tests need from Debian's packages, and then lints,
 // builds and tests everything, on the host and in guests with Soft-RoCE. A
-// skipped test is a failure here. Run it from the module's root:
+// skipped test is a failure here. Run it from the repository's root:
 //
 //	go run ./integration/check
 package main
@@ -120,7 +120,7 @@ func (o options) steps() (steps []step) {
 // runSteps goes on after a failure, so that one run shows them all.
 func runSteps(ctx context.Context, steps []step) (failures error) {
 	if _, err := os.Stat("integration/check"); err != nil {
-		return errors.New("run this from the root of the module")
+		return errors.New("run this from the root of the repository")
 	}
 	if len(steps) == 0 {
 		return errors.New("no step has that in its name; try -step lint, or -step 'two guests'")

@@ -16,7 +16,7 @@ func (o options) otherPlatforms(ctx context.Context) (failures error) {
 		target := environment{"GOOS=" + system, "GOARCH=" + architecture}
 		err := target.checkTypes(ctx)
 		if err == nil && o.full {
-			err = target.goTool(ctx, "build", "./...")
+			err = target.goTool(ctx, "build", allPackages)
 		}
 		if err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", platform, err))
@@ -27,7 +27,7 @@ func (o options) otherPlatforms(ctx context.Context) (failures error) {
 
 func (e environment) checkTypes(ctx context.Context) (failures error) {
 	// With all their syntax asked for, dependencies are read and not compiled.
-	loaded, err := packages.Load(&packages.Config{Context: ctx, Mode: packages.LoadAllSyntax, Env: e.whole()}, "./...")
+	loaded, err := packages.Load(&packages.Config{Context: ctx, Mode: packages.LoadAllSyntax, Env: e.whole()}, allPackages)
 	for pkg := range packages.Postorder(loaded) {
 		for _, failure := range pkg.Errors {
 			failures = errors.Join(failures, failure)
