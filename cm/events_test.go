@@ -62,7 +62,7 @@ func onFabric(t *testing.T, test func(t *testing.T, client, server *machine)) {
 			kernel, err := fabric.AddHost(mlx4.New(), address)
 			require.NoError(t, err)
 			m := &machine{Host: kernel}
-			m.Manager, err = cm.Open(verbs.Host{Kernel: m})
+			m.Manager, err = cm.Open(verbs.Host(uverbs.NewHost(m)))
 			require.NoError(t, err)
 			t.Cleanup(func() {
 				synctest.Wait()

@@ -37,7 +37,7 @@ type Manager struct {
 
 // Open starts a manager for a host's devices.
 func Open(host verbs.Host) (*Manager, error) {
-	channel, err := openChannel(uverbs.OrSystem(host.Kernel))
+	channel, err := openChannel(uverbs.Host(host).Kernel())
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
 )
@@ -27,7 +28,9 @@ type twoHosts struct {
 	client, server *rconntest.Host
 }
 
-func kernelOf(host *rconntest.Host) *emulator.Host { return host.Verbs().Kernel.(*emulator.Host) }
+func kernelOf(host *rconntest.Host) *emulator.Host {
+	return uverbs.Host(host.Verbs()).Kernel().(*emulator.Host)
+}
 
 // newTwoHosts also checks that the hosts hold nothing once their fabric is closed.
 func newTwoHosts(t *testing.T, from, to rconntest.Adapter) twoHosts {

@@ -16,6 +16,7 @@ import (
 	emulatedmlx5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedmthca "github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	emulatedqlnxr "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -92,7 +93,7 @@ func TestEmulatedVerbsFeatures(t *testing.T) {
 			}
 			kernel, err := add(adapter.family, netip.MustParseAddr("192.0.2.1"))
 			require.NoError(t, err)
-			runVerbsFeatures(t, verbs.Host{Kernel: kernel}, adapter.lacks...)
+			runVerbsFeatures(t, verbs.Host(uverbs.NewHost(kernel)), adapter.lacks...)
 			assert.Zero(t, kernel.Usage())
 		})
 	}

@@ -26,7 +26,7 @@ func TestTCPAnswersOnlyWhileRDMADoes(t *testing.T) {
 	defer fabric.Close()
 	kernel, err := fabric.AddHost(mlx5.New(), netip.MustParseAddr("192.0.2.1"))
 	require.NoError(t, err)
-	host := &rdma.Host{Verbs: verbs.Host{Kernel: kernel}}
+	host := &rdma.Host{Verbs: verbs.Host(uverbs.NewHost(kernel))}
 	defer host.Shutdown()
 
 	free, err := net.Listen("tcp", ":0")

@@ -52,14 +52,14 @@ func TestContextsThatMakeNoSense(t *testing.T) {
 		{registerSize, 1024, "of 1024 bytes"},
 		{uarsInPage, 1000, "1000 UARs in a page"},
 	} {
-		_, err := verbs.Host{Kernel: newHost(t, answering(uverbs.CmdGetContext, test.offset, test.value))}.Open("mlx5_0")
+		_, err := verbs.Host(uverbs.NewHost(newHost(t, answering(uverbs.CmdGetContext, test.offset, test.value)))).Open("mlx5_0")
 		require.ErrorContains(t, err, test.want)
 	}
 }
 
 func TestARegisterThatIsNotOurs(t *testing.T) {
 	for _, index := range []uint32{2, 1000, 1 << 31} {
-		rig := verbstest.Open(t, verbs.Host{Kernel: newHost(t, answering(uverbs.CmdCreateQP, 0, index))})
+		rig := verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, answering(uverbs.CmdCreateQP, 0, index)))))
 		_, err := rig.PD.CreateQP(rig.Config(verbs.QPConfig{}))
 		require.ErrorContains(t, err, "which is not ours")
 	}
@@ -88,7 +88,7 @@ func failure[Object any](_ Object, err error) error { return err }
 
 func TestCapacities(t *testing.T) {
 	host := newHost(t, emulated.New())
-	rig := verbstest.Open(t, verbs.Host{Kernel: host})
+	rig := verbstest.Open(t, verbs.Host(uverbs.NewHost(host)))
 	for _, test := range []struct {
 		kind      verbs.QPType
 		want, got verbs.Capacity
@@ -115,7 +115,7 @@ func TestCapacities(t *testing.T) {
 }
 
 func TestWhatIsBeyondTheAdapter(t *testing.T) {
-	rig := verbstest.Open(t, verbs.Host{Kernel: newHost(t, emulated.New())})
+	rig := verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, emulated.New()))))
 	for want, capacity := range map[string]verbs.Capacity{
 		"957 inline bytes; the most is 60 and 956":                  {Inline: 957},
 		"a queue of 8193 sends of 256 bytes each; the most is 8192": {SendDepth: 8193, Inline: 192},
@@ -128,12 +128,12 @@ func TestWhatIsBeyondTheAdapter(t *testing.T) {
 	require.ErrorIs(t, err, verbs.ErrNotOffered)
 
 	const maxReceives, maxSRQSlots = 24, 28
-	rig = verbstest.Open(t, verbs.Host{Kernel: newHost(t, answering(uverbs.CmdGetContext, maxReceives, 8))})
+	rig = verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, answering(uverbs.CmdGetContext, maxReceives, 8)))))
 	_, err = rig.PD.CreateQP(rig.Config(verbs.QPConfig{}))
 	require.ErrorIs(t, err, verbs.ErrInvalid)
 	require.ErrorContains(t, err, "16 receives of 2 segments; the most is 8 and 32")
 
-	rig = verbstest.Open(t, verbs.Host{Kernel: newHost(t, answering(uverbs.CmdGetContext, maxSRQSlots, 8))})
+	rig = verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, answering(uverbs.CmdGetContext, maxSRQSlots, 8)))))
 	_, err = rig.PD.CreateSRQ(verbs.SRQConfig{Depth: 8, Segments: 1})
 	require.ErrorIs(t, err, verbs.ErrInvalid)
 	require.ErrorContains(t, err, "8 receives of 1 segments; the most is 7 and 31")
@@ -142,7 +142,7 @@ func TestWhatIsBeyondTheAdapter(t *testing.T) {
 // There are more queue pairs than registers, and than one word of user indices. The
 // adapter fails a send whose register is used out of turn.
 func TestQueuePairsShareRegisters(t *testing.T) {
-	rig := verbstest.Open(t, verbs.Host{Kernel: newHost(t, emulated.New())})
+	rig := verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, emulated.New()))))
 	config := verbs.QPConfig{SignalAll: true, SendCQ: verbstest.Keep(rig.Device.CreateCQ(8000))(t)}
 	const pairs, each = 35, 16
 	var ends []*verbstest.End

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/testutil/familytest"
 	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -58,7 +59,7 @@ func TestARefusedPostLeavesNoTrace(t *testing.T) {
 // Random sizes put the ring's end at each place in a WQE, up to the largest.
 func TestWQEsThatWrap(t *testing.T) {
 	for _, kind := range []verbs.QPType{verbs.RC, verbs.UD} {
-		rig := verbstest.Open(t, verbs.Host{Kernel: newHost(t, emulated.New())})
+		rig := verbstest.Open(t, verbs.Host(uverbs.NewHost(newHost(t, emulated.New()))))
 		config := verbs.QPConfig{Type: kind, SignalAll: true, Capacity: verbs.Capacity{
 			SendDepth: 1, SendSegments: 30, RecvDepth: 1, RecvSegments: 1, Inline: 900,
 		}}

@@ -21,6 +21,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -94,7 +95,7 @@ func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulat
 	if err != nil {
 		return nil, fmt.Errorf("rconntest: %w", err)
 	}
-	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host{Kernel: kernel}}}
+	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host(uverbs.NewHost(kernel))}}
 	if host.transport = rconn.RDMA; adapter == QLNXRIWARP {
 		host.transport = rconn.IWARP
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -148,7 +149,7 @@ func TestCloseFreesWhatWasLeftOpen(t *testing.T) {
 		require.ErrorAs(t, <-blocked, new(*net.OpError))
 	}
 	for _, host := range []*rconntest.Host{client, server} {
-		assert.Zero(t, host.Verbs().Kernel.(*emulator.Host).Usage())
+		assert.Zero(t, uverbs.Host(host.Verbs()).Kernel().(*emulator.Host).Usage())
 	}
 	// Goroutines that have done their work still have to return.
 	for giveUp := time.Now().Add(time.Minute); len(libraryGoroutines()) > 0 && time.Now().Before(giveUp); {

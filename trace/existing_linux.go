@@ -11,7 +11,7 @@ import (
 
 // existingEnds lists the connected ids, as `rdma resource show cm_id` does.
 func existingEnds() (ends []*end, err error) {
-	devices, err := uverbs.OrSystem(nil).Devices()
+	devices, err := uverbs.Host{}.Kernel().Devices()
 	for _, device := range devices {
 		err = errors.Join(err, nldev.IDs.Each(device.Index, func(entry *netlink.AttributeDecoder) {
 			if c := decodeEnd(device.Name, entry); c.qp.number != 0 {

@@ -48,7 +48,7 @@ func TestAnswerToAFailedCommandIsNotUsed(t *testing.T) {
 	eachFamily(t, func(t *testing.T, family emulator.Family) {
 		for _, cmd := range []uverbs.Command{uverbs.CmdGetContext, uverbs.CmdAllocAsyncEvent, uverbs.CmdCreateCompChannel} {
 			kernel := &halfAnswering{Kernel: emulate(t, family), failing: cmd}
-			device, err := verbs.Host{Kernel: kernel}.Open(family.Model().Name)
+			device, err := verbs.Host(uverbs.NewHost(kernel)).Open(family.Model().Name)
 			if err == nil {
 				_, err = device.CreateCQ(1)
 				require.NoError(t, device.Close())
@@ -74,7 +74,7 @@ func TestCQsTakeTheCompletionVectorsInTurn(t *testing.T) {
 			}
 			return err
 		}
-		device := verbstest.Keep(verbs.Host{Kernel: kernel}.Open(family.Model().Name))(t)
+		device := verbstest.Keep(verbs.Host(uverbs.NewHost(kernel)).Open(family.Model().Name))(t)
 		require.Greater(t, vectors, uint32(1))
 		for range 2 * vectors {
 			verbstest.Keep(device.CreateCQ(1))(t)
@@ -101,7 +101,7 @@ func TestEmulatedDriversRefuseRequestsOfTheWrongSize(t *testing.T) {
 				}
 				return file.Command(cmd, request, response, private)
 			}
-			device := verbstest.Keep(verbs.Host{Kernel: kernel}.Open(family.Model().Name))(t)
+			device := verbstest.Keep(verbs.Host(uverbs.NewHost(kernel)).Open(family.Model().Name))(t)
 			pd := verbstest.Keep(device.AllocPD())(t)
 			spoiling = true
 			require.ErrorIs(t, errorOf(device.CreateCQ(7)), want)
@@ -129,7 +129,7 @@ func TestFailedCreationDestroysNothing(t *testing.T) {
 				assert.False(t, armed && cmd == destroy, "command %d followed the failure of %d", cmd, failing)
 				return file.Command(cmd, request, response, private)
 			}
-			device := verbstest.Keep(verbs.Host{Kernel: kernel}.Open(family.Model().Name))(t)
+			device := verbstest.Keep(verbs.Host(uverbs.NewHost(kernel)).Open(family.Model().Name))(t)
 			pd, cq := verbstest.Keep(device.AllocPD())(t), verbstest.Keep(device.CreateCQ(7))(t)
 			armed = true
 			err := map[uverbs.Command]func() error{

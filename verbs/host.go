@@ -9,10 +9,7 @@ import (
 )
 
 // A Host is a machine with RDMA devices. The zero value is this machine.
-type Host struct {
-	// Kernel stands in for this machine's. It is for this module's emulators.
-	Kernel uverbs.Kernel
-}
+type Host uverbs.Host
 
 // DeviceInfo identifies a device.
 type DeviceInfo struct {
@@ -32,7 +29,7 @@ func describe(device uverbs.DeviceInfo) DeviceInfo {
 
 // Devices lists the host's devices, whether or not this package can drive them.
 func (h Host) Devices() ([]DeviceInfo, error) {
-	found, err := uverbs.OrSystem(h.Kernel).Devices()
+	found, err := uverbs.Host(h).Kernel().Devices()
 	var devices []DeviceInfo
 	for _, device := range found {
 		devices = append(devices, describe(device))
@@ -42,7 +39,7 @@ func (h Host) Devices() ([]DeviceInfo, error) {
 
 // MemlockLimit returns RLIMIT_MEMLOCK: how many bytes the process may pin,
 // unless it has CAP_IPC_LOCK.
-func (h Host) MemlockLimit() uint64 { return uverbs.OrSystem(h.Kernel).MemlockLimit() }
+func (h Host) MemlockLimit() uint64 { return uverbs.Host(h).Kernel().MemlockLimit() }
 
 // An Option tunes one back end, whose package defines it: see qlnxr.Options.
 // Devices of other families ignore it.
@@ -50,7 +47,7 @@ type Option = driver.Option
 
 // Open opens the device with the given name, such as "rxe0".
 func (h Host) Open(name string, options ...Option) (*Device, error) {
-	kernel := uverbs.OrSystem(h.Kernel)
+	kernel := uverbs.Host(h).Kernel()
 	found, err := kernel.Devices()
 	if err != nil {
 		return nil, err

@@ -35,7 +35,7 @@ func emulate(t *testing.T, family emulator.Family) *emulator.Host {
 }
 
 func open(t *testing.T, kernel uverbs.Kernel) *verbstest.Rig {
-	return verbstest.Open(t, verbs.Host{Kernel: kernel})
+	return verbstest.Open(t, verbs.Host(uverbs.NewHost(kernel)))
 }
 
 func errorOf[Result any](_ Result, err error) error { return err }

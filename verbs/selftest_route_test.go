@@ -76,7 +76,7 @@ func (f crowdedFile) Command(cmd uverbs.Command, request, response []byte, priva
 
 func openCrowded(t *testing.T, family emulator.Family, gids ...netip.Addr) (*crowded, *verbs.Device) {
 	adapter := &crowded{Host: emulate(t, family), gids: gids}
-	device, err := verbs.Host{Kernel: adapter}.Open(family.Model().Name)
+	device, err := verbs.Host(uverbs.NewHost(adapter)).Open(family.Model().Name)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, device.Close()) })
 	return adapter, device

@@ -24,7 +24,7 @@ func TestDeviceWithNoBackendIsNamed(t *testing.T) {
 		"device mlx4_0: no back end for kernel driver number 99":             func(d *uverbs.DeviceInfo) { d.Driver = 99 },
 		"device mlx4_0: no back end for version 77 of the mlx4 driver's ABI": func(d *uverbs.DeviceInfo) { d.ABI = 77 },
 	} {
-		_, err := verbs.Host{Kernel: edited{Kernel: emulate(t, mlx4.New()), device: edit}}.Open("mlx4_0")
+		_, err := verbs.Host(uverbs.NewHost(edited{Kernel: emulate(t, mlx4.New()), device: edit})).Open("mlx4_0")
 		require.ErrorIs(t, err, verbs.ErrNoBackend)
 		require.EqualError(t, err, want)
 	}
@@ -35,7 +35,7 @@ func TestOpenThatFailsLeavesNothing(t *testing.T) {
 		for _, cmd := range []uverbs.Command{uverbs.CmdGetContext, uverbs.CmdAllocAsyncEvent, uverbs.CmdQueryDevice} {
 			kernel := emulate(t, family)
 			kernel.Refuse(cmd, syscall.EIO)
-			require.ErrorIs(t, errorOf(verbs.Host{Kernel: kernel}.Open(family.Model().Name)), syscall.EIO)
+			require.ErrorIs(t, errorOf(verbs.Host(uverbs.NewHost(kernel)).Open(family.Model().Name)), syscall.EIO)
 		}
 	})
 }

@@ -169,7 +169,7 @@ func (c contest) vendorRunner(t testing.TB) *runner {
 
 func (c contest) ourRunner(t testing.TB) *runner {
 	r := c.newRunner(t)
-	device, err := verbs.Host{Kernel: r.kernel}.Open(r.kernel.info().Name)
+	device, err := verbs.Host(uverbs.NewHost(r.kernel)).Open(r.kernel.info().Name)
 	require.NoError(t, err)
 	pd, err := device.AllocPD()
 	require.NoError(t, err)

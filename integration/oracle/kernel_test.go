@@ -5,6 +5,7 @@ package oracle
 import (
 	"bytes"
 	"encoding/binary"
+	"net/netip"
 	"slices"
 	"syscall"
 	"testing"
@@ -238,5 +239,6 @@ func (k *fakeKernel) Devices() ([]uverbs.DeviceInfo, error) {
 }
 func (k *fakeKernel) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) { return k, nil }
 func (k *fakeKernel) OpenCM() (uverbs.CMFile, error)                          { return nil, syscall.ENOENT }
+func (k *fakeKernel) Addresses() ([]netip.Addr, error)                        { return nil, nil }
 func (k *fakeKernel) Heap() uverbs.Allocator                                  { return k.arena }
 func (k *fakeKernel) MemlockLimit() uint64                                    { return arenaSize }

@@ -105,6 +105,9 @@ func (h *Host) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
 	return file, nil
 }
 
+// Addresses implements uverbs.Kernel.
+func (h *Host) Addresses() ([]netip.Addr, error) { return []netip.Addr{h.address}, nil }
+
 // SetInlineLimit sets the most inline data that a new queue pair may ask for.
 // The family's own limit holds too.
 func (h *Host) SetInlineLimit(bytes uint32) {

@@ -1,7 +1,6 @@
 package emulator
 
 import (
-	"net/netip"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
@@ -10,9 +9,6 @@ import (
 // iWARP differs in its handshake: the reply is the last message, and the kernel
 // itself connects the queue pairs. A message that finds no receive is fatal. TCP
 // is not emulated, so packets fare as they do on RoCE.
-
-// Address returns the host's one IP address.
-func (h *Host) Address() netip.Addr { return h.address }
 
 // acceptIWARP answers a request.
 func (id *cmID) acceptIWARP(uid uint64, param uverbs.CMConnParam) error {

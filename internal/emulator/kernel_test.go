@@ -35,7 +35,7 @@ func tapped(t *testing.T) *tap {
 	host, err := closeAtEnd(t, emulator.NewFabric(), nil).AddHost(mlx4.New(), netip.MustParseAddr("192.0.2.1"))
 	require.NoError(t, err)
 	k := &tap{Host: host}
-	device, err := verbs.Host{Kernel: k}.Open(mlx4.New().Model().Name)
+	device, err := verbs.Host(uverbs.NewHost(k)).Open(mlx4.New().Model().Name)
 	e := &end{t: t, device: closeAtEnd(t, device, err), events: make(chan verbs.EventType, 1)}
 	e.pd = e.newPD()
 	cq, err := device.CreateCQ(1)

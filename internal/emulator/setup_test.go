@@ -12,6 +12,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -61,7 +62,7 @@ func newEnd(t *testing.T, fabric *emulator.Fabric, family emulator.Family, addre
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
 
 	e := &end{t: t, fabric: fabric, host: host, gid: ip.As16(), events: make(chan verbs.EventType, 8)}
-	device, err := verbs.Host{Kernel: host}.Open(family.Model().Name)
+	device, err := verbs.Host(uverbs.NewHost(host)).Open(family.Model().Name)
 	e.device = closeAtEnd(t, device, err)
 	e.pd = e.newPD()
 	e.mr = e.alloc(e.pd, everything)

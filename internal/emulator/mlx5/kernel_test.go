@@ -38,7 +38,7 @@ func makeOneOfEach(t *testing.T, family emulator.Family) (err error) {
 	host, err := verbstest.Keep(emulator.NewFabric(), nil)(t).AddHost(family, address)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
-	device, err := verbs.Host{Kernel: host}.Open("mlx5_0")
+	device, err := verbs.Host(uverbs.NewHost(host)).Open("mlx5_0")
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func open(t *testing.T, family emulator.Family) *verbstest.Rig {
 	host, err := verbstest.Keep(emulator.NewFabric(), nil)(t).AddHost(family, netip.MustParseAddr("192.0.2.1"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
-	return verbstest.Open(t, verbs.Host{Kernel: host})
+	return verbstest.Open(t, verbs.Host(uverbs.NewHost(host)))
 }
 
 func TestTraffic(t *testing.T) { onEachKind(t, familytest.Traffic) }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	adapter "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -47,7 +48,7 @@ func addHost(t *testing.T, fabric *emulator.Fabric, config adapter.Config, addre
 	host, err := fabric.AddHost(config.New(), address)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
-	return verbs.Host{Kernel: host}
+	return verbs.Host(uverbs.NewHost(host))
 }
 
 func newEnds(t *testing.T, config adapter.Config, options qlnxr.Options) (a, b *end) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 )
 
@@ -21,6 +22,8 @@ type Kernel interface {
 	Devices() ([]DeviceInfo, error)
 	OpenDevice(DeviceInfo) (DeviceFile, error)
 	OpenCM() (CMFile, error)
+	// Addresses lists the host's IP addresses, link-local ones with their zones.
+	Addresses() ([]netip.Addr, error)
 
 	// Allocator gives memory that is gone once it is freed.
 	Allocator
@@ -34,14 +37,6 @@ type Kernel interface {
 type Allocator interface {
 	Alloc(size int) ([]byte, error)
 	Free([]byte) error
-}
-
-// OrSystem returns kernel or, if that is nil, the one that this process runs on.
-func OrSystem(kernel Kernel) Kernel {
-	if kernel == nil {
-		return system{}
-	}
-	return kernel
 }
 
 // DriverID is the kernel's number for a device driver.

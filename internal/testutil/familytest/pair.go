@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/testutil/verbstest"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -37,7 +38,7 @@ func NewPair(t *testing.T, family emulator.Family, kind verbs.QPType, shared boo
 	host, err := verbstest.Keep(emulator.NewFabric(), nil)(t).AddHost(family, address)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
-	device := verbstest.Keep(verbs.Host{Kernel: host}.Open(family.Model().Name))(t)
+	device := verbstest.Keep(verbs.Host(uverbs.NewHost(host)).Open(family.Model().Name))(t)
 
 	const access = verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic
 	p := &Pair{t: t, Host: host, Device: device, PD: verbstest.Keep(device.AllocPD())(t)}

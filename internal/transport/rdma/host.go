@@ -63,7 +63,8 @@ func (h *Host) acquire() (*stack, error) {
 		if _, err := h.devices(); err != nil {
 			return nil, err
 		}
-		opened, err := openStack(verbs.Host{Kernel: countingKernel{uverbs.OrSystem(h.Verbs.Kernel), &h.pinned}})
+		kernel := countingKernel{uverbs.Host(h.Verbs).Kernel(), &h.pinned}
+		opened, err := openStack(verbs.Host(uverbs.NewHost(kernel)))
 		if err != nil {
 			return nil, err
 		}

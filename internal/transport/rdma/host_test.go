@@ -87,7 +87,7 @@ func onFabric(t *testing.T, family func() emulator.Family, test func(t *testing.
 			kernel, err := fabric.AddHost(family(), address)
 			require.NoError(t, err)
 			m := &machine{Host: kernel}
-			m.rdma = &Host{Verbs: verbs.Host{Kernel: m}}
+			m.rdma = &Host{Verbs: verbs.Host(uverbs.NewHost(m))}
 			machines = append(machines, m)
 		}
 		test(t, machines[0], machines[1])

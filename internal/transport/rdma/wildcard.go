@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -81,7 +81,7 @@ func (l *Listener) listenOnEachAddress() (requestSource, error) {
 
 // update follows the host's addresses. If it leaves none bound, it says why.
 func (w *wildcard) update() error {
-	addresses, err := w.owner.host.addresses()
+	addresses, err := uverbs.Host(w.owner.host.Verbs).Kernel().Addresses()
 	if err != nil {
 		return err
 	}
@@ -162,25 +162,4 @@ func (w *wildcard) Close() error {
 	w.stop()
 	w.running.Wait()
 	return nil
-}
-
-// addresses lists the host's IP addresses, link-local ones with their zones.
-func (h *Host) addresses() (ips []netip.Addr, _ error) {
-	if emulated, ok := h.Verbs.Kernel.(interface{ Address() netip.Addr }); ok {
-		return []netip.Addr{emulated.Address()}, nil
-	}
-	links, err := net.Interfaces()
-	for _, link := range links {
-		networks, _ := link.Addrs() // it may just have gone
-		for _, network := range networks {
-			switch prefix, err := netip.ParsePrefix(network.String()); {
-			case err != nil:
-			case prefix.Addr().IsLinkLocalUnicast():
-				ips = append(ips, prefix.Addr().WithZone(link.Name))
-			default:
-				ips = append(ips, prefix.Addr())
-			}
-		}
-	}
-	return ips, err
 }

@@ -59,8 +59,9 @@ const (
 // Host examines this machine. If ctx ends, the self-tests are left out.
 func (d Doctor) Host(ctx context.Context) Host {
 	machine := rdma.HostOf(ctx).Verbs
+	kernel := uverbs.Host(machine).Kernel()
 	host := Host{Kernel: d.read("proc/sys/kernel/osrelease"), Devices: []Device{}}
-	found, err := uverbs.OrSystem(machine.Kernel).Devices()
+	found, err := kernel.Devices()
 	switch {
 	case errors.Is(err, verbs.ErrUnsupported):
 		host.add(Problem{Cause: Unsupported, Text: err.Error(), Cure: lookInto("run on such a host, or do with TCP or QUIC", "uname -sm")})
@@ -72,7 +73,7 @@ func (d Doctor) Host(ctx context.Context) Host {
 	case len(found) == 0:
 		host.add(d.whyNoDevice())
 	default:
-		host.add(d.checkCM(uverbs.OrSystem(machine.Kernel))...)
+		host.add(d.checkCM(kernel)...)
 		d.examineDevices(ctx, machine, found, &host)
 	}
 	host.Memlock = d.allowance(machine.MemlockLimit(), host.Devices)
