@@ -64,7 +64,7 @@ func newKernel(t testing.TB) *kernel {
 }
 
 func (k *kernel) tryOpen() (driver.Device, error) {
-	d, _, err := Backend().Open(driver.OpenRequest{Info: uverbs.DeviceInfo{ABI: k.abi}, Kernel: k, File: uverbs.Device{DeviceFile: k}})
+	d, _, err := backend.Open(driver.OpenRequest{Info: uverbs.DeviceInfo{ABI: k.abi}, Kernel: k, File: uverbs.Device{DeviceFile: k}})
 	return d, err
 }
 

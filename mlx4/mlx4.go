@@ -19,9 +19,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: "mlx4", Driver: uverbs.DriverMLX4, MinABI: abiWithoutCaps, MaxABI: abiWithCaps, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           "mlx4",
+	Driver:         uverbs.DriverMLX4,
+	MinABI:         abiWithoutCaps,
+	MaxABI:         abiWithCaps,
+	Open:           open,
+	PCIDriver:      "mlx4_core",
+	Module:         "mlx4_ib",
+	CheckedAgainst: "the mlx4 provider of rdma-core and an emulated adapter; never a physical card",
 }
 
 var pageSize = os.Getpagesize()

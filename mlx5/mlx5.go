@@ -17,9 +17,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: "mlx5", Driver: uverbs.DriverMLX5, MinABI: abiVersion, MaxABI: abiVersion, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           "mlx5",
+	Driver:         uverbs.DriverMLX5,
+	MinABI:         abiVersion,
+	MaxABI:         abiVersion,
+	Open:           open,
+	PCIDriver:      "mlx5_core",
+	Module:         "mlx5_ib",
+	CheckedAgainst: "the mlx5 provider of rdma-core and an emulated adapter; never a physical card",
 }
 
 type device struct {

@@ -21,9 +21,15 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: "mthca", Driver: uverbs.DriverMTHCA, MinABI: abiVersion, MaxABI: abiVersion, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           "mthca",
+	Driver:         uverbs.DriverMTHCA,
+	MinABI:         abiVersion,
+	MaxABI:         abiVersion,
+	Open:           open,
+	CheckedAgainst: "the mthca provider of rdma-core and an emulated adapter; never a physical card",
 }
 
 var pageSize = os.Getpagesize()

@@ -133,7 +133,7 @@ func (k *scriptedKernel) Command(cmd uverbs.Command, request, response []byte, p
 }
 
 func (k *scriptedKernel) open(options ...driver.Option) (driver.Device, error) {
-	device, _, err := Backend().Open(driver.OpenRequest{Info: k.info, Kernel: k, File: uverbs.Device{DeviceFile: k}, Options: options})
+	device, _, err := backend.Open(driver.OpenRequest{Info: k.info, Kernel: k, File: uverbs.Device{DeviceFile: k}, Options: options})
 	return device, err
 }
 

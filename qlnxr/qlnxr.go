@@ -16,9 +16,17 @@ import (
 
 const name = "qlnxr"
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: name, Driver: uverbs.DriverQEDR, MinABI: abiFreeBSD, MaxABI: abiLinux, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           name,
+	Driver:         uverbs.DriverQEDR,
+	MinABI:         abiFreeBSD,
+	MaxABI:         abiLinux,
+	Open:           open,
+	PCIDriver:      "qede",
+	Module:         "qedr",
+	CheckedAgainst: "the qedr provider of rdma-core and an emulated adapter; never a physical card",
 }
 
 // Options turn on direct packet mode; pass them to verbs.Host.Open. In that mode

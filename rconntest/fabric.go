@@ -48,6 +48,7 @@ const (
 	QLNXRIWARP Adapter = "qlnxr-iwarp"
 )
 
+// families has the emulated adapters. A back end works without one.
 var families = map[Adapter]func() emulator.Family{
 	MLX4:       mlx4.New,
 	MLX5:       mlx5.New,
@@ -91,12 +92,13 @@ func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulat
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	kernel, err := attach(newFamily(), address)
+	family := newFamily()
+	kernel, err := attach(family, address)
 	if err != nil {
 		return nil, fmt.Errorf("rconntest: %w", err)
 	}
 	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host(uverbs.NewHost(kernel))}}
-	if host.transport = rconn.RDMA; adapter == QLNXRIWARP {
+	if host.transport = rconn.RDMA; family.Model().IWARP {
 		host.transport = rconn.IWARP
 	}
 	f.hosts = append(f.hosts, host)

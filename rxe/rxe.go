@@ -14,9 +14,16 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: "rxe", Driver: uverbs.DriverRXE, MinABI: 2, MaxABI: 2, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           "rxe",
+	Driver:         uverbs.DriverRXE,
+	MinABI:         2,
+	MaxABI:         2,
+	Open:           open,
+	Software:       true,
+	CheckedAgainst: "the Linux kernel in a guest, with librdmacm's programs as peers",
 }
 
 type device struct {

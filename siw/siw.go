@@ -18,9 +18,16 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Backend returns the entry for package verbs' list.
-func Backend() driver.Backend {
-	return driver.Backend{Name: "siw", Driver: uverbs.DriverSIW, MinABI: 1, MaxABI: 1, Open: open}
+func init() { driver.Register(backend) }
+
+var backend = driver.Backend{
+	Name:           "siw",
+	Driver:         uverbs.DriverSIW,
+	MinABI:         1,
+	MaxABI:         1,
+	Open:           open,
+	Software:       true,
+	CheckedAgainst: "the Linux kernel in a guest, with librdmacm's programs as peers",
 }
 
 type device struct {

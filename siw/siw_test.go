@@ -41,8 +41,8 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 			"offsetof(struct siw_cqe, opcode)":  control + completionOpcodeShift/8,
 			"offsetof(struct siw_cqe, status)":  control + statusShift/8,
 
-			"RDMA_DRIVER_SIW":            uint64(Backend().Driver),
-			"SIW_ABI_VERSION":            uint64(Backend().MaxABI),
+			"RDMA_DRIVER_SIW":            uint64(backend.Driver),
+			"SIW_ABI_VERSION":            uint64(backend.MaxABI),
 			"SIW_MAX_INLINE":             maxInline,
 			"SIW_NOTIFY_NEXT_COMPLETION": notifyNext,
 			"SIW_WQE_VALID":              flagValid,

@@ -13,13 +13,14 @@ import (
 
 // A Device is an open RDMA device.
 type Device struct {
-	info    DeviceInfo
-	limits  Limits
-	kernel  uverbs.Kernel
-	file    uverbs.Device
-	backend driver.Device
-	events  *eventRouter
-	users   users
+	info     DeviceInfo
+	limits   Limits
+	kernel   uverbs.Kernel
+	file     uverbs.Device
+	backend  driver.Device
+	software bool // as in driver.Backend
+	events   *eventRouter
+	users    users
 	// stranded keeps memory that the device may still reach.
 	stranded strandedRegions
 	ports    []portCache
@@ -46,7 +47,7 @@ type Limits struct {
 }
 
 func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) (*Device, error) {
-	backend, err := backendFor(info)
+	backend, err := driver.Match(info)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) 
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{info: describe(info), kernel: kernel, file: uverbs.Device{DeviceFile: file}}
+	d := &Device{info: describe(info), kernel: kernel, file: uverbs.Device{DeviceFile: file}, software: backend.Software}
 	request := driver.OpenRequest{Info: info, Kernel: kernel, File: d.file}
 	for _, option := range options {
 		if option != nil && option.BackendName() == backend.Name {

@@ -66,16 +66,3 @@ func (h Host) Open(name string, options ...Option) (*Device, error) {
 	}
 	return nil, fmt.Errorf("%w is named %q; there are [%s]", ErrNoDevice, name, strings.Join(others, " "))
 }
-
-func backendFor(device uverbs.DeviceInfo) (driver.Backend, error) {
-	for _, backend := range backends {
-		if backend.Driver != device.Driver {
-			continue
-		}
-		if device.ABI < backend.MinABI || device.ABI > backend.MaxABI {
-			return driver.Backend{}, fmt.Errorf("%w for version %d of the %s driver's ABI", ErrNoBackend, device.ABI, backend.Name)
-		}
-		return backend, nil
-	}
-	return driver.Backend{}, fmt.Errorf("%w for kernel driver %v", ErrNoBackend, device.Driver)
-}

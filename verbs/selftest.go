@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
 // The limits are far beyond what a working device needs on a busy host.
@@ -101,7 +99,7 @@ func (d *Device) testOn(ctx context.Context, route loopback, patience time.Durat
 	if err := l.takeEvent(ctx, patience); err != nil {
 		return fmt.Errorf("the first send: %w", err)
 	}
-	if err := l.wrapRings(ctx, d.info.Driver == uverbs.DriverRXE.String()); err != nil {
+	if err := l.wrapRings(ctx, d.software); err != nil {
 		return fmt.Errorf("send %d: %w", l.sent, err)
 	}
 	if err := l.exchange(ctx, batch{op: OpWriteImmediate, count: 1, length: selfTestWrite}); err != nil {

@@ -1,5 +1,5 @@
 // Package verbs gives access to RDMA devices without cgo: protection domains,
-// registered memory, completion queues queue pairs, shared receive queues and
+// registered memory, completion queues, queue pairs, shared receive queues and
 // address handles. Posting and polling allocate nothing.
 //
 // All objects are safe for concurrent use. Close them in the reverse of the
@@ -16,23 +16,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
-	"github.com/rdmaconn/rdmaconn/mlx4"
-	"github.com/rdmaconn/rdmaconn/mlx5"
-	"github.com/rdmaconn/rdmaconn/mthca"
-	"github.com/rdmaconn/rdmaconn/qlnxr"
-	"github.com/rdmaconn/rdmaconn/rxe"
-	"github.com/rdmaconn/rdmaconn/siw"
 )
-
-// backends lists the device families that this package can drive.
-var backends = []driver.Backend{
-	mlx4.Backend(),
-	mlx5.Backend(),
-	mthca.Backend(),
-	qlnxr.Backend(),
-	rxe.Backend(),
-	siw.Backend(),
-}
 
 // Errors to match with errors.Is.
 var (
@@ -41,7 +25,7 @@ var (
 	// ErrNoDevice says that a device is not there.
 	ErrNoDevice = errors.New("no RDMA device")
 	// ErrNoBackend says that this package cannot drive a device.
-	ErrNoBackend = errors.New("no back end")
+	ErrNoBackend = driver.ErrNoBackend
 	// ErrMemlock says that pinning memory would exceed RLIMIT_MEMLOCK. Hardware
 	// adapters pin the rings of CQs, QPs and SRQs as well as regions.
 	ErrMemlock = driver.ErrMemlock

@@ -17,7 +17,6 @@ import (
 	emulatedMLX5 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	emulatedQLNXR "github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
-	"github.com/rdmaconn/rdmaconn/qlnxr"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -50,7 +49,7 @@ func contests() []contest {
 		{name: "mlx5 without BlueFlame", skippedTags: 1, subject: mlx5Subject(mlx5Host{Config: emulatedMLX5.Config{NoBlueFlame: true}})},
 		{name: "mthca", subject: arbelSubject()},
 		{name: "qlnxr", firstTag: 1, cqRegister: 0x260, subject: subject{
-			Backend: qlnxr.Backend(), Provider: "qedr", PCIVendor: 0x1077, PCIDevice: 0x8070, NewFamily: emulatedQLNXR.New,
+			Provider: "qedr", PCIVendor: 0x1077, PCIDevice: 0x8070, NewFamily: emulatedQLNXR.New,
 		}},
 	}
 }

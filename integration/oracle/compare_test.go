@@ -16,7 +16,6 @@ import (
 
 // A subject is one back end on one kind of adapter, and the provider for it.
 type subject struct {
-	Backend driver.Backend
 	Options []driver.Option
 	// Provider is the name of its file in /etc/libibverbs.d.
 	Provider             string
@@ -169,7 +168,11 @@ func (c *comparison) open(t testing.TB) {
 			s.device, s.pd, err = openVendor(provider)
 			return err
 		}
-		s.device, _, err = c.Backend.Open(driver.OpenRequest{
+		backend, err := driver.Match(s.kernel.info())
+		if err != nil {
+			return err
+		}
+		s.device, _, err = backend.Open(driver.OpenRequest{
 			Info: s.kernel.info(), Kernel: s.kernel, File: uverbs.Device{DeviceFile: s.kernel}, Options: c.Options,
 		})
 		if err == nil {

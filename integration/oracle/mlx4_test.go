@@ -12,7 +12,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
-	"github.com/rdmaconn/rdmaconn/mlx4"
 )
 
 // mlx4Differences are those that a script can show. docs/contributing/back-ends.md has them all.
@@ -80,7 +79,7 @@ func mlx4Subject(config emulated.Config) subject {
 		driver.Flushed, driver.GeneralError,
 	}
 	return subject{
-		Backend: mlx4.Backend(), Provider: "mlx4", PCIVendor: 0x15b3, PCIDevice: 0x1003,
+		Provider: "mlx4", PCIVendor: 0x15b3, PCIDevice: 0x1003,
 		NewFamily: func() emulator.Family { return config }, Differences: mlx4Differences,
 		offer: offer{
 			QPTypes: []uverbs.QPType{uverbs.QPTypeRC, uverbs.QPTypeUC, uverbs.QPTypeUD}, Ops: allOps,

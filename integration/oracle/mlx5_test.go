@@ -13,7 +13,6 @@ import (
 	emulatedMLX4 "github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
-	"github.com/rdmaconn/rdmaconn/mlx5"
 )
 
 // Where the provider has a setting that removes a difference, mlx5Subject uses it.
@@ -106,7 +105,7 @@ func mlx5SRQDifferences(slots uint32) []difference {
 func mlx5Subject(host mlx5Host) subject {
 	older := mlx4Subject(emulatedMLX4.Config{}) // has the same syndromes
 	s := subject{
-		Backend: mlx5.Backend(), Provider: "mlx5", PCIVendor: 0x15b3, PCIDevice: 0x1017,
+		Provider: "mlx5", PCIVendor: 0x15b3, PCIDevice: 0x1017,
 		// We leave no room in each WQE for the binding of memory windows.
 		DeclaresOps: true,
 		// We take no messages in CQEs, and never stall a poll.

@@ -14,7 +14,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	emulated "github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
-	"github.com/rdmaconn/rdmaconn/mthca"
 )
 
 func withoutEmpty(segments []driver.Segment) []driver.Segment {
@@ -98,7 +97,7 @@ func mthcaSubject(newFamily func() emulator.Family, device uint16, own differenc
 		driver.RetriesExceeded, driver.RNRRetriesExceeded, driver.RemoteAborted, driver.BindError, driver.Flushed,
 	}
 	return subject{
-		Backend: mthca.Backend(), Provider: "mthca", PCIVendor: 0x15b3, PCIDevice: device, InfiniBand: true, NeverBursts: true,
+		Provider: "mthca", PCIVendor: 0x15b3, PCIDevice: device, InfiniBand: true, NeverBursts: true,
 		NewFamily: newFamily, Differences: append(slices.Clone(mthcaDifferences), own),
 		offer: offer{
 			QPTypes:    []uverbs.QPType{uverbs.QPTypeRC, uverbs.QPTypeUC, uverbs.QPTypeUD},

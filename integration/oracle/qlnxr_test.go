@@ -114,7 +114,7 @@ func qlnxrSubject(options qlnxr.Options, iwarp bool, kernel narrowedKernel) subj
 		kernel.withheldOffers |= qedrOffersEDPM
 	}
 	s := subject{
-		Backend: qlnxr.Backend(), Options: []driver.Option{options},
+		Options:  []driver.Option{options},
 		Provider: "qedr", PCIVendor: 0x1077, PCIDevice: 0x8070, IWARP: iwarp,
 		NewFamily: func() emulator.Family {
 			kernel.Family = emulated.Config{IWARP: iwarp}.New()

@@ -15,6 +15,17 @@
 // end's to guard: see CQTable.
 //
 // What only some families have is an optional interface, or ErrNotOffered.
+//
+// # Adding a family
+//
+// A family is one package beside mlx5, which calls [Register] from its init, and one
+// line that imports it in verbs/backends.go. All that the library and the doctor know
+// of the family comes from its [Backend]. A package that users import by choice
+// registers in the same way, and has no such line.
+//
+// An emulated adapter is optional, and only rconntest and tests use it. It is an
+// emulator.Family in a package beside internal/emulator/mlx5, and gets its name in
+// rconntest/fabric.go.
 package driver
 
 import (
@@ -38,32 +49,6 @@ var (
 	// ErrBadCompletion says that a CQE has an unknown QP, index, opcode or status.
 	ErrBadCompletion = errors.New("the device wrote a completion that makes no sense")
 )
-
-// A Backend is one entry in the list of device families.
-type Backend struct {
-	Name   string
-	Driver uverbs.DriverID
-	// MinABI and MaxABI bound the driver ABIs whose layouts the back end knows.
-	MinABI, MaxABI int
-	// Open makes the context of a freshly opened device.
-	Open func(OpenRequest) (Device, uverbs.GetContextResponse, error)
-}
-
-// An OpenRequest is what a back end has to work with.
-type OpenRequest struct {
-	Info uverbs.DeviceInfo
-	// Kernel allocates rings.
-	Kernel uverbs.Kernel
-	File   uverbs.Device
-	// Options are those of the user's that name this back end.
-	Options []Option
-}
-
-// An Option tunes one back end. The others never see it.
-type Option interface {
-	// BackendName is the Name of the Backend that understands the option.
-	BackendName() string
-}
 
 // A Device adds the driver's private data to the commands that make objects.
 type Device interface {

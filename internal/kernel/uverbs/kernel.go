@@ -7,7 +7,6 @@ package uverbs
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net/netip"
 	"time"
@@ -37,32 +36,6 @@ type Kernel interface {
 type Allocator interface {
 	Alloc(size int) ([]byte, error)
 	Free([]byte) error
-}
-
-// DriverID is the kernel's number for a device driver.
-type DriverID uint32
-
-// The drivers that have back ends.
-const (
-	DriverMLX5  DriverID = 1
-	DriverMLX4  DriverID = 2
-	DriverMTHCA DriverID = 5
-	DriverQEDR  DriverID = 11
-	DriverRXE   DriverID = 14
-	DriverSIW   DriverID = 18
-)
-
-var driverNames = [...]string{
-	1: "mlx5", "mlx4", "cxgb3", "cxgb4", "mthca", "bnxt_re", "ocrdma", "nes", "irdma", "vmw_pvrdma",
-	"qedr", "hns", "usnic", "rxe", "hfi1", "qib", "efa", "siw", "erdma", "mana",
-}
-
-// String returns the kernel's name for the driver.
-func (id DriverID) String() string {
-	if id > 0 && id < DriverID(len(driverNames)) {
-		return driverNames[id]
-	}
-	return fmt.Sprintf("number %d", uint32(id))
 }
 
 // DeviceInfo is what discovery learns about a device.

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -25,6 +26,8 @@ type Device struct {
 	Ports      []Port   `json:"ports"`
 	SelfTest   Outcome  `json:"self_test"`
 	Usable     bool     `json:"usable"`
+
+	software bool // as in driver.Backend
 }
 
 // An Outcome is how a test went.
@@ -56,12 +59,13 @@ func (d Doctor) examineDevice(ctx context.Context, machine verbs.Host, info uver
 		Name: info.Name, Driver: info.Driver.String(), IWARP: info.IWARP,
 		Interfaces: d.interfacesOf(info.Name), Ports: []Port{}, SelfTest: NotRun,
 	}
-	opened, err := machine.Open(info.Name)
-	if errors.Is(err, verbs.ErrNoBackend) {
-		return device, []Problem{{Cause: NoBackend, Text: err.Error(), Cure: lookInto(
+	backend, err := driver.Match(info)
+	if err != nil {
+		return device, []Problem{{Cause: NoBackend, Text: fmt.Sprintf("device %s: %v", info.Name, err), Cure: lookInto(
 			"use an adapter of a supported family, or Soft-RoCE on an interface that has no RDMA device", "rdma link show")}}
 	}
-	device.Backend, device.CheckedAgainst = families[device.Driver].backend, families[device.Driver].checkedAgainst
+	device.Backend, device.CheckedAgainst, device.software = backend.Name, backend.CheckedAgainst, backend.Software
+	opened, err := machine.Open(info.Name)
 	if _, ofNode := errors.AsType[*fs.PathError](err); ofNode {
 		return device, []Problem{d.whyNotOpened(info.Node, "sys/class/infiniband_verbs/"+info.Node, err)}
 	} else if err != nil {

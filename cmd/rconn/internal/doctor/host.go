@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"math"
 	"net"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
@@ -106,12 +106,11 @@ func (d Doctor) whyNoDevice() Problem {
 			Text: "only the kernel can use " + path.Base(hidden[0]) + ": ib_uverbs is not loaded",
 		}
 	}
-	for _, driver := range slices.Sorted(maps.Keys(families)) {
-		f := families[driver]
-		if f.pciDriver != "" && d.exists("sys/bus/pci/drivers/"+f.pciDriver+"/*:*") && !d.exists("sys/module/"+f.module) {
+	for backend := range driver.Backends() {
+		if backend.PCIDriver != "" && d.exists("sys/bus/pci/drivers/"+backend.PCIDriver+"/*:*") && !d.exists("sys/module/"+backend.Module) {
 			return Problem{
-				Cause: NoModule, Cure: loadModule(f.module),
-				Text: fmt.Sprintf("%s runs an adapter, but its RDMA driver %s is not loaded", f.pciDriver, f.module),
+				Cause: NoModule, Cure: loadModule(backend.Module),
+				Text: fmt.Sprintf("%s runs an adapter, but its RDMA driver %s is not loaded", backend.PCIDriver, backend.Module),
 			}
 		}
 	}
@@ -186,7 +185,7 @@ func (d Doctor) allowance(limit uint64, devices []Device) Allowance {
 		return Allowance{Unlimited: true}
 	}
 	each := idleBuffers
-	if slices.ContainsFunc(devices, func(device Device) bool { return !families[device.Driver].software }) {
+	if slices.ContainsFunc(devices, func(device Device) bool { return !device.software }) {
 		each = qpstream.Sizes{}.Footprint()
 	}
 	return Allowance{Bytes: limit, Exempt: d.mayLockAnyMemory(), Connections: limit / uint64(each)}
