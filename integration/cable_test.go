@@ -40,7 +40,7 @@ func serveAgents([]string) error {
 
 // farAgent starts a process in the far guest, which ends with the test.
 func farAgent(t *testing.T) agent {
-	if testbed.Seat(os.Getenv(testbed.SeatEnv)) != testbed.First {
+	if testbed.Node(os.Getenv(testbed.NodeEnv)) != testbed.First {
 		leaveOut(t, "the TestCable tests need two guests; `go run ./integration/check` runs them")
 	}
 	var control net.Conn

@@ -165,11 +165,11 @@ func (n network) canRun(c conformanceCase) bool {
 
 func (n network) runAtOnce(t *testing.T, limit int, cases []conformanceCase) {
 	var running sync.WaitGroup
-	seats := make(chan struct{}, limit)
+	slots := make(chan struct{}, limit)
 	for _, c := range cases {
-		seats <- struct{}{}
+		slots <- struct{}{}
 		running.Go(func() {
-			defer func() { <-seats }()
+			defer func() { <-slots }()
 			t.Run(c.name, func(t *testing.T) { c.test(n, t) })
 		})
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
-// requestWait is how long a silent client keeps its seat.
+// requestWait is how long a silent client keeps its slot.
 const requestWait = 10 * time.Second
 
 type benchServer struct {

@@ -17,16 +17,16 @@ func serve(ctx context.Context, l net.Listener, maxConns int, reports *printer, 
 	var serving sync.WaitGroup
 	defer serving.Wait()
 
-	seats := make(chan struct{}, maxConns)
+	slots := make(chan struct{}, maxConns)
 	for id := 1; ; id++ {
-		seats <- struct{}{} // the end of the context frees them all
+		slots <- struct{}{} // the end of the context frees them all
 		client := accept(ctx, l, reports)
 		if client == nil {
 			return
 		}
 		serving.Go(func() {
 			handle(id, client)
-			<-seats
+			<-slots
 		})
 	}
 }

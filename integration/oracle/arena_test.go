@@ -24,7 +24,7 @@ type arena struct {
 	memory []byte
 	used   int
 	live   map[uint64][]byte // by address
-	spare  map[int][][]byte  // by size
+	freed  map[int][][]byte  // by size
 }
 
 func newArena(t testing.TB) *arena {
@@ -39,14 +39,14 @@ func newArena(t testing.TB) *arena {
 		require.NoError(t, unix.Munmap(memory))
 		require.NoError(t, file.Close())
 	})
-	return &arena{file: file, memory: memory, live: map[uint64][]byte{}, spare: map[int][][]byte{}}
+	return &arena{file: file, memory: memory, live: map[uint64][]byte{}, freed: map[int][][]byte{}}
 }
 
 func (a *arena) Alloc(size int) ([]byte, error) {
 	whole := (size + pageSize - 1) / pageSize * pageSize
 	var block []byte
-	if spare := a.spare[whole]; len(spare) > 0 {
-		block, a.spare[whole] = spare[0], spare[1:]
+	if freed := a.freed[whole]; len(freed) > 0 {
+		block, a.freed[whole] = freed[0], freed[1:]
 		clear(block)
 	} else if size > 0 && a.used+whole <= len(a.memory) {
 		block = a.memory[a.used:][:whole:whole]
@@ -66,7 +66,7 @@ func (a *arena) freeAt(address uint64) error {
 		return syscall.EINVAL
 	}
 	delete(a.live, address)
-	a.spare[len(block)] = append(a.spare[len(block)], block)
+	a.freed[len(block)] = append(a.freed[len(block)], block)
 	return nil
 }
 

@@ -237,7 +237,7 @@ func (r *script) forget(c *cq, number driver.QPNumber) {
 }
 
 // xrcReceiver stands for a queue pair that feeds an XRC SRQ. It has no rings, so
-// no back end knows of it. ConnectX sets this bit in the numbers of such pairs.
+// no back end knows of it. ConnectX sets this bit in the numbers of such QPs.
 const xrcReceiver = 1<<23 | 0x4321
 
 func (r *script) useXRC() {

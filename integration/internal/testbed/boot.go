@@ -64,10 +64,10 @@ type machines struct {
 func (m machines) initramfs() string { return filepath.Join(m.work, "initramfs") }
 
 // boot runs one guest to its end. Each plug becomes a network interface.
-func (m machines) boot(ctx context.Context, seat Seat, console io.Writer, plugs []*os.File) error {
-	verdictFile := filepath.Join(m.work, "verdict-"+string(seat))
+func (m machines) boot(ctx context.Context, node Node, console io.Writer, plugs []*os.File) error {
+	verdictFile := filepath.Join(m.work, "verdict-"+string(node))
 	cores := "1" // for each of two, so that a small host can run both at once
-	if seat == Alone {
+	if node == Alone {
 		cores = "2"
 	}
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
@@ -77,10 +77,10 @@ func (m machines) boot(ctx context.Context, seat Seat, console io.Writer, plugs 
 		"-kernel", m.image.kernel(), "-initrd", m.initramfs(),
 		// Only a dying kernel speaks on the console, and a panic ends the guest.
 		// The kernel's checks of its timers fail whenever the host is busy.
-		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable "+clockRate()+" "+SeatEnv+"="+string(seat),
+		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable "+clockRate()+" "+NodeEnv+"="+string(node),
 		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
 	)
-	qemu.Args, qemu.ExtraFiles = append(qemu.Args, networkCards(seat, len(plugs))...), plugs
+	qemu.Args, qemu.ExtraFiles = append(qemu.Args, networkCards(node, len(plugs))...), plugs
 	qemu.Stdout, qemu.Stderr = console, console
 	if err := qemu.Run(); err != nil {
 		return errors.Join(context.Cause(ctx), fmt.Errorf("qemu: %w", err))
@@ -114,7 +114,7 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 			return err
 		}
 	}
-	command, err := json.Marshal(map[Seat][]string{Alone: j.Command, First: j.Command, Second: j.PeerCommand})
+	command, err := json.Marshal(map[Node][]string{Alone: j.Command, First: j.Command, Second: j.PeerCommand})
 	if err != nil {
 		return err
 	}

@@ -67,10 +67,10 @@ func newCable(path string) (one, other *os.File, err error) {
 }
 
 // networkCards gives QEMU's arguments for cards on its first extra descriptors.
-func networkCards(seat Seat, count int) (args []string) {
+func networkCards(node Node, count int) (args []string) {
 	const firstExtraFile = 3
 	guest := 1
-	if seat == Second {
+	if node == Second {
 		guest = 2
 	}
 	for card := range count {

@@ -29,28 +29,28 @@ const (
 	PeerIPv6      = "fd00::2"
 	PeerPlainIPv4 = "198.51.100.2"
 
-	// SeatEnv holds the guest's Seat.
-	SeatEnv = "RCONN_TESTBED_SEAT"
+	// NodeEnv holds the guest's Node.
+	NodeEnv = "RCONN_TESTBED_NODE"
 
 	// BinDir holds the job's programs and is first on the PATH.
 	BinDir = "/job"
 )
 
-// A Seat says which guest of a job this is.
-type Seat string
+// A Node says which guest of a job this is.
+type Node string
 
-// The seats.
+// The nodes.
 const (
-	Alone  Seat = "alone"
-	First  Seat = "first"
-	Second Seat = "second"
+	Alone  Node = "alone"
+	First  Node = "first"
+	Second Node = "second"
 )
 
 // What the host and the guest's first process agree on.
 const (
 	// ModuleDir holds kernel modules, to be loaded in the order of their names.
 	ModuleDir = "/modules"
-	// CommandFile holds the command of each Seat, as a JSON object of arrays.
+	// CommandFile holds the command of each Node, as a JSON object of arrays.
 	CommandFile = "/command.json"
 	// UsrTag names the share that holds the host's /usr.
 	UsrTag = "usr"

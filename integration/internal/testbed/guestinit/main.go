@@ -115,8 +115,8 @@ func mountUsr() error {
 	return os.Setenv("PATH", testbed.BinDir+":/usr/bin:/usr/sbin")
 }
 
-// seat comes from the kernel's command line.
-var seat = testbed.Seat(os.Getenv(testbed.SeatEnv))
+// node comes from the kernel's command line.
+var node = testbed.Node(os.Getenv(testbed.NodeEnv))
 
 func makeNetwork() error {
 	// The MTU leaves room for RoCE's largest packet, 4096 bytes of payload.
@@ -124,14 +124,14 @@ func makeNetwork() error {
 		"ip link add " + testbed.Interface + " up mtu 4200 type dummy",
 		"ip link add " + testbed.PlainInterface + " up type dummy",
 	}
-	if seat != testbed.Alone {
+	if node != testbed.Alone {
 		links = []string{
 			"ip link set eth0 name " + testbed.Interface + " mtu 4200 up",
 			"ip link set eth1 name " + testbed.PlainInterface + " up",
 		}
 	}
 	ipv4, ipv6, plain := testbed.IPv4, testbed.IPv6, testbed.PlainIPv4
-	if seat == testbed.Second {
+	if node == testbed.Second {
 		ipv4, ipv6, plain = testbed.PeerIPv4, testbed.PeerIPv6, testbed.PeerPlainIPv4
 	}
 	// Otherwise a link that has been down would come back without its IPv6 address.
@@ -157,11 +157,11 @@ func runJob() error {
 	if err != nil {
 		return err
 	}
-	var commands map[testbed.Seat][]string
-	if err := json.Unmarshal(text, &commands); err != nil || len(commands[seat]) == 0 {
-		return fmt.Errorf("%s holds no command for the seat %q: %q", testbed.CommandFile, seat, text)
+	var commands map[testbed.Node][]string
+	if err := json.Unmarshal(text, &commands); err != nil || len(commands[node]) == 0 {
+		return fmt.Errorf("%s holds no command for the node %q: %q", testbed.CommandFile, node, text)
 	}
-	return run(commands[seat])
+	return run(commands[node])
 }
 
 func run(command []string) error {
