@@ -14,7 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// mlx4Differences are those that a script can show. docs/contributing/back-ends.md has them all.
+// mlx4Differences are those that a script can show. docs/contributing/back-ends.md has the rest.
 var mlx4Differences = []difference{
 	{
 		Reason: "We leave out an empty segment of a receive. The vendor writes a count of 0, which means 2 GiB.",

@@ -15,7 +15,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/qlnxr"
 )
 
-// qlnxrDifferences are those that a script can show. docs/contributing/back-ends.md has them all.
+// qlnxrDifferences are those that a script can show. docs/contributing/back-ends.md has the rest.
 var qlnxrDifferences = []difference{
 	{
 		Reason: "The handle that CQEs repeat is a pointer to the provider, and a checked serial number to us.",
