@@ -17,7 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/remote"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
-	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -25,7 +25,7 @@ func TestKernelSlowServerWithoutTCPIsWaitedFor(t *testing.T) {
 	server := localAgent(t, 0)
 	pid, l := server.pid(t), server.listener(t, testbed.IPv4+":0", rconn.RDMA)
 	require.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
-	time.AfterFunc(3*dial.AnswerLimit, func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
+	time.AfterFunc(3*transport.AnswerLimit, func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
 
 	conn := libraryNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{}).connect(t, l.Addr().String())
 	assert.Nil(t, fallback.ReasonOf(conn))

@@ -10,7 +10,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A Listener gives the connections of all its transports from one Accept.
@@ -42,7 +41,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 			return nil, l.opError("accept", os.ErrDeadlineExceeded)
 		}
 		select {
-		case next := <-l.port.arrivals:
+		case next := <-l.port.accepted:
 			if next.err == nil || !l.port.isClosed() {
 				return next.conn, next.err
 			}
@@ -57,17 +56,7 @@ func (l *Listener) Addr() net.Addr { return l.port.address }
 
 // Reason returns why the listener does not take a transport at present, although it was
 // asked to, or else nil. If there are several, RDMA's comes first, and Next has the rest.
-func (l *Listener) Reason() (chain *fallback.Reason) {
-	for _, transport := range []rconn.Transport{rconn.QUIC, rconn.SHM, rconn.IWARP, rconn.RDMA} {
-		door, _ := l.port.door(transport)
-		if why := door.whyDown(); why != nil && chain == nil {
-			chain = why
-		} else if why != nil {
-			chain = &fallback.Reason{Cause: why.Cause, Err: why.Err, Next: chain}
-		}
-	}
-	return chain
-}
+func (l *Listener) Reason() *fallback.Reason { return l.port.reasons() }
 
 // SetDeadline sets the deadline of present and future Accepts.
 func (l *Listener) SetDeadline(t time.Time) error {
@@ -90,5 +79,5 @@ func (l *Listener) Close() error {
 }
 
 func (l *Listener) opError(op string, err error) error {
-	return &net.OpError{Op: op, Net: l.port.network, Addr: l.port.address, Err: err}
+	return &net.OpError{Op: op, Net: l.port.options.Network, Addr: l.port.address, Err: err}
 }

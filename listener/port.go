@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -11,121 +12,167 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // A port is one port number on all of its transports. Its goroutines never point back
 // to the Listener, so that becomes unreachable when the program drops it.
 type port struct {
-	network string
-	config  Config
-	anyPort bool
+	options transport.ListenOptions
 
 	// These do not change once started is closed.
 	address *net.TCPAddr
-	doors   []door
+	subs    []subListener // in the order in which they were opened
 	started chan struct{}
 
 	handshake secure.Handshake // nil without TLS
-	arrivals  chan arrival
-	pumping   sync.WaitGroup
+	accepted  chan acceptResult
+	running   sync.WaitGroup
 
 	closeOnce sync.Once
 	open      context.Context // ends with Close
 	stop      context.CancelFunc
 }
 
-type arrival struct {
+// A subListener is one transport's part of a port.
+type subListener struct {
+	transport.Properties
+	// One of these is set. A transport that is disabled never comes up.
+	listener transport.Listener
+	disabled *fallback.Reason
+}
+
+// down returns why no connection can come at present, or nil.
+func (s subListener) down() *fallback.Reason {
+	if s.disabled != nil {
+		return s.disabled
+	}
+	return s.listener.Down()
+}
+
+type acceptResult struct {
 	conn net.Conn
 	err  error
 }
 
-func newPort(network string, config Config) *port {
-	p := &port{
-		network:  network,
-		config:   config,
-		started:  make(chan struct{}),
-		arrivals: make(chan arrival),
-	}
+func newPort(options transport.Options) *port {
+	p := &port{started: make(chan struct{}), accepted: make(chan acceptResult)}
+	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange}
 	p.open, p.stop = context.WithCancel(context.Background())
-	if config.TLS != nil {
-		p.handshake = secure.Server(config.TLS)
+	if options.TLS != nil {
+		p.handshake = secure.Server(options.TLS)
 	}
 	return p
 }
 
-// pump holds one connection at most. The rest wait in their transport's backlog.
-func (p *port) pump(from door) {
-	gate := newTLSGate()
+// start follows bind.
+func (p *port) start() {
+	if why, _ := p.rdmaDown(); why != nil {
+		p.logRDMA(why)
+	}
+	close(p.started)
+	for _, sub := range p.subs {
+		if sub.disabled == nil {
+			p.running.Go(func() { p.acceptLoop(sub) })
+		}
+	}
+}
+
+// acceptLoop holds one connection at most. The rest wait in their transport's backlog.
+func (p *port) acceptLoop(from subListener) {
+	limiter := newHandshakeLimiter()
 	for !p.isClosed() {
-		switch conn, err := from.next(); {
+		conn, err := from.listener.Accept()
+		if onQP, ok := conn.(*netconn.Conn); ok {
+			conn = (*rconn.Conn)(onQP)
+		}
+		switch {
 		case err != nil:
-			p.offer(arrival{err: err})
-		case p.handshake != nil && from.transport != rconn.QUIC: // which has TLS inside
-			p.admit(conn, from, gate)
+			p.offer(acceptResult{err: err})
+		case p.handshake != nil && !from.Encrypted:
+			p.protect(conn, from, limiter)
 		default:
 			p.deliver(conn, from)
 		}
 	}
 }
 
-func (p *port) deliver(conn net.Conn, from door) {
-	fallback.Record(conn, p.whyNotRDMA(from), p.config.Logger)
-	if !p.offer(arrival{conn: conn}) {
+func (p *port) deliver(conn net.Conn, from subListener) {
+	if down, listed := p.rdmaDown(); listed && from.IsFallback() {
+		p.options.RecordFallback(conn, cmp.Or(down, &fallback.Reason{Cause: from.PeerChose}))
+	}
+	if !p.offer(acceptResult{conn: conn}) {
 		netconn.Reset(conn)
 	}
 }
 
-func (p *port) offer(next arrival) (taken bool) {
+// offer waits for Accept, unless the listener closes first.
+func (p *port) offer(result acceptResult) (taken bool) {
 	select {
-	case p.arrivals <- next:
+	case p.accepted <- result:
 		return true
 	case <-p.open.Done():
 		return false
 	}
 }
 
-func (p *port) door(transport rconn.Transport) (_ door, wanted bool) {
-	if i := slices.IndexFunc(p.doors, func(d door) bool { return d.transport == transport }); i >= 0 {
-		return p.doors[i], true
+// rdmaDown asks the listed RDMA transport that is highest in the table.
+func (p *port) rdmaDown() (why *fallback.Reason, listed bool) {
+	for _, sub := range slices.Backward(p.subs) {
+		if sub.RDMA {
+			return sub.down(), true
+		}
 	}
-	return door{}, false
+	return nil, false
 }
 
-func (p *port) devicesDoor() (_ door, wanted bool) {
-	if door, wanted := p.door(rconn.RDMA); wanted {
-		return door, true
+// reasons chains those of the sub-listeners that are down, in the table's order.
+func (p *port) reasons() (chain *fallback.Reason) {
+	for _, sub := range p.subs {
+		if why := sub.down(); why != nil && chain == nil {
+			chain = why
+		} else if why != nil {
+			chain = &fallback.Reason{Cause: why.Cause, Err: why.Err, Next: chain}
+		}
 	}
-	return p.door(rconn.IWARP)
+	return chain
 }
 
-// whyNotRDMA is the reason for a connection that comes through a door now.
-func (p *port) whyNotRDMA(through door) *fallback.Reason {
-	devices, wanted := p.devicesDoor()
-	if through.chosen == "" || !wanted {
-		return nil
+// logRDMAChange waits until the address is settled, and the first state has been logged.
+func (p *port) logRDMAChange(down *fallback.Reason) {
+	select {
+	case <-p.started:
+		p.logRDMA(down)
+	case <-p.open.Done():
 	}
-	return cmp.Or(devices.whyDown(), &fallback.Reason{Cause: through.chosen})
+}
+
+func (p *port) logRDMA(down *fallback.Reason) {
+	if down == nil {
+		p.options.Log(slog.LevelInfo, "listening on RDMA", slog.Any("address", p.address))
+	} else {
+		p.options.Log(slog.LevelInfo, "not listening on RDMA", slog.Any("address", p.address), slog.Any("reason", down))
+	}
 }
 
 func (p *port) close() error {
 	err := net.ErrClosed
 	p.closeOnce.Do(func() {
 		p.stop()
-		err = p.closeDoors()
-		p.pumping.Wait()
+		err = p.closeSubListeners()
+		p.running.Wait()
 	})
 	return err
 }
 
-// closeDoors shuts TCP first, so that no dial finds only that open.
-func (p *port) closeDoors() (err error) {
-	if tcp, wanted := p.door(rconn.TCP); wanted {
-		err = tcp.close()
-	}
-	for _, door := range p.doors {
-		if door.transport != rconn.TCP && !door.isShut() {
-			err = errors.Join(err, door.close())
+// closeSubListeners closes TCP's first, so that no dial finds only that open.
+func (p *port) closeSubListeners() (err error) {
+	for _, native := range []bool{true, false} {
+		for _, sub := range p.subs {
+			if sub.Native == native && sub.disabled == nil {
+				err = errors.Join(err, sub.listener.Close())
+			}
 		}
 	}
 	return err

@@ -19,46 +19,46 @@ const (
 	maxFinished = 32
 )
 
-// A tlsGate runs handshakes side by side, so that Accept gives only peers that have
-// passed, and a slow one holds up nobody. Each door has its own.
-type tlsGate struct {
-	begun, finished chan struct{} // a value for each connection, until Accept has it
+// A handshakeLimiter bounds one sub-listener's TLS handshakes. They run side by side, so
+// that Accept gives only peers that have passed, and a slow one holds up nobody.
+type handshakeLimiter struct {
+	begun, finished chan struct{} // semaphores, which a connection holds until Accept has it
 }
 
-func newTLSGate() tlsGate {
-	return tlsGate{make(chan struct{}, maxHandshakes), make(chan struct{}, maxFinished)}
+func newHandshakeLimiter() handshakeLimiter {
+	return handshakeLimiter{make(chan struct{}, maxHandshakes), make(chan struct{}, maxFinished)}
 }
 
-// admit returns when there is room for the next connection.
-func (p *port) admit(conn net.Conn, from door, gate tlsGate) {
-	if !p.enter(gate.begun) {
+// protect starts a connection's handshake, and returns when there is room for the next.
+func (p *port) protect(conn net.Conn, from subListener, limiter handshakeLimiter) {
+	if !p.acquire(limiter.begun) {
 		netconn.Reset(conn)
 		return
 	}
-	p.pumping.Go(func() {
-		defer func() { <-gate.begun }()
+	p.running.Go(func() {
+		defer func() { <-limiter.begun }()
 		ctx, cancel := context.WithTimeout(p.open, handshakeLimit)
 		defer cancel()
-		protected, err := netconn.Protect(ctx, p.network, conn, p.handshake)
+		protected, err := netconn.Protect(ctx, p.options.Network, conn, p.handshake)
 		switch {
-		case err == nil && p.enter(gate.finished):
+		case err == nil && p.acquire(limiter.finished):
 			p.deliver(protected, from)
-			<-gate.finished
+			<-limiter.finished
 		case err == nil:
 			netconn.Reset(protected)
 		case !p.isClosed():
-			p.log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
+			p.options.Log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
 		}
 	})
-	if p.enter(gate.finished) { // only to wait while they are all taken
-		<-gate.finished
+	if p.acquire(limiter.finished) { // only to wait while they are all taken
+		<-limiter.finished
 	}
 }
 
-// enter takes a place, unless the listener closes first.
-func (p *port) enter(places chan<- struct{}) bool {
+// acquire takes a semaphore, unless the listener closes first.
+func (p *port) acquire(semaphore chan<- struct{}) bool {
 	select {
-	case places <- struct{}{}:
+	case semaphore <- struct{}{}:
 		return true
 	case <-p.open.Done():
 		return false

@@ -15,12 +15,11 @@ import (
 	"net"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/dial"
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
-	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/transports"
 )
 
 // A Dialer holds the options for dialling. The zero value works.
@@ -58,8 +57,8 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // of the time is left to the last. If that fails too, a request that is still out has
 // up to 5 s, or half of the time that is left.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	transports, err := d.EffectiveTransports()
-	if err = errors.Join(endpoint.CheckNetwork(network), err, d.sizes().Check(), d.path().Check(), secure.Check(d.TLS)); err != nil {
+	plan, err := d.plan(network, address)
+	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	if d.Timeout != 0 {
@@ -67,53 +66,62 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		ctx, cancel = context.WithTimeout(ctx, d.Timeout)
 		defer cancel()
 	}
-	a := &attempt{Dialer: *d, network: network, address: address, transports: transports, host: rdma.HostOf(ctx)}
 
-	outcome, err := a.plan().Dial(ctx)
+	outcome, err := plan.Dial(ctx)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	if outcome.Conn == nil {
-		err = a.errorOf(ctx, outcome.Failures)
-		a.logFailure(ctx, err, a.reasons(outcome.Failures[:len(outcome.Failures)-1]))
+		err = plan.errorOf(ctx, outcome.Failures)
+		plan.logFailure(ctx, err, outcome.Failures[:len(outcome.Failures)-1])
 		return nil, err
 	}
-	conn, err := a.protect(ctx, outcome.Conn)
-	if err == nil {
-		fallback.Record(conn, a.reasons(outcome.Failures), d.Logger)
+	conn := outcome.Conn
+	if onQP, ok := conn.(*netconn.Conn); ok {
+		conn = (*Conn)(onQP)
 	}
-	return conn, err
+	if used := plan.Transports[len(outcome.Failures)]; plan.TLS != nil && !used.Properties().Encrypted {
+		if conn, err = plan.protect(ctx, conn); err != nil {
+			return nil, err
+		}
+	}
+	plan.RecordFallback(conn, plan.reasons(outcome.Failures))
+	return conn, nil
 }
 
-func (a *attempt) plan() dial.Plan {
-	plan := dial.Plan{
-		Network: a.network, Address: a.address, Resolver: a.Resolver, Local: a.LocalAddr.AddrPort().Addr().Unmap(),
-		Fatal: isFatal, Discard: netconn.Reset,
+// A dialPlan is one call of DialContext. It has a copy of the options, because a
+// transport can still be at work when that has returned.
+type dialPlan struct{ dial.Plan }
+
+// plan checks the options.
+func (d *Dialer) plan(network, address string) (*dialPlan, error) {
+	names, err := d.EffectiveTransports()
+	listed := transports.Named(names)
+	options := transport.Config[Transport](d.Config).Options(network, listed)
+	if err = errors.Join(transport.CheckNetwork(network), err, options.CheckRanges(), secure.Check(d.TLS)); err != nil {
+		return nil, err
 	}
-	for _, transport := range a.transports {
-		plan.Transports = append(plan.Transports, dialers[transport].prepare(a))
-	}
-	return plan
+	plan := &dialPlan{dial.Plan{Resolver: d.Resolver, Transports: listed}}
+	plan.DialOptions = transport.DialOptions{Options: options, Address: address, Local: d.LocalAddr}
+	return plan, nil
 }
 
-func (a *attempt) protect(ctx context.Context, conn net.Conn) (net.Conn, error) {
-	if a.TLS == nil || TransportOf(conn) == QUIC {
-		return conn, nil
-	}
-	protected, err := netconn.Protect(ctx, a.network, conn, secure.Client(a.TLS, a.serverName()))
+// protect runs TLS's handshake.
+func (p *dialPlan) protect(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	protected, err := netconn.Protect(ctx, p.Network, conn, secure.Client(p.TLS, p.Host()))
 	if err == nil {
 		return protected, nil
 	}
 	if errors.Is(err, ctx.Err()) {
 		err = &interruption{ended: err}
 	}
-	return nil, &net.OpError{Op: "dial", Net: a.network, Source: a.source(), Addr: conn.RemoteAddr(), Err: err}
+	return nil, &net.OpError{Op: "dial", Net: p.Network, Source: p.Source(), Addr: conn.RemoteAddr(), Err: err}
 }
 
 // logFailure tells of the earlier transports, since the error is only the last one's.
-func (a *attempt) logFailure(ctx context.Context, err error, earlier *fallback.Reason) {
-	if a.Logger != nil && earlier != nil {
-		a.Logger.LogAttrs(ctx, slog.LevelInfo, "dial failed on every transport",
-			slog.String("peer", a.address), slog.Any("reason", earlier), slog.Any("error", err))
+func (p *dialPlan) logFailure(ctx context.Context, err error, earlier []dial.Failure) {
+	if p.Logger != nil && len(earlier) > 0 {
+		p.Logger.LogAttrs(ctx, slog.LevelInfo, "dial failed on every transport",
+			slog.String("peer", p.Address), slog.Any("reason", p.reasons(earlier)), slog.Any("error", err))
 	}
 }

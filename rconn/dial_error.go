@@ -11,41 +11,38 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/dial"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
-// isFatal knows the errors that a fallback would hide from a user who has to mend them.
-func isFatal(err error) bool { return errors.Is(err, secure.ErrUntrusted) || qpstream.BeyondLimit(err) }
-
 // reasons chains those of the first transports, in their order.
-func (a *attempt) reasons(failures []dial.Failure) (chain *fallback.Reason) {
+func (p *dialPlan) reasons(failures []dial.Failure) (chain *fallback.Reason) {
 	for turn := len(failures) - 1; turn >= 0; turn-- {
-		reason := dialers[a.transports[turn]].explain(failures[turn].Err)
+		reason := p.Transports[turn].Reason(failures[turn].Err)
 		chain = &fallback.Reason{Cause: reason.Cause, Err: reason.Err, Next: chain}
 	}
 	return chain
 }
 
-// errorOf gives the last failure the shape that package net would.
-func (a *attempt) errorOf(ctx context.Context, failures []dial.Failure) error {
-	transport, last := a.transports[len(failures)-1], failures[len(failures)-1]
-	reason := dialers[transport].explain(last.Err)
-	switch {
-	case isFatal(last.Err):
-		return a.opError(last.Remote, last.Err)
-	case last.Pending && ctx.Err() != nil, len(failures) < len(a.transports):
-		return a.opError(last.Remote, &interruption{ctx.Err(), reason})
-	case transport == TCP:
+// errorOf gives the last failure the shape that package net would. It holds a
+// *fallback.Reason unless that transport is itself a fallback.
+func (p *dialPlan) errorOf(ctx context.Context, failures []dial.Failure) error {
+	t, last := p.Transports[len(failures)-1], failures[len(failures)-1]
+	reason := t.Reason(last.Err)
+	switch properties := t.Properties(); {
+	case transport.IsFatal(last.Err):
+		return p.opError(last.Remote, last.Err)
+	case last.Pending && ctx.Err() != nil, len(failures) < len(p.Transports):
+		return p.opError(last.Remote, &interruption{ctx.Err(), reason})
+	case properties.Native:
 		return last.Err
-	case transport == QUIC:
-		return a.opError(last.Remote, asConnectError(last.Err))
+	case properties.IsFallback():
+		return p.opError(last.Remote, asConnectError(last.Err))
 	}
-	return a.opError(last.Remote, &fallback.Reason{Cause: reason.Cause, Err: asConnectError(reason.Err)})
+	return p.opError(last.Remote, &fallback.Reason{Cause: reason.Cause, Err: asConnectError(reason.Err)})
 }
 
-func (a *attempt) opError(remote netip.AddrPort, err error) error {
-	return &net.OpError{Op: "dial", Net: a.network, Source: a.source(), Addr: net.TCPAddrFromAddrPort(remote), Err: err}
+func (p *dialPlan) opError(remote netip.AddrPort, err error) error {
+	return &net.OpError{Op: "dial", Net: p.Network, Source: p.Source(), Addr: net.TCPAddrFromAddrPort(remote), Err: err}
 }
 
 // An interruption is the end of a dial's context, in package net's words.

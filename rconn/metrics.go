@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
-	"github.com/rdmaconn/rdmaconn/internal/wrapped"
+	"github.com/rdmaconn/rdmaconn/internal/transports"
 )
 
 // Counters say what one *Conn, or several, have done. They only ever grow.
@@ -56,10 +56,10 @@ func MetricsOf(conn net.Conn) ConnMetrics {
 	if reason := fallback.ReasonOf(conn); reason != nil {
 		metrics.Fallback = reason.Cause
 	}
-	if conn, ok := wrapped.Innermost(conn).(*Conn); ok {
+	if conn, ok := netconn.Innermost(conn).(*Conn); ok {
 		counters := conn.stream().Counters()
 		metrics.Device, metrics.Counters = conn.stream().Route().Device, countersOf(counters)
-		if metrics.Transport != SHM {
+		if metrics.Device != "" { // only a device needs memory pinned
 			metrics.PinnedBytes = int64(counters.Registered)
 		}
 	}
@@ -91,7 +91,7 @@ type RouteMetrics struct {
 // ProcessMetrics takes a snapshot of the process. It locks each open connection
 // in turn, so it suits a scrape, and not every request.
 func ProcessMetrics() Metrics {
-	metrics := Metrics{PinnedBytes: rdma.Pinned(), Fallbacks: fallback.Counts()}
+	metrics := Metrics{PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts()}
 	for route, total := range qpstream.TotalsByRoute() {
 		metrics.Routes = append(metrics.Routes, RouteMetrics{
 			Transport: Transport(route.Transport), Device: route.Device,

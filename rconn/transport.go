@@ -11,10 +11,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/internal/wrapped"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/transports"
 )
 
 // A Transport is a way to carry a connection.
@@ -36,23 +34,24 @@ const (
 	TCP Transport = "tcp"
 )
 
-var knownTransports = []Transport{RDMA, IWARP, SHM, QUIC, TCP}
+var knownTransports, defaultTransports = namesInTable()
+
+func namesInTable() (known, byDefault []Transport) {
+	for _, t := range transports.All {
+		properties := t.Properties()
+		known = append(known, Transport(properties.Name))
+		if properties.Default {
+			byDefault = append(byDefault, Transport(properties.Name))
+		}
+	}
+	return known, byDefault
+}
 
 func (t Transport) String() string { return string(t) }
 
 // TransportOf says what carries a connection. It sees through *tls.Conn, and any
 // other wrapper with a NetConn method. For anything else it returns "".
-func TransportOf(conn net.Conn) Transport {
-	switch conn := wrapped.Innermost(conn).(type) {
-	case *Conn:
-		return Transport(conn.conn().Transport())
-	case *fallback.QUICConn:
-		return QUIC
-	case *net.TCPConn:
-		return TCP
-	}
-	return ""
-}
+func TransportOf(conn net.Conn) Transport { return Transport(netconn.TransportOf(conn)) }
 
 // transportsVariable names the environment variable that stands in for Config.Transports.
 const transportsVariable = "RCONN_TRANSPORTS"
@@ -108,17 +107,6 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-func (c Config) sizes() qpstream.Sizes {
-	return qpstream.Sizes{
-		SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
-		SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
-	}
-}
-
-func (c Config) path() cm.PathOptions {
-	return cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout}
-}
-
 // EffectiveTransports returns the list that the configuration comes to, or an
 // error for a name that is not known.
 func (c Config) EffectiveTransports() ([]Transport, error) {
@@ -127,7 +115,7 @@ func (c Config) EffectiveTransports() ([]Transport, error) {
 	}
 	setting := os.Getenv(transportsVariable)
 	if strings.Trim(setting, quotesAndSpace) == "" {
-		return []Transport{RDMA, TCP}, nil
+		return slices.Clone(defaultTransports), nil
 	}
 	return normalize(transportsVariable, []Transport{Transport(setting)})
 }

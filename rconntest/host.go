@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/listener"
@@ -22,6 +23,7 @@ type Host struct {
 	address   netip.Addr
 	kernel    *emulator.Host
 	library   *rdma.Host
+	silence   dial.Silence
 	transport rconn.Transport
 
 	mu        sync.Mutex
@@ -74,7 +76,7 @@ func (h *Host) DialContext(ctx context.Context, network, address string) (net.Co
 	h.mu.Lock()
 	dialer := rconn.Dialer{Config: h.rdmaOnly()}
 	h.mu.Unlock()
-	return dialer.DialContext(rdma.WithHost(ctx, h.library), network, address)
+	return dialer.DialContext(dial.WithSilence(rdma.WithHost(ctx, h.library), &h.silence), network, address)
 }
 
 // refuseName keeps a name from the resolver, which would open a real socket. An
@@ -116,6 +118,7 @@ func (h *Host) Kill() {
 // shutDown follows Kill, which has every connection and dial end by itself.
 func (h *Host) shutDown() {
 	h.closeListeners()
+	h.silence.Stop()
 	h.library.Shutdown()
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rdmaconn/rdmaconn/cmd/rconn/internal/doctor"
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 func doctorCommand() *cli.Command {
@@ -93,7 +93,7 @@ func peerToExamine(ctx context.Context, cmd *cli.Command) (netip.AddrPort, error
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	addresses, err := endpoint.Resolve(ctx, nil, "tcp", args[0])
+	addresses, err := transport.Resolve(ctx, nil, "tcp", args[0])
 	if ctx.Err() != nil {
 		return netip.AddrPort{}, errInterrupted
 	} else if err != nil {

@@ -2,37 +2,35 @@ package dial
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
-
-// ErrNobodyThere is a refusal that says nothing more.
-var ErrNobodyThere = fmt.Errorf("%w", syscall.ECONNREFUSED)
 
 // resolve asks once for all transports.
 func (p Plan) resolve(ctx context.Context) ([]netip.AddrPort, error) {
-	remotes, err := endpoint.Resolve(ctx, p.Resolver, p.Network, p.Address)
+	remotes, err := transport.Resolve(ctx, p.Resolver, p.Network, p.Address)
 	if err != nil {
 		return nil, err
 	}
 	if remotes = slices.DeleteFunc(remotes, p.wrongFamily); len(remotes) == 0 {
-		return nil, &net.AddrError{Err: "no suitable address found", Addr: p.Local.String()}
+		return nil, &net.AddrError{Err: "no suitable address found", Addr: p.localIP().String()}
 	}
 	return remotes, nil
 }
 
+func (p Plan) localIP() netip.Addr { return p.Local.AddrPort().Addr().Unmap() }
+
 func (p Plan) wrongFamily(remote netip.AddrPort) bool {
-	return p.Local.IsValid() && !p.Local.IsUnspecified() && !remote.Addr().IsUnspecified() && p.Local.Is4() != remote.Addr().Is4()
+	local := p.localIP()
+	return local.IsValid() && !local.IsUnspecified() && !remote.Addr().IsUnspecified() && local.Is4() != remote.Addr().Is4()
 }
 
-// callable has the families take turns, so that a broken one holds up little. As in
+// interleaved has the families take turns, so that a broken one holds up little. As in
 // package net, a wildcard stands for this host.
-func (d *dial) callable() (list []netip.AddrPort) {
+func (d *dial) interleaved() (list []netip.AddrPort) {
 	var remotes []netip.AddrPort
 	for _, remote := range d.remotes {
 		if !remote.Addr().IsUnspecified() {

@@ -2,9 +2,10 @@
 // dial reaches whatever package net would, and the server accepts one connection.
 //
 // A server's kernel accepts a TCP connection whether or not the dialler still wants
-// it. So TCP runs alone, and to its end. The other transports need a last word from
-// the dialler, so their calls can overlap: each runs on a goroutine of its own, may
-// outlast its turn, and must claim the dial before it says that word.
+// it. So TCP runs alone, and to its end (native.go). The other transports need a last
+// message from the dialler, so their attempts can overlap (overlap.go): each runs on a
+// goroutine of its own, may outlast its turn, and must claim the dial before it sends
+// that message.
 package dial
 
 import (
@@ -14,44 +15,30 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 const (
-	// AnswerLimit is how long a peer has to answer if another transport is waiting
-	// its turn. A host without RDMA never does, nor one whose firewall drops UDP.
-	AnswerLimit = 300 * time.Millisecond
-	// prepareLimit is how much of a call's own work does not count against that. A
-	// process's first dial opens and tests the device, and a pool would keep the TCP
-	// connection that it got in its place.
+	// prepareLimit is how much of an attempt's own work does not count against
+	// transport.AnswerLimit. A process's first dial opens and tests the device, and a pool
+	// would keep the TCP connection that it got in its place.
 	prepareLimit = 700 * time.Millisecond
-	// handshakeLimit takes AnswerLimit's place once the peer has been heard.
+	// handshakeLimit takes transport.AnswerLimit's place once the peer has been heard.
 	handshakeLimit = 2 * time.Second
-	// lateLimit is how long a call is waited for when all later transports have
+	// lateLimit is how long an attempt is waited for when all later transports have
 	// failed. It lets the kernel repeat a lost RDMA request once.
 	lateLimit = 5 * time.Second
-	// cleanUpLimit is how long a dial that has failed waits for its calls to leave.
+	// cleanUpLimit is how long a dial that has failed waits for its attempts to leave.
 	cleanUpLimit = 20 * time.Millisecond
 )
 
-// A Transport is a TCP or a Handshake.
-type Transport interface {
-	// takeTurn returns when the dial is over, or the next transport is due.
-	takeTurn(d *dial, turn int)
-}
-
 // A Plan says where to dial, and how.
 type Plan struct {
-	// Network has been checked.
-	Network, Address string
-	Resolver         *net.Resolver
-	// Local rules out the addresses of the other family, if it has an IP.
-	Local netip.Addr
+	transport.DialOptions
+	Resolver *net.Resolver
 	// Transports has the preferred one first.
-	Transports []Transport
-	// Fatal knows the errors on which nothing may fall back.
-	Fatal func(error) bool
-	// Discard takes a connection that was completed after its dial had ended.
-	Discard func(net.Conn)
+	Transports []transport.Transport
 }
 
 // A Failure says why a transport gave no connection.
@@ -72,7 +59,7 @@ type Outcome struct {
 	Failures []Failure
 }
 
-// A dial is the state of one Dial. Calls touch only its context and channels.
+// A dial is the state of one Dial. Attempts touch only its context and channels.
 type dial struct {
 	Plan
 	ctx     context.Context // ends with the dial
@@ -80,14 +67,14 @@ type dial struct {
 	// lastTurn is when the last transport begins at the latest, or zero.
 	lastTurn time.Time
 
-	claims, ended chan *Call
-	claimant      *Call
-	calls         [][]*Call // by turn
-	decisive      *Call     // has connected, or failed fatally
+	claims, ended chan *attempt
+	claimant      *attempt
+	attempts      [][]*attempt // by turn
+	decisive      *attempt     // has connected, or failed fatally
 }
 
 // Dial returns an error if the address stands for none that can be dialled. It
-// returns when ctx ends, whatever its calls are waiting for.
+// returns when ctx ends, whatever its attempts are waiting for.
 func (p Plan) Dial(ctx context.Context) (Outcome, error) {
 	remotes, err := p.resolve(ctx)
 	if err != nil {
@@ -99,14 +86,18 @@ func (p Plan) Dial(ctx context.Context) (Outcome, error) {
 func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
-	d := &dial{Plan: p, ctx: ctx, remotes: remotes, claims: make(chan *Call), ended: make(chan *Call)}
+	d := &dial{Plan: p, ctx: ctx, remotes: remotes, claims: make(chan *attempt), ended: make(chan *attempt)}
 	if deadline, ok := ctx.Deadline(); ok {
 		// Well over half of the time is left to the last transport.
 		d.lastTurn = time.Now().Add(time.Until(deadline) / 5 * 2)
 	}
-	for turn, transport := range p.Transports {
-		d.calls = append(d.calls, nil)
-		transport.takeTurn(d, turn)
+	for turn, t := range p.Transports {
+		d.attempts = append(d.attempts, nil)
+		if t.Properties().Native {
+			d.nativeTurn(turn)
+		} else {
+			d.overlappingTurn(turn)
+		}
 		if d.over() {
 			break
 		}
@@ -121,13 +112,13 @@ func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 }
 
 // awaitCleanUp lets a caller try again at once with the same port, or the same pinned
-// memory. It leaves out the calls that may go on listening.
+// memory. It leaves out the attempts that may go on listening.
 func (d *dial) awaitCleanUp() {
 	giveUp := time.After(cleanUpLimit)
-	for _, call := range d.calls[len(d.calls)-1] {
-		if call.out && !call.followed {
+	for _, a := range d.attempts[len(d.attempts)-1] {
+		if a.out && !a.followed {
 			select {
-			case <-call.gone:
+			case <-a.gone:
 			case <-giveUp:
 				return
 			}
@@ -151,20 +142,20 @@ func (d *dial) wait(until time.Time) {
 	}
 	select {
 	case d.claimant = <-claims:
-	case call := <-d.ended:
-		d.settle(call)
+	case a := <-d.ended:
+		d.settle(a)
 	case <-due:
 	case <-d.ctx.Done():
 	}
 }
 
-func (d *dial) settle(call *Call) {
-	call.out = false
-	if d.claimant == call {
+func (d *dial) settle(a *attempt) {
+	a.out = false
+	if d.claimant == a {
 		d.claimant = nil
 	}
-	if d.decisive == nil && (call.err == nil || d.Fatal(call.err)) {
-		d.decisive = call
+	if d.decisive == nil && (a.err == nil || transport.IsFatal(a.err)) {
+		d.decisive = a
 	}
 }
 
@@ -177,8 +168,8 @@ func (d *dial) catchUp() {
 		}
 		select {
 		case d.claimant = <-claims:
-		case call := <-d.ended:
-			d.settle(call)
+		case a := <-d.ended:
+			d.settle(a)
 		default:
 			return
 		}
@@ -192,17 +183,17 @@ func (d *dial) awaitLateAnswers() {
 	if deadline, ok := d.ctx.Deadline(); ok {
 		halfTime = time.Now().Add(time.Until(deadline) / 2)
 	}
-	calls := slices.Concat(d.calls...)
-	for _, call := range calls {
+	attempts := slices.Concat(d.attempts...)
+	for _, a := range attempts {
 		if !d.over() {
-			call.revive()
+			a.startIfSkipped()
 		}
 	}
 	for !d.over() {
 		until := time.Now()
-		for _, call := range calls {
-			if call.out && call.lastChance.After(until) {
-				until = call.lastChance
+		for _, a := range attempts {
+			if a.out && a.waitUntil.After(until) {
+				until = a.waitUntil
 			}
 		}
 		switch until = earlier(until, halfTime); {
@@ -217,12 +208,12 @@ func (d *dial) awaitLateAnswers() {
 }
 
 func (d *dial) outcome() (o Outcome) {
-	for turn, calls := range d.calls {
+	for turn, attempts := range d.attempts {
 		if d.decisive == nil || d.decisive.turn != turn {
-			o.Failures = append(o.Failures, mostTelling(calls).failure())
+			o.Failures = append(o.Failures, mostInformative(attempts).failure())
 			continue
 		}
-		// A transport may keep its call, and the collector could then never close this.
+		// A transport may keep its attempt, and the collector could then never close this.
 		o.Conn, d.decisive.conn = d.decisive.conn, nil
 		if o.Conn == nil {
 			o.Failures = append(o.Failures, d.decisive.failure())
@@ -232,8 +223,8 @@ func (d *dial) outcome() (o Outcome) {
 	return o
 }
 
-// mostTelling takes the first address, as package net does. But a server is seldom
+// mostInformative takes the first address, as package net does. But a server is seldom
 // on all of its host's addresses, so anything else says more than a bare refusal.
-func mostTelling(calls []*Call) *Call {
-	return calls[max(0, slices.IndexFunc(calls, func(call *Call) bool { return !errors.Is(call.failure().Err, ErrNobodyThere) }))]
+func mostInformative(attempts []*attempt) *attempt {
+	return attempts[max(0, slices.IndexFunc(attempts, func(a *attempt) bool { return !errors.Is(a.failure().Err, transport.ErrNoListener) }))]
 }

@@ -2,7 +2,6 @@ package dial
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -14,6 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 	six             = "[2001:db8::1]:80"
 )
 
-var errFatal = errors.New("fatal")
+var errFatal = secure.ErrUntrusted
 
 // A peer is how one address behaves on one transport. Others are silent.
 type peer struct {
@@ -46,13 +48,34 @@ func (p peers) at(address string) peer {
 
 type conn struct {
 	net.Conn
-	name string
+	world *world
+	name  string
 }
 
-func (conn) Close() error { return nil }
+func (c conn) Close() error {
+	c.world.note(&c.world.discarded, c.name)
+	return nil
+}
+
+// A fake is a transport that only dials.
+type fake struct {
+	transport.Transport
+	native   bool
+	ruledOut error
+	dial     func(context.Context, netip.AddrPort, transport.Attempt) (net.Conn, error)
+}
+
+func (f *fake) Properties() transport.Properties              { return transport.Properties{Native: f.native} }
+func (f *fake) RuleOut(context.Context, netip.AddrPort) error { return f.ruledOut }
+
+func (f *fake) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, _ transport.DialOptions) (net.Conn, error) {
+	return f.dial(ctx, remote, attempt)
+}
 
 // A world knows what was asked, and what the servers would have accepted.
 type world struct {
+	silence Silence
+
 	mu                         sync.Mutex
 	asked, accepted, discarded []string
 }
@@ -87,16 +110,16 @@ func sleepUntil(ctx context.Context, end time.Time) error {
 }
 
 // handshake listens on for a late answer, as RDMA does.
-func (w *world) handshake(transport string, all peers) Handshake {
-	return Handshake{Silence: new(Silence), Connect: func(ctx context.Context, call *Call) (net.Conn, error) {
-		name, p := transport+" "+call.Remote.String(), all.at(call.Remote.String())
+func (w *world) handshake(over string, all peers) *fake {
+	return &fake{dial: func(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (net.Conn, error) {
+		name, p := over+" "+remote.String(), all.at(remote.String())
 		w.note(&w.asked, name)
-		prepared := call.Preparing()
+		prepared := attempt.Preparing()
 		time.Sleep(p.preparing)
 		prepared()
-		late, due := call.Asked(), time.Now().Add(p.answerAfter)
+		late, due := attempt.Asked(), time.Now().Add(p.answerAfter)
 		if p.heardAfter > 0 {
-			defer time.AfterFunc(p.heardAfter, call.Heard).Stop()
+			defer time.AfterFunc(p.heardAfter, attempt.Heard).Stop()
 		}
 		if err := sleepUntil(ctx, due); err != nil && sleepUntil(late, due) != nil {
 			return nil, err
@@ -104,18 +127,18 @@ func (w *world) handshake(transport string, all peers) Handshake {
 		if p.err != nil {
 			return nil, p.err
 		}
-		if err := call.Claim(); err != nil {
+		if err := attempt.Claim(); err != nil {
 			return nil, err
 		}
 		time.Sleep(p.confirming)
 		w.note(&w.accepted, name)
-		return conn{name: name}, nil
+		return conn{world: w, name: name}, nil
 	}}
 }
 
-func (w *world) tcp(all peers) TCP {
-	return func(ctx context.Context, _, address string) (net.Conn, error) {
-		name, p := "tcp "+address, all.at(address)
+func (w *world) tcp(all peers) *fake {
+	return &fake{native: true, dial: func(ctx context.Context, remote netip.AddrPort, _ transport.Attempt) (net.Conn, error) {
+		name, p := "tcp "+remote.String(), all.at(remote.String())
 		w.note(&w.asked, name)
 		if err := sleepUntil(ctx, time.Now().Add(p.answerAfter)); err != nil {
 			return nil, err
@@ -124,8 +147,8 @@ func (w *world) tcp(all peers) TCP {
 			return nil, fmt.Errorf("%s: %w", name, p.err)
 		}
 		w.note(&w.accepted, name)
-		return conn{name: name}, nil
-	}
+		return conn{world: w, name: name}, nil
+	}}
 }
 
 type result struct {
@@ -134,19 +157,17 @@ type result struct {
 	took time.Duration
 }
 
-func (w *world) dial(timeout time.Duration, addresses []string, transports ...Transport) result {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+func (w *world) dial(timeout time.Duration, addresses []string, transports ...transport.Transport) result {
+	ctx, cancel := context.WithTimeout(WithSilence(context.Background(), &w.silence), timeout)
 	defer cancel()
 	var remotes []netip.AddrPort
 	for _, address := range addresses {
 		remotes = append(remotes, netip.MustParseAddrPort(address))
 	}
 	begun := time.Now()
-	r := result{Outcome: Plan{
-		Network: "tcp", Address: "name:80", Transports: transports,
-		Fatal:   func(err error) bool { return errors.Is(err, errFatal) },
-		Discard: func(c net.Conn) { w.note(&w.discarded, c.(conn).name) },
-	}.dialAny(ctx, remotes)}
+	plan := Plan{Transports: transports}
+	plan.Network = "tcp"
+	r := result{Outcome: plan.dialAny(ctx, remotes)}
 	if r.took = time.Since(begun); r.Conn != nil {
 		r.name = r.Conn.(conn).name
 	}
@@ -190,7 +211,7 @@ func TestSilenceIsRememberedByAddressAndPort(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		const otherPort = "192.0.2.1:81"
 		rdma, tcp := w.handshake("rdma", peers{otherPort: {}}), w.tcp(peers{one: {}, otherPort: {}})
-		w.dial(never, justOne, rdma, tcp).require(t, "tcp "+one, AnswerLimit)
+		w.dial(never, justOne, rdma, tcp).require(t, "tcp "+one, transport.AnswerLimit)
 		again := w.dial(never, justOne, rdma, tcp)
 		again.require(t, "tcp "+one, 0)
 		require.ErrorContains(t, again.Failures[0].Err, "an earlier dial")
@@ -198,7 +219,7 @@ func TestSilenceIsRememberedByAddressAndPort(t *testing.T) {
 
 		w.dial(time.Second, justOne, rdma).require(t, "", time.Second) // the last transport always asks
 		time.Sleep(silenceMemory)
-		w.dial(never, justOne, rdma, tcp).require(t, "tcp "+one, AnswerLimit)
+		w.dial(never, justOne, rdma, tcp).require(t, "tcp "+one, transport.AnswerLimit)
 	})
 }
 
@@ -210,7 +231,7 @@ func TestHurriedDialsNeitherCondemnAPeerNorWaitForEver(t *testing.T) {
 		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, 100*ms)
 
 		w.dial(50*ms, []string{two}, rdma, tcp).require(t, "tcp "+two, 20*ms)
-		time.Sleep(AnswerLimit)
+		time.Sleep(transport.AnswerLimit)
 		w.dial(50*ms, []string{two}, rdma, tcp).require(t, "tcp "+two, 0)
 	})
 }
@@ -246,14 +267,14 @@ func TestRequestThatIsOutIsWaitedForWhenTheRestFail(t *testing.T) {
 
 func TestDeadAddressHoldsUpLittle(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		rdma := func() Handshake { return w.handshake("rdma", peers{two: {}, three: refusing, six: {}}) }
-		w.dial(never, []string{one, two}, rdma()).require(t, "rdma "+two, AnswerLimit)
+		rdma := func() *fake { return w.handshake("rdma", peers{two: {}, three: refusing, six: {}}) }
+		w.dial(never, []string{one, two}, rdma()).require(t, "rdma "+two, transport.AnswerLimit)
 		w.dial(100*ms, []string{one, two}, rdma()).require(t, "rdma "+two, 50*ms)
 		w.dial(never, []string{three, two}, rdma()).require(t, "rdma "+two, 0)
-		w.dial(never, []string{one, "192.0.2.9:80", six}, rdma()).require(t, "rdma "+six, AnswerLimit)
+		w.dial(never, []string{one, "192.0.2.9:80", six}, rdma()).require(t, "rdma "+six, transport.AnswerLimit)
 
 		remembering := rdma()
-		w.dial(never, []string{one, two}, remembering, w.tcp(nil)).require(t, "rdma "+two, AnswerLimit/2)
+		w.dial(never, []string{one, two}, remembering, w.tcp(nil)).require(t, "rdma "+two, transport.AnswerLimit/2)
 		time.Sleep(time.Second)
 		w.dial(never, []string{one, two}, remembering, w.tcp(nil)).require(t, "rdma "+two, 0)
 	})
@@ -303,30 +324,31 @@ func TestTCPWalksAddressesAsPackageNetDoes(t *testing.T) {
 
 func TestWildcardIsThisHost(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		shm := w.handshake("shm", peers{"127.0.0.1:80": {err: ErrNobodyThere}, "[::1]:80": {err: syscall.EACCES}})
+		shm := w.handshake("shm", peers{"127.0.0.1:80": {err: transport.ErrNoListener}, "[::1]:80": {err: syscall.EACCES}})
 		require.ErrorIs(t, w.dial(never, []string{"[::]:80"}, shm).Failures[0].Err, syscall.EACCES)
-		require.ErrorIs(t, w.dial(never, []string{"0.0.0.0:80"}, shm).Failures[0].Err, ErrNobodyThere)
+		require.ErrorIs(t, w.dial(never, []string{"0.0.0.0:80"}, shm).Failures[0].Err, transport.ErrNoListener)
 	})
 }
 
 func TestSilenceIsBounded(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		rdma, tcp := w.handshake("rdma", nil), TCP(func(context.Context, string, string) (net.Conn, error) { return conn{}, nil })
+		rdma, tcp := w.handshake("rdma", nil), w.tcp(nil)
+		tcp.dial = func(context.Context, netip.AddrPort, transport.Attempt) (net.Conn, error) { return conn{}, nil }
 		for port := range maxSilent + 10 {
 			w.dial(10*ms, []string{fmt.Sprint("192.0.2.1:", port)}, rdma, tcp)
 		}
 		synctest.Wait()
-		require.Len(t, rdma.Silence.peers, maxSilent)
-		rdma.Silence.Stop()
+		require.Len(t, w.silence.on(rdma).peers, maxSilent)
+		w.silence.Stop()
 		synctest.Wait()
-		require.Empty(t, rdma.Silence.peers)
+		require.Empty(t, w.silence.on(rdma).peers)
 	})
 }
 
 func TestAddressThatIsRuledOutIsNeverCalled(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		rdma := w.handshake("rdma", peers{one: {}})
-		rdma.RuleOut = func(netip.AddrPort) error { return syscall.ENODEV }
+		rdma.ruledOut = syscall.ENODEV
 		r := w.dial(never, justOne, rdma, w.tcp(peers{one: refusing}))
 		r.require(t, "", 0)
 		require.ErrorIs(t, r.Failures[0].Err, syscall.ENODEV)
@@ -344,7 +366,7 @@ func TestWhatHappensDuringTCPsTurnCounts(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		rdma := w.handshake("rdma", peers{one: {answerAfter: time.Second}, two: {answerAfter: time.Second, err: syscall.EPROTO}})
 		tcp := w.tcp(peers{one: {answerAfter: time.Minute, err: syscall.ETIMEDOUT}, two: {answerAfter: time.Minute}})
-		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, AnswerLimit+time.Minute)
+		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, transport.AnswerLimit+time.Minute)
 		require.ErrorIs(t, w.dial(never, []string{two}, rdma, tcp).Failures[0].Err, syscall.EPROTO)
 	})
 }
@@ -355,7 +377,7 @@ func TestServerThatCameUpUnheardIsStillReached(t *testing.T) {
 		quic, tcp := w.handshake("quic", servers), w.tcp(peers{one: refusing})
 		w.dial(never, justOne, quic, tcp).require(t, "", time.Second)
 		time.Sleep(2 * lateLimit)
-		w.dial(never, justOne, quic, tcp).require(t, "", AnswerLimit)
+		w.dial(never, justOne, quic, tcp).require(t, "", transport.AnswerLimit)
 		synctest.Wait()
 		servers[one] = peer{}
 		w.dial(never, justOne, quic, tcp).require(t, "quic "+one, 0)
@@ -369,8 +391,8 @@ func TestOwnDeviceHasALimitOfItsOwn(t *testing.T) {
 		})
 		tcp := w.tcp(peers{one: {}, two: {}, three: {}})
 		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, 700*ms)
-		w.dial(never, []string{two}, rdma, tcp).require(t, "tcp "+two, 500*ms+AnswerLimit)
-		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, prepareLimit+AnswerLimit)
+		w.dial(never, []string{two}, rdma, tcp).require(t, "tcp "+two, 500*ms+transport.AnswerLimit)
+		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, prepareLimit+transport.AnswerLimit)
 		w.dial(time.Second, []string{three}, rdma, tcp).require(t, "tcp "+three, 400*ms)
 	})
 }

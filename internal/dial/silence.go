@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 const (
@@ -16,36 +18,78 @@ const (
 	maxSilent = 1024
 )
 
-// A Silence knows which peers have left one transport's request unanswered. An
-// answer of any kind clears a peer's name. The zero value is ready, and nil
-// remembers nothing.
+// A Silence is a machine's memory of the peers that have left a request unanswered, so
+// that later dials do not wait for them. The zero value is ready.
 type Silence struct {
+	mu          sync.Mutex
+	byTransport map[transport.Transport]*silentPeers
+	stopped     bool
+}
+
+// systemSilence is that of the machine which this process runs on.
+var systemSilence Silence
+
+type silenceKey struct{}
+
+// WithSilence returns a context under which dials use the memory of another machine.
+func WithSilence(ctx context.Context, s *Silence) context.Context {
+	return context.WithValue(ctx, silenceKey{}, s)
+}
+
+func silenceOf(ctx context.Context) *Silence {
+	if s, ok := ctx.Value(silenceKey{}).(*Silence); ok {
+		return s
+	}
+	return &systemSilence
+}
+
+func (s *Silence) on(t transport.Transport) *silentPeers {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byTransport == nil {
+		s.byTransport = map[transport.Transport]*silentPeers{}
+	}
+	if s.byTransport[t] == nil {
+		s.byTransport[t] = &silentPeers{stopped: s.stopped}
+	}
+	return s.byTransport[t]
+}
+
+// Stop withdraws the requests that are out, and keeps no more.
+func (s *Silence) Stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	for _, peers := range s.byTransport {
+		peers.stop()
+	}
+}
+
+// silentPeers is one transport's part of a Silence. An answer of any kind removes a peer.
+type silentPeers struct {
 	mu      sync.Mutex
 	peers   map[netip.AddrPort]*request
 	stopped bool
 }
 
-// A request stands for a call from when it has asked, whether or not it is late yet.
+// A request stands for an attempt from when it has asked, whether or not it is late yet.
 type request struct {
-	call     *Call
+	attempt  *attempt
 	asked    time.Time
 	withdraw context.CancelFunc
 }
 
-// overdue does not blame the peer for the time that the call took to ask.
+// overdue does not blame the peer for the time that the attempt took to ask.
 func (r *request) overdue() bool {
-	limit := AnswerLimit
-	if r.call.heard.Load() {
+	limit := transport.AnswerLimit
+	if r.attempt.heard.Load() {
 		limit = handshakeLimit
 	}
-	return time.Since(r.call.since) >= limit+r.call.excused() && time.Since(r.asked) >= limit/2
+	return time.Since(r.attempt.since) >= limit+r.attempt.ownTime() && time.Since(r.asked) >= limit/2
 }
 
 // overdue returns the request that shows a peer not worth waiting for, or nil.
-func (s *Silence) overdue(peer netip.AddrPort) *request {
-	if s == nil {
-		return nil
-	}
+func (s *silentPeers) overdue(peer netip.AddrPort) *request {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.peers[peer]; r != nil && r.overdue() {
@@ -54,47 +98,46 @@ func (s *Silence) overdue(peer netip.AddrPort) *request {
 	return nil
 }
 
-func (s *Silence) asked(c *Call) context.Context {
+func (s *silentPeers) asked(a *attempt) context.Context {
 	ctx, withdraw := context.WithTimeout(context.Background(), silenceMemory)
-	r := &request{call: c, asked: time.Now(), withdraw: withdraw}
-	if s == nil || !c.followed || !s.add(r) {
+	r := &request{attempt: a, asked: time.Now(), withdraw: withdraw}
+	if !a.followed || !s.add(r) {
 		withdraw()
 		return ctx
 	}
-	context.AfterFunc(ctx, func() { s.removeIf(c.Remote, func(found *request) bool { return found == r }) })
+	context.AfterFunc(ctx, func() { s.removeIf(a.remote, func(found *request) bool { return found == r }) })
 	return ctx
 }
 
-func (s *Silence) add(r *request) bool {
+func (s *silentPeers) add(r *request) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch earlier := s.peers[r.call.Remote]; {
-	case earlier != nil && earlier.call == r.call:
-		earlier.withdraw() // the call is trying again
+	switch earlier := s.peers[r.attempt.remote]; {
+	case earlier != nil && earlier.attempt == r.attempt:
+		earlier.withdraw() // the attempt is trying again
 	case earlier != nil || s.stopped || len(s.peers) >= maxSilent:
 		return false
 	}
 	if s.peers == nil {
 		s.peers = map[netip.AddrPort]*request{}
 	}
-	s.peers[r.call.Remote] = r
+	s.peers[r.attempt.remote] = r
 	return true
 }
 
-// ended keeps a call's request only if the peer has had its time, and said nothing.
-func (s *Silence) ended(c *Call, err error) {
+// ended keeps an attempt's request only if the peer has had its time, and said nothing.
+func (s *silentPeers) ended(a *attempt, err error) {
 	unanswered := errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-	s.removeIf(c.Remote, func(r *request) bool {
-		return errors.Is(err, syscall.ECONNREFUSED) || r.call == c && (!unanswered || !r.overdue())
+	s.removeIf(a.remote, func(r *request) bool {
+		return errors.Is(err, syscall.ECONNREFUSED) || r.attempt == a && (!unanswered || !r.overdue())
 	})
 }
 
-func (s *Silence) forget(peer netip.AddrPort) { s.removeIf(peer, func(*request) bool { return true }) }
+func (s *silentPeers) forget(peer netip.AddrPort) {
+	s.removeIf(peer, func(*request) bool { return true })
+}
 
-func (s *Silence) removeIf(peer netip.AddrPort, settled func(*request) bool) {
-	if s == nil {
-		return
-	}
+func (s *silentPeers) removeIf(peer netip.AddrPort, settled func(*request) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r := s.peers[peer]; r != nil && settled(r) {
@@ -103,8 +146,7 @@ func (s *Silence) removeIf(peer netip.AddrPort, settled func(*request) bool) {
 	}
 }
 
-// Stop withdraws the requests that are out, and keeps no more.
-func (s *Silence) Stop() {
+func (s *silentPeers) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true

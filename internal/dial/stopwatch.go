@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A stopwatch adds up the time that a call spends on its own device.
+// A stopwatch adds up the time that an attempt spends on its own device.
 type stopwatch struct {
 	mu      sync.Mutex
 	total   time.Duration

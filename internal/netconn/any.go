@@ -23,6 +23,31 @@ func Of(conn net.Conn) *Conn {
 	return nil
 }
 
+// Innermost follows NetConn methods, like that of *tls.Conn, to their end.
+func Innermost(conn net.Conn) net.Conn {
+	for {
+		wrapper, ok := conn.(interface{ NetConn() net.Conn })
+		if !ok {
+			return conn
+		}
+		conn = wrapper.NetConn()
+	}
+}
+
+// TCP is the name of the transport of a *net.TCPConn.
+const TCP = "tcp"
+
+// TransportOf returns the name of the innermost connection's transport, or "".
+func TransportOf(conn net.Conn) string {
+	conn = Innermost(conn)
+	if _, ok := conn.(*net.TCPConn); ok {
+		return TCP
+	} else if c := Of(conn); c != nil {
+		return c.transport
+	}
+	return ""
+}
+
 // Reset closes a connection so that its peer reads an error, not EOF.
 func Reset(conn net.Conn) {
 	if socket, ok := conn.(*net.TCPConn); ok {
@@ -36,10 +61,10 @@ func Reset(conn net.Conn) {
 }
 
 // Protect has all of a new connection's traffic go through TLS, or else closes it. It is
-// not for QUIC, which has TLS inside.
+// not for a transport that has TLS inside.
 func Protect(ctx context.Context, network string, conn net.Conn, handshake secure.Handshake) (net.Conn, error) {
 	if socket, ok := conn.(*net.TCPConn); ok {
-		conn = &protectedTCP{New(network, "tcp", secure.OverTCP(socket)), socket}
+		conn = &protectedTCP{New(network, TCP, secure.OverTCP(socket)), socket}
 	}
 	c := Of(conn)
 	c.cleanup.Stop()

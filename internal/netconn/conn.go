@@ -39,7 +39,7 @@ type Conn struct {
 
 	toldReader, toldDrainer, toldAnybody atomic.Bool // of the stream's failure
 
-	why atomic.Pointer[error]
+	fellBack atomic.Pointer[error] // see RecordFallback
 }
 
 // New takes a transport's stream over. The network is the name that it was dialled or
@@ -68,9 +68,6 @@ func CloseWhenDropped[Handle any](handle *Handle, closer func() error) runtime.C
 	}, closer)
 }
 
-// Transport returns the name of the transport.
-func (c *Conn) Transport() string { return c.transport }
-
 // Carrier returns the transport's stream. The caller keeps c alive while it uses that.
 func (c *Conn) Carrier() Stream { return c.carrier }
 
@@ -78,17 +75,6 @@ func (c *Conn) Carrier() Stream { return c.carrier }
 func (c *Conn) TLS() *secure.Stream {
 	protected, _ := c.stream.(*secure.Stream)
 	return protected
-}
-
-// SetWhy keeps a *fallback.Reason, whose package imports this one.
-func (c *Conn) SetWhy(why error) { c.why.Store(&why) }
-
-// Why returns what SetWhy was given, or nil.
-func (c *Conn) Why() error {
-	if why := c.why.Load(); why != nil {
-		return *why
-	}
-	return nil
 }
 
 func (c *Conn) Read(p []byte) (int, error) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -15,8 +16,8 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // Options are what dialling and listening have in common.
@@ -34,12 +35,8 @@ type Dialer struct {
 	Local *net.UDPAddr
 }
 
-// Silence is the process's memory of peers that have not answered.
-var Silence dial.Silence
-
-// Dial makes one call. If it fails, the server accepts nothing.
-func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*Stream, error) {
-	remote := call.Remote
+// Dial makes one attempt. If it fails, the server accepts nothing.
+func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*Stream, error) {
 	network := "udp6"
 	if remote.Addr().Is4() {
 		network = "udp4"
@@ -56,19 +53,19 @@ func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*Stream, error) {
 	defer c.abandon(nil)
 	socket := newSocket(udp, c.undeliverable)
 	socket.firstAnswer = func() {
-		call.Waiting(errStalled)
-		call.Heard()
+		attempt.Waiting(errStalled)
+		attempt.Heard()
 	}
-	transport := &quic.Transport{Conn: socket}
+	endpoint := &quic.Transport{Conn: socket}
 	l := link{
 		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()),
 		peer:    peerID{host: remote.Addr(), service: remote.Port(), isServer: true},
-		release: func() { _, _ = transport.Close(), udp.Close() },
+		release: func() { _, _ = endpoint.Close(), udp.Close() },
 	}
 
-	call.Waiting(errSilent)
-	call.Asked()
-	peerWindow, err := l.connect(ctx, transport, clientTLS(d.TLS, d.Host), call.Claim)
+	attempt.Waiting(errSilent)
+	attempt.Asked()
+	peerWindow, err := l.connect(ctx, endpoint, clientTLS(d.TLS, d.Host), attempt.Claim)
 	if err != nil {
 		l.release()
 		if errors.Is(context.Cause(ctx), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
@@ -102,9 +99,9 @@ func (c *bounces) undeliverable(errno syscall.Errno) {
 }
 
 // connect tries again while the server is busy, as TCP repeats a SYN that was dropped.
-func (l *link) connect(ctx context.Context, transport *quic.Transport, config *tls.Config, claim func() error) (peerWindow uint64, err error) {
+func (l *link) connect(ctx context.Context, endpoint *quic.Transport, config *tls.Config, claim func() error) (peerWindow uint64, err error) {
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		l.conn, err = transport.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
+		l.conn, err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
 		if err == nil {
 			if peerWindow, err = l.greet(ctx, claim); err == nil {
 				return peerWindow, nil
@@ -147,16 +144,16 @@ func (d Dialer) dialError(err error, answered bool) error {
 		noApplicationProtocol = 0x100 + 120
 	)
 	var (
-		transport *quic.TransportError
-		closed    *quic.ApplicationError
-		idle      *quic.IdleTimeoutError
-		slow      *quic.HandshakeTimeoutError
+		failed *quic.TransportError
+		closed *quic.ApplicationError
+		idle   *quic.IdleTimeoutError
+		slow   *quic.HandshakeTimeoutError
 	)
 	switch {
-	case errors.As(err, &transport) && transport.ErrorCode == noApplicationProtocol:
+	case errors.As(err, &failed) && failed.ErrorCode == noApplicationProtocol:
 		return &brokenError{errno: syscall.ECONNREFUSED, cause: "the QUIC server on that port does not speak " + alpn}
-	case transport != nil && (transport.ErrorCode == certificateRequired || transport.ErrorCode.IsCryptoError() && d.TLS != nil):
-		for _, cause := range transport.Unwrap() {
+	case failed != nil && (failed.ErrorCode == certificateRequired || failed.ErrorCode.IsCryptoError() && d.TLS != nil):
+		for _, cause := range failed.Unwrap() {
 			if cause != nil && !errors.Is(cause, net.ErrClosed) {
 				return fmt.Errorf("%w: %w", secure.ErrUntrusted, cause)
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
@@ -59,6 +60,9 @@ func (l *Listener) Addr() netip.AddrPort { return addrPortOf(l.port.socket.Local
 
 // Streams gives the connections.
 func (l *Listener) Streams() <-chan *Stream { return l.streams }
+
+// Down returns nil: a listener that has its port stays up.
+func (*Listener) Down() *fallback.Reason { return nil }
 
 // Close resets the connections that have not been taken. It must be called once.
 func (l *Listener) Close() {

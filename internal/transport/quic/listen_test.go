@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
@@ -297,7 +296,7 @@ func TestCloseSparesAcceptedStreams(t *testing.T) {
 func TestDialIntoSilence(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		began, l := time.Now(), link{remote: serverAddress}
-		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""), new(dial.Call).Claim)
+		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""), claimAtOnce)
 		require.ErrorIs(t, Dialer{}.dialError(err, false), errSilent)
 		assert.WithinDuration(t, began.Add(handshakeLimit), time.Now(), time.Second)
 	})

@@ -15,8 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/deadline"
-
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 )
 
 var (
@@ -118,7 +116,7 @@ func (n *network) link(host netip.Addr) (l link, peerWindow uint64, err error) {
 		local: addrPortOf(transport.Conn.LocalAddr()), remote: serverAddress,
 		peer: peerID{host: serverAddress.Addr(), isServer: true}, release: func() { _ = transport.Close() },
 	}
-	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), new(dial.Call).Claim); err != nil {
+	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), claimAtOnce); err != nil {
 		err = Dialer{}.dialError(err, true)
 	}
 	return l, peerWindow, err
@@ -131,6 +129,8 @@ func (n *network) dial(host netip.Addr) (*Stream, error) {
 	}
 	return n.own(start(l, peerWindow, n.options.KeepAlive)), nil
 }
+
+func claimAtOnce() error { return nil }
 
 func (n *network) own(s *Stream) *Stream {
 	n.t.Cleanup(s.Reset)

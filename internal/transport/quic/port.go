@@ -40,16 +40,16 @@ var ports = struct {
 	open map[portName]*port
 }{open: map[portName]*port{}}
 
-// A PortError says that the UDP port is taken. It matches EADDRINUSE.
-type PortError struct {
-	Port uint16
-	// Ours means that the holder is an open listener of this process.
-	Ours bool
+// A portError says that the UDP port is taken. It matches EADDRINUSE.
+type portError struct {
+	port uint16
+	// ours means that the holder is an open listener of this process.
+	ours bool
 	err  error
 }
 
-func (e *PortError) Error() string { return fmt.Sprintf("UDP port %d, for QUIC: %v", e.Port, e.err) }
-func (e *PortError) Unwrap() error { return e.err }
+func (e *portError) Error() string { return fmt.Sprintf("UDP port %d, for QUIC: %v", e.port, e.err) }
+func (e *portError) Unwrap() error { return e.err }
 
 // bind sets l.port. It calls open unless there is a port to take over.
 func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) error {
@@ -64,7 +64,7 @@ func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) erro
 
 	socket, err := open()
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return &PortError{Port: name.address.Port(), Ours: ports.open[name] != nil, err: err}
+		return &portError{port: name.address.Port(), ours: ports.open[name] != nil, err: err}
 	} else if err != nil {
 		return err
 	}

@@ -9,66 +9,15 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // longestWait is about TCP's. The kernel gives a request up too, but never if its
 // own queue pair has failed.
 const longestWait = 2 * time.Minute
-
-// DialOptions adjust a dial.
-type DialOptions struct {
-	Family Family
-	// Local is the address to dial from. The route chooses what it leaves open.
-	Local netip.AddrPort
-	// MayBeTCP says that the caller expects some servers to have only TCP.
-	MayBeTCP bool
-	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
-	KeepAlive time.Duration
-	// Sizes have been checked.
-	Sizes qpstream.Sizes
-	Path  cm.PathOptions
-}
-
-// localFor gives a local address that names no IP the wildcard of the remote's family.
-func (o DialOptions) localFor(remote netip.AddrPort) netip.AddrPort {
-	switch ip := o.Local.Addr().Unmap(); {
-	case ip.IsValid() && !ip.IsUnspecified():
-		return o.Local
-	case o.Local.Port() == 0:
-		return netip.AddrPort{}
-	case remote.Addr().Is4():
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), o.Local.Port())
-	}
-	return netip.AddrPortFrom(netip.IPv6Unspecified(), o.Local.Port())
-}
-
-// Silence returns the host's memory of peers that have not answered.
-func (h *Host) Silence(family Family) *dial.Silence {
-	if family == IWARP {
-		return &h.silentOnIWARP
-	}
-	return &h.silent
-}
-
-// RuleOut lets a dial that cannot use RDMA cost little more than TCP's. It asks the
-// kernel only while that has had no device, which could hold the answer up.
-func (h *Host) RuleOut(remote netip.AddrPort) error {
-	switch census(h.census.Load()) {
-	case noDevice:
-		_, err := h.devices()
-		return err
-	case someDevice:
-		if remote.Addr().IsLoopback() {
-			return cm.ErrLoopback
-		}
-	case notTaken:
-	}
-	return nil
-}
 
 var (
 	errDeviceSlow = errors.New("the device was not ready in time")
@@ -81,22 +30,22 @@ var (
 // maxTries bounds the repeats of a request that has met with an accident.
 const maxTries = 4
 
-// Dial makes one call. When the context ends it frees the call's queue pair, but it
-// may then go on listening for the answer.
-func (h *Host) Dial(ctx context.Context, call *dial.Call, options DialOptions) (s *qpstream.Stream, err error) {
-	call.Waiting(errDeviceSlow)
-	prepared := call.Preparing()
+// dial makes one attempt. When the context ends it frees the attempt's QP, but it may
+// then go on listening for the answer.
+func (h *Host) dial(ctx context.Context, family Family, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (s *qpstream.Stream, err error) {
+	attempt.Waiting(errDeviceSlow)
+	prepared := attempt.Preparing()
 	stack, err := h.acquire()
 	prepared()
 	if err != nil {
 		return nil, err
 	}
 	defer h.release()
-	if call.Remote.Addr().IsLoopback() {
+	if remote.Addr().IsLoopback() {
 		return nil, cm.ErrLoopback
 	}
 
-	d := dialling{Call: call, DialOptions: options, host: h, stack: stack}
+	d := dialling{Attempt: attempt, DialOptions: options, family: family, remote: remote, host: h, stack: stack}
 	defer d.abandonStale()
 	for range maxTries {
 		if s, err = d.try(ctx); !d.worthRetrying(err) {
@@ -106,12 +55,14 @@ func (h *Host) Dial(ctx context.Context, call *dial.Call, options DialOptions) (
 	return s, err
 }
 
-// A dialling is a call on its way through the handshake.
+// A dialling is an attempt on its way through the handshake.
 type dialling struct {
-	*dial.Call
-	DialOptions
-	host  *Host
-	stack *stack
+	transport.Attempt
+	transport.DialOptions
+	family Family
+	remote netip.AddrPort
+	host   *Host
+	stack  *stack
 	// stale streams keep their queue pairs' numbers from the next try.
 	stale []*qpstream.Stream
 }
@@ -126,8 +77,8 @@ func isStale(err error) bool {
 // worthRetrying also knows iWARP's accidents: the port that the connection manager has
 // picked is taken in TCP, or a C server has spoken too soon.
 func (d *dialling) worthRetrying(err error) bool {
-	if d.Family == IWARP {
-		return errors.Is(err, cm.ErrGarbledReply) || d.Local.Port() == 0 && errors.Is(err, syscall.EADDRINUSE)
+	if d.family == IWARP {
+		return errors.Is(err, cm.ErrGarbledReply) || d.Local.AddrPort().Port() == 0 && errors.Is(err, syscall.EADDRINUSE)
 	}
 	return isStale(err)
 }
@@ -143,7 +94,7 @@ func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	connector := d.host.newConnector(&outgoing.Conn, d.Family, d.Sizes)
+	connector := d.host.newConnector(&outgoing.Conn, d.family, d.Sizes)
 	connector.dialled = true
 	s, err := d.openStream(ctx, connector)
 	if err != nil {
@@ -160,11 +111,11 @@ func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
 	case err == nil:
 		s.Start(d.KeepAlive)
 		return s, nil
-	case isStale(err) && d.Family != IWARP:
+	case isStale(err) && d.family != IWARP:
 		d.stale = append(d.stale, s)
 		_ = connector.Close() // now, since the next try may need its port
 		return nil, err
-	case d.MayBeTCP && errors.Is(err, syscall.ECONNREFUSED):
+	case d.WithTCP && errors.Is(err, syscall.ECONNREFUSED):
 		// TCP must follow at once, or a server that is starting comes up in between.
 		go func() { _ = connector.abandon(s)() }()
 		return nil, err
@@ -183,7 +134,7 @@ func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
 
 func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
 	d.Waiting(errUnresolved)
-	outgoing, err := d.stack.Resolve(ctx, d.localFor(d.Remote), d.Remote, d.Path)
+	outgoing, err := d.stack.Resolve(ctx, d.localAddr(), d.remote, d.Path)
 	if errors.Is(err, cm.ErrNoRoute) {
 		// The stack outlives the host's last device for as long as it has users.
 		if _, absent := d.host.devices(); absent != nil {
@@ -193,10 +144,24 @@ func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
 	return outgoing, err
 }
 
+// localAddr gives a local address that names no IP the wildcard of the remote's family.
+func (d *dialling) localAddr() netip.AddrPort {
+	local := d.Local.AddrPort()
+	switch ip := local.Addr().Unmap(); {
+	case ip.IsValid() && !ip.IsUnspecified():
+		return local
+	case local.Port() == 0:
+		return netip.AddrPort{}
+	case d.remote.Addr().Is4():
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), local.Port())
+}
+
 func (d *dialling) openStream(ctx context.Context, connector *connector) (*qpstream.Stream, error) {
 	d.Waiting(errDeviceSlow)
 	defer d.Preparing()()
-	if d.Family == IWARP && d.MayBeTCP {
+	if d.family == IWARP && d.WithTCP {
 		if device, err := connector.Device(); err == nil && device.Info().Driver == "siw" {
 			return nil, errSIWBesideTCP
 		}
@@ -212,7 +177,7 @@ var (
 // confirm waits for the reply, and sends the handshake's last message.
 func (d *dialling) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
 	d.Waiting(cm.ErrUnreachable)
-	defer time.AfterFunc(dial.AnswerLimit/10, func() { d.Waiting(explainSilence(device)) }).Stop()
+	defer time.AfterFunc(transport.AnswerLimit/10, func() { d.Waiting(explainSilence(device)) }).Stop()
 	bounded, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	reply, err := outgoing.Reply(bounded)

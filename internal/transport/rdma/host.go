@@ -1,5 +1,3 @@
-// Package rdma joins the connection manager to streams: it dials and listens,
-// runs the rsocket handshake, and turns whatever fails into a fallback reason.
 package rdma
 
 import (
@@ -8,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -42,10 +39,8 @@ type Host struct {
 	Verbs  verbs.Host
 	pinned atomic.Int64 // bytes, by all of the host's streams
 
-	census    atomic.Int32
+	lastScan  atomic.Int32 // a deviceScan
 	selfTests selfTests
-
-	silent, silentOnIWARP dial.Silence
 
 	mu      sync.Mutex
 	current *stack
@@ -101,8 +96,6 @@ func (h *Host) release() {
 // Shutdown waits until the host has no listener, connection or dial, and then
 // closes its devices at once. One goroutine at a time may call it.
 func (h *Host) Shutdown() {
-	h.silent.Stop()
-	h.silentOnIWARP.Stop()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.users > 0 {
@@ -137,13 +130,13 @@ func (h *Host) CloseIfIdle() {
 	idle.close()
 }
 
-// A census is what the last look for devices has found.
-type census int32
+// A deviceScan is the result of listing the devices.
+type deviceScan int32
 
 const (
-	notTaken census = iota
-	noDevice
-	someDevice
+	notScanned deviceScan = iota
+	foundNone
+	foundSome
 )
 
 // devices returns at least one device, or an error.
@@ -152,10 +145,10 @@ func (h *Host) devices() ([]verbs.DeviceInfo, error) {
 	if err == nil && len(devices) == 0 {
 		err = verbs.ErrNoDevice
 	}
-	found := someDevice
+	scan := foundSome
 	if err != nil {
-		found = noDevice
+		scan = foundNone
 	}
-	h.census.Store(int32(found))
+	h.lastScan.Store(int32(scan))
 	return devices, err
 }

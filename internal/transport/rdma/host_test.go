@@ -14,12 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -70,11 +70,11 @@ func (f watchedFile) Command(cmd uverbs.Command, request, response []byte, priva
 }
 
 func (m *machine) dial(ctx context.Context) (*qpstream.Stream, error) {
-	return m.rdma.Dial(ctx, &dial.Call{Remote: serverAddress}, DialOptions{})
+	return m.rdma.dial(ctx, RoCEAndInfiniBand, serverAddress, transport.SoleAttempt, transport.DialOptions{})
 }
 
 func (m *machine) listen() (*Listener, error) {
-	return m.rdma.Listen(context.Background(), serverAddress, ListenOptions{Refused: func(netip.AddrPort, error) {}, Changed: func(*fallback.Reason) {}})
+	return m.rdma.listen(context.Background(), serverAddress, listenOptions{Refused: func(netip.AddrPort, error) {}, Changed: func(*fallback.Reason) {}})
 }
 
 // onFabric runs a test on a fake clock, and then requires that all is let go.
@@ -123,7 +123,7 @@ func requireDialCause(t *testing.T, client *machine, want fallback.Cause) error 
 	t.Helper()
 	_, err := client.dial(t.Context())
 	require.Error(t, err)
-	require.Equal(t, want, ReasonFor(err).Cause, err)
+	require.Equal(t, want, reasonFor(err).Cause, err)
 	return err
 }
 
@@ -150,7 +150,7 @@ func TestFailedSelfTestStandsForAWhile(t *testing.T) {
 	onFabric(t, mlx4.New, func(t *testing.T, client, server *machine) {
 		server.Refuse(uverbs.CmdModifyQP, syscall.EIO)
 		_, err := server.listen()
-		require.Equal(t, fallback.SelfTest, ReasonFor(err).Cause)
+		require.Equal(t, fallback.SelfTest, reasonFor(err).Cause)
 		server.Refuse(uverbs.CmdModifyQP, nil)
 		time.Sleep(failureMemory)
 		l := mustListen(t, server)
@@ -186,7 +186,7 @@ func TestReasonNamesADeviceWithNoBackend(t *testing.T) {
 	onFabric(t, mlx4.New, func(t *testing.T, client, server *machine) {
 		defer mustListen(t, server).Close()
 		client.driver = 12
-		require.ErrorContains(t, ReasonFor(requireDialCause(t, client, fallback.NoBackend)), "mlx4_0: no back end for kernel driver hns")
+		require.ErrorContains(t, reasonFor(requireDialCause(t, client, fallback.NoBackend)), "mlx4_0: no back end for kernel driver hns")
 	})
 }
 
@@ -215,7 +215,7 @@ func TestAnyShortageOfLockedMemoryIsTheMemlockReason(t *testing.T) {
 					(<-l.Streams()).Reset()
 					break
 				}
-				require.Equal(t, short.cause, ReasonFor(err).Cause, err)
+				require.Equal(t, short.cause, reasonFor(err).Cause, err)
 				synctest.Wait()
 			}
 			time.Sleep(time.Hour)
@@ -235,12 +235,12 @@ func TestRingsCountAsPinned(t *testing.T) {
 func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 	onFabric(t, qlnxr.Config{IWARP: true}.New, func(t *testing.T, client, server *machine) {
 		for _, sizes := range []qpstream.Sizes{{}, {SendDepth: 255}} {
-			l, err := server.rdma.Listen(context.Background(), serverAddress, ListenOptions{Family: IWARP, Sizes: sizes})
+			l, err := server.rdma.listen(context.Background(), serverAddress, listenOptions{Family: IWARP, Sizes: sizes})
 			require.NoError(t, err)
 			var pinned [2]uint64 // the first connection also makes the CQ
 			var ends []*qpstream.Stream
 			for i := range pinned {
-				dialled, err := client.rdma.Dial(t.Context(), &dial.Call{Remote: serverAddress}, DialOptions{Family: IWARP})
+				dialled, err := client.rdma.dial(t.Context(), IWARP, serverAddress, transport.SoleAttempt, transport.DialOptions{})
 				require.NoError(t, err)
 				ends, pinned[i] = append(ends, dialled, <-l.Streams()), server.Usage().PinnedBytes
 			}

@@ -17,11 +17,11 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// ListenOptions adjust a listener.
-type ListenOptions struct {
+// listenOptions adjust a listener.
+type listenOptions struct {
 	cm.ListenOptions
 	Family Family
-	// KeepAlive and Sizes are as in DialOptions.
+	// KeepAlive and Sizes are as in transport.Options.
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
 	// MayStartDown makes Listen succeed unless the port is taken, or no device
@@ -40,7 +40,7 @@ type Listener struct {
 	host    *Host
 	home    *netns.Namespace // that of Listen's caller
 	address netip.AddrPort
-	options ListenOptions
+	options listenOptions
 	backlog backlog
 	streams chan *qpstream.Stream
 	down    atomic.Pointer[fallback.Reason]
@@ -55,9 +55,9 @@ type Listener struct {
 	running sync.WaitGroup
 }
 
-// Listen listens on an address. The context bounds only the call: if it ends first,
+// listen listens on an address. The context bounds only the call: if it ends first,
 // a listener that may start down does so, and comes up when its device is ready.
-func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options ListenOptions) (*Listener, error) {
+func (h *Host) listen(ctx context.Context, address netip.AddrPort, options listenOptions) (*Listener, error) {
 	l := &Listener{
 		host: h, home: netns.Current(), address: address, options: options,
 		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *qpstream.Stream),
@@ -70,7 +70,7 @@ func (h *Host) Listen(ctx context.Context, address netip.AddrPort, options Liste
 		return nil, err
 	}
 	if err != nil {
-		l.down.Store(ReasonFor(err))
+		l.down.Store(reasonFor(err))
 	}
 	if l.requests != nil {
 		l.address = l.requests.Addr()
@@ -190,7 +190,7 @@ func (l *Listener) keep(ctx context.Context) {
 func (l *Listener) note(err error) {
 	var now *fallback.Reason
 	if err != nil {
-		now = ReasonFor(err)
+		now = reasonFor(err)
 	}
 	if before := l.down.Swap(now); (before == nil) != (now == nil) {
 		l.options.Changed(now)

@@ -22,7 +22,7 @@ const aLook = lookAgainEvery + time.Millisecond
 // listenBesideTCP returns a listener that may start down, and what it is told.
 func (m *machine) listenBesideTCP(ctx context.Context, t *testing.T, address netip.AddrPort) (*Listener, <-chan *fallback.Reason) {
 	changes := make(chan *fallback.Reason, 16)
-	l, err := m.rdma.Listen(ctx, address, ListenOptions{
+	l, err := m.rdma.listen(ctx, address, listenOptions{
 		MayStartDown: true, Refused: func(netip.AddrPort, error) {}, Changed: func(now *fallback.Reason) { changes <- now },
 	})
 	require.NoError(t, err)

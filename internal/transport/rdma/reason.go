@@ -12,8 +12,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// ReasonFor says what an error of this package means to a user.
-func ReasonFor(err error) *fallback.Reason {
+// reasonFor says what an error of this package means to a user.
+func reasonFor(err error) *fallback.Reason {
 	if reason, ok := errors.AsType[*fallback.Reason](err); ok {
 		return reason
 	}

@@ -27,9 +27,9 @@ func TestReasonSaysEachThingOnce(t *testing.T) {
 
 		"this host has no RDMA device (none for the transport iwarp: rxe0 needs the transport rdma)": IWARP.refuse(verbs.ErrNoDevice, verbs.DeviceInfo{Name: "rxe0"}),
 	} {
-		reason := ReasonFor(err)
+		reason := reasonFor(err)
 		require.EqualError(t, reason, want)
-		assert.Same(t, reason, ReasonFor(reason))
+		assert.Same(t, reason, reasonFor(reason))
 		if reason.Err != nil {
 			require.ErrorIs(t, reason, err)
 		}

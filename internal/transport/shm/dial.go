@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	errNoListener = fmt.Errorf("%w: nobody listens for shm on that address", dial.ErrNobodyThere)
+	errNoListener = fmt.Errorf("%w: nobody listens for shm on that address", transport.ErrNoListener)
 	errNoAnswer   = fmt.Errorf("%w: the listener is stopped, or its backlog is full", syscall.ETIMEDOUT)
 )
 
@@ -36,16 +36,15 @@ type Dialer struct {
 	Sizes qpstream.Sizes
 }
 
-// Dial makes one call.
-func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*qpstream.Stream, error) {
+// Dial makes one attempt.
+func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*qpstream.Stream, error) {
 	if err := cmp.Or(checkSystem(), checkLimits(d.Sizes)); err != nil {
 		return nil, err
 	}
-	call.Waiting(errNoAnswer)
+	attempt.Waiting(errNoAnswer)
 	ctx, cancel := context.WithTimeoutCause(ctx, connectLimit, errNoAnswer)
 	defer cancel()
 
-	remote := call.Remote
 	if err := requireOwn(remote.Addr()); err != nil {
 		return nil, err
 	}
@@ -65,7 +64,7 @@ func (d Dialer) Dial(ctx context.Context, call *dial.Call) (*qpstream.Stream, er
 		}
 		c := newConnector(socket, diallingSide, d.Sizes)
 		c.local, c.remote = local, remote
-		s, err := c.request(ctx, call.Claim)
+		s, err := c.request(ctx, attempt.Claim)
 		if err != nil {
 			_ = c.Close() // the handshake's failure says more
 			return nil, err

@@ -11,8 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/endpoint"
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 const (
@@ -62,14 +63,14 @@ type Listener struct {
 // The error is a *fallback.Reason unless it is about the port or the sizes.
 func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err error) {
 	if err := checkSystem(); err != nil {
-		return nil, ReasonFor(err)
+		return nil, reasonFor(err)
 	}
 	if err := checkLimits(options.Sizes); err != nil {
 		return nil, err
 	}
 	l := &Listener{address: address, options: options, releasePort: func() {}, streams: make(chan *qpstream.Stream)}
 	if !options.PortHeld {
-		if l.releasePort, l.address, err = endpoint.HoldPort(address, options.IPv6Only); err != nil {
+		if l.releasePort, l.address, err = transport.ReserveTCPPort(address, options.IPv6Only); err != nil {
 			return nil, err
 		}
 	}
@@ -79,7 +80,7 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 		if errors.Is(err, syscall.EADDRINUSE) {
 			err = fmt.Errorf("%w %s", errNameTaken, l.name)
 		}
-		return nil, ReasonFor(err)
+		return nil, reasonFor(err)
 	}
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
@@ -148,6 +149,9 @@ func (l *Listener) Addr() netip.AddrPort { return l.address }
 
 // Streams gives the connections.
 func (l *Listener) Streams() <-chan *qpstream.Stream { return l.streams }
+
+// Down returns nil: a listener that has its socket stays up.
+func (*Listener) Down() *fallback.Reason { return nil }
 
 // Close frees the name and the port, and resets the connections that have not
 // been taken.

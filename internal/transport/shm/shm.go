@@ -14,20 +14,10 @@
 package shm
 
 import (
-	"errors"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
-
-// ReasonFor says what an error of this package means to a user.
-func ReasonFor(err error) *fallback.Reason {
-	if errors.Is(err, errNameTaken) {
-		return &fallback.Reason{Cause: fallback.SHMNameTaken, Err: err}
-	}
-	return &fallback.Reason{Cause: fallback.NoSHM, Err: err}
-}
 
 // shared is the process's pool, for as long as it has listeners or connections.
 var shared struct {

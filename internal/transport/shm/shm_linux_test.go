@@ -20,9 +20,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 type testListener struct {
@@ -75,7 +75,7 @@ func (l testListener) at(ip string) netip.AddrPort {
 }
 
 func (l testListener) dial(d Dialer, ip string) (*qpstream.Stream, error) {
-	s, err := d.Dial(l.t.Context(), &dial.Call{Remote: l.at(ip)})
+	s, err := d.Dial(l.t.Context(), l.at(ip), transport.SoleAttempt)
 	if err == nil {
 		l.adopt(s)
 	}
@@ -190,7 +190,7 @@ func TestFullBacklog(t *testing.T) {
 	require.Len(t, ports, backlog)
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	_, err := Dialer{}.Dial(brief, &dial.Call{Remote: l.Addr()})
+	_, err := Dialer{}.Dial(brief, l.Addr(), transport.SoleAttempt)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	for range backlog {
@@ -272,7 +272,7 @@ func (l testListener) exposedPair() (client, server *qpstream.Stream, c *connect
 	socket, local := l.socket()
 	c = newConnector(socket, diallingSide, qpstream.Sizes{})
 	c.local, c.remote = local, l.Addr()
-	client, err := c.request(context.Background(), new(dial.Call).Claim)
+	client, err := c.request(context.Background(), transport.SoleAttempt.Claim)
 	require.NoError(l.t, err)
 
 	again, err := unix.MremapPtr(unsafe.Pointer(&c.segment[0]), 0, nil, segmentSize, unix.MREMAP_MAYMOVE)

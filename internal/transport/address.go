@@ -1,5 +1,4 @@
-// Package endpoint reads networks and addresses as package net does.
-package endpoint
+package transport
 
 import (
 	"context"
@@ -29,7 +28,7 @@ func Resolve(ctx context.Context, resolver *net.Resolver, network, address strin
 		return nil, err
 	}
 	if host == "" {
-		return []netip.AddrPort{netip.AddrPortFrom(Wildcard(network), uint16(port))}, nil
+		return []netip.AddrPort{netip.AddrPortFrom(wildcard(network), uint16(port))}, nil
 	}
 	found, err := lookUp(ctx, resolver, network, host)
 	if err != nil {
@@ -62,9 +61,9 @@ func lookUp(ctx context.Context, resolver *net.Resolver, network, host string) (
 	return ips, err
 }
 
-// Wildcard returns the address that covers all of a network. On "tcp" that is
+// wildcard returns the address that covers all of a network. On "tcp" that is
 // IPv6's, which takes IPv4 too.
-func Wildcard(network string) netip.Addr {
+func wildcard(network string) netip.Addr {
 	if network == "tcp4" {
 		return netip.IPv4Unspecified()
 	}

@@ -1,4 +1,4 @@
-package endpoint
+package transport
 
 import (
 	"errors"
@@ -10,21 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HoldPort binds a TCP socket and does not listen, so TCP's diallers are refused. It
-// returns the address that it has bound.
-func HoldPort(address netip.AddrPort, ipv6Only bool) (release func(), _ netip.AddrPort, _ error) {
+// ReserveTCPPort binds a TCP socket and does not listen, so TCP's diallers are refused.
+// It returns the address that it has bound.
+func ReserveTCPPort(address netip.AddrPort, ipv6Only bool) (release func(), _ netip.AddrPort, _ error) {
 	family, name, err := socketAddress(address)
 	if err != nil {
 		return nil, address, err
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if errors.Is(err, unix.EAFNOSUPPORT) && address.Addr() == netip.IPv6Unspecified() && !ipv6Only {
-		return HoldPort(netip.AddrPortFrom(netip.IPv4Unspecified(), address.Port()), false)
+		return ReserveTCPPort(netip.AddrPortFrom(netip.IPv4Unspecified(), address.Port()), false)
 	} else if err != nil {
 		return nil, address, os.NewSyscallError("socket", err)
 	}
 	socket := os.NewFile(uintptr(fd), "tcp")
-	port, err := bindAlone(fd, name, ipv6Only)
+	port, err := bindExclusive(fd, name, ipv6Only)
 	if err != nil {
 		_ = socket.Close()
 		return nil, address, os.NewSyscallError("bind", err)
@@ -53,7 +53,7 @@ func socketAddress(address netip.AddrPort) (family int, _ unix.Sockaddr, _ error
 	return unix.AF_INET6, name, nil
 }
 
-func bindAlone(fd int, name unix.Sockaddr, ipv6Only bool) (port int, err error) {
+func bindExclusive(fd int, name unix.Sockaddr, ipv6Only bool) (port int, err error) {
 	set := func(level, option int, on bool) error {
 		if on {
 			return unix.SetsockoptInt(fd, level, option, 1)

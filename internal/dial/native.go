@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // Package net's own figures for a name with several addresses.
@@ -14,36 +16,30 @@ const (
 	leastShare      = 2 * time.Second
 )
 
-// TCP is a net.Dialer's DialContext. That takes no list of addresses and would look a
-// name up again, so the list is walked here, in the way that it documents.
-type TCP func(ctx context.Context, network, address string) (net.Conn, error)
-
-func (t TCP) takeTurn(d *dial, turn int) {
+// nativeTurn is for TCP. A net.Dialer takes no list of addresses and would look a name up
+// again, so the list is walked here, in the way that it documents.
+func (d *dial) nativeTurn(turn int) {
 	// After this, no claim is granted until TCP has had its turn.
 	for d.claimant != nil && !d.over() {
 		d.wait(time.Time{})
 	}
-	call := &Call{turn: turn, Remote: d.remotes[0]}
-	d.calls[turn] = append(d.calls[turn], call)
+	a := &attempt{turn: turn, remote: d.remotes[0]}
+	d.attempts[turn] = append(d.attempts[turn], a)
 	if d.decisive != nil {
 		return
 	}
-	if host, _, _ := net.SplitHostPort(d.Address); host == "" {
-		call.conn, call.err = t(d.ctx, d.Network, d.Address)
-	} else {
-		call.conn, call.err = t.raceFamilies(d.ctx, d.Network, d.remotes)
-	}
-	d.settle(call)
+	a.conn, a.err = d.raceFamilies(d.Transports[turn])
+	d.settle(a)
 	d.catchUp()
 }
 
 // raceFamilies is Happy Eyeballs, as in RFC 6555. Its error is the first family's.
-func (t TCP) raceFamilies(ctx context.Context, network string, remotes []netip.AddrPort) (net.Conn, error) {
-	first, second := byFamily(remotes)
+func (d *dial) raceFamilies(t transport.Transport) (net.Conn, error) {
+	first, second := byFamily(d.remotes)
 	if len(second) == 0 {
-		return t.oneByOne(ctx, network, first)
+		return d.oneByOne(d.ctx, t, first)
 	}
-	ctx, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(d.ctx)
 	defer stop()
 	headStart, endHeadStart := context.WithTimeout(ctx, familyHeadStart)
 	defer endHeadStart()
@@ -52,14 +48,14 @@ func (t TCP) raceFamilies(ctx context.Context, network string, remotes []netip.A
 	go func() {
 		var conn net.Conn
 		if <-headStart.Done(); ctx.Err() == nil {
-			conn, _ = t.oneByOne(ctx, network, second)
+			conn, _ = d.oneByOne(ctx, t, second)
 		}
 		if conn != nil {
 			stop()
 		}
 		rival <- conn
 	}()
-	conn, err := t.oneByOne(ctx, network, first)
+	conn, err := d.oneByOne(ctx, t, first)
 	if err == nil {
 		stop()
 	}
@@ -75,14 +71,14 @@ func (t TCP) raceFamilies(ctx context.Context, network string, remotes []netip.A
 }
 
 // oneByOne gives each address its share of the time. Its error is the first's.
-func (t TCP) oneByOne(ctx context.Context, network string, remotes []netip.AddrPort) (net.Conn, error) {
+func (d *dial) oneByOne(ctx context.Context, t transport.Transport, remotes []netip.AddrPort) (net.Conn, error) {
 	var first error
 	for i, remote := range remotes {
 		share, cancel := ctx, func() {}
 		if deadline, ok := ctx.Deadline(); ok {
 			share, cancel = context.WithTimeout(ctx, max(leastShare, time.Until(deadline)/time.Duration(len(remotes)-i)))
 		}
-		conn, err := t(share, network, remote.String())
+		conn, err := t.Dial(share, remote, transport.SoleAttempt, d.DialOptions)
 		cancel()
 		if err == nil || ctx.Err() != nil {
 			return conn, err

@@ -1,0 +1,51 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"time"
+)
+
+// AnswerLimit is how long a peer has to answer if another transport is waiting its
+// turn. A host without RDMA never does, nor one whose firewall drops UDP.
+const AnswerLimit = 300 * time.Millisecond
+
+// ErrNoListener is a refusal that says nothing more. If a name has several addresses,
+// any other error is reported in its place.
+var ErrNoListener = fmt.Errorf("%w", syscall.ECONNREFUSED)
+
+// An Attempt is one call of a transport's Dial, as package dial sees it. Attempts can
+// overlap, so each must Claim the dial before the server can accept its connection.
+// The other methods report progress, which decides how long the attempt is waited for.
+type Attempt interface {
+	// Waiting says what has gone wrong if the attempt gets no further.
+	Waiting(why error)
+	// Preparing stops the peer's clock until done is called, for work at this end.
+	Preparing() (done func())
+	// Asked says that the request has been sent, so that later dials skip a peer which
+	// stays silent. The context lasts for as long as the answer would matter to them, and
+	// the transport may go on listening for it.
+	Asked() context.Context
+	// Heard says that the peer has begun to answer, which earns it more time.
+	Heard()
+	// Claim says that the peer is ready, and waits until the attempt may send the last
+	// message of its handshake. It returns an error if it never may.
+	Claim() error
+}
+
+// SoleAttempt is an Attempt that no other competes with.
+var SoleAttempt Attempt = sole{}
+
+type sole struct{}
+
+func (sole) Waiting(error)     {}
+func (sole) Preparing() func() { return func() {} }
+func (sole) Heard()            {}
+func (sole) Claim() error      { return nil }
+
+func (sole) Asked() context.Context {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ended
+}

@@ -1,0 +1,29 @@
+package transport
+
+import (
+	"log/slog"
+	"net"
+	"slices"
+
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+)
+
+// RecordFallback notes why a new connection is not on the first choice of transport: for
+// fallback.ReasonOf, for fallback.Counts and for the logger. It does nothing for a nil reason.
+func (o Options) RecordFallback(conn net.Conn, why *fallback.Reason) {
+	if why == nil {
+		return
+	}
+	var causes []string
+	for reason := why; reason != nil; reason = reason.Next {
+		if !slices.Contains(causes, string(reason.Cause)) {
+			causes = append(causes, string(reason.Cause))
+		}
+	}
+	netconn.RecordFallback(conn, why, causes)
+	if o.Logger != nil {
+		o.Log(slog.LevelInfo, "connection fell back", slog.String("transport", netconn.TransportOf(conn)),
+			slog.String("peer", netconn.Innermost(conn).RemoteAddr().String()), slog.Any("reason", why))
+	}
+}

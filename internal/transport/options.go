@@ -1,0 +1,130 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+)
+
+// Config has the fields of rconn.Config, which documents them, so that both it and
+// listener.Config convert to this one type. Name is rconn.Transport.
+type Config[Name ~string] struct {
+	Transports                []Name
+	KeepAlive                 time.Duration
+	SendDepth, ReceiveDepth   int
+	InlineSize                int
+	SendBuffer, ReceiveBuffer int
+	PeerMappings              int
+	TypeOfService             uint8
+	AckTimeout                time.Duration
+	TLS                       *tls.Config
+	Logger                    *slog.Logger
+}
+
+// Options returns the options for one dial or listener, which uses the listed transports.
+func (c Config[Name]) Options(network string, listed []Transport) Options {
+	return Options{
+		Network:   network,
+		WithTCP:   slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Native }),
+		KeepAlive: c.KeepAlive,
+		Sizes: qpstream.Sizes{
+			SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
+			SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
+		},
+		Path:   cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
+		TLS:    c.TLS,
+		Logger: c.Logger,
+	}
+}
+
+// Options are what dialling and listening have in common. A transport gets them checked,
+// and ignores those that it has no use for.
+type Options struct {
+	// Network is "tcp", "tcp4" or "tcp6", whatever the transport.
+	Network string
+	// WithTCP says that TCP is listed too. A dialler then expects some servers to have
+	// nothing else, and a listener holds the TCP port.
+	WithTCP bool
+	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
+	KeepAlive time.Duration
+	Sizes     qpstream.Sizes
+	Path      cm.PathOptions
+	TLS       *tls.Config  // may be nil
+	Logger    *slog.Logger // may be nil
+}
+
+// CheckRanges refuses sizes and path options that no device could take.
+func (o Options) CheckRanges() error { return errors.Join(o.Sizes.Check(), o.Path.Check()) }
+
+// Log writes to the user's logger, if there is one.
+func (o Options) Log(level slog.Level, message string, attributes ...slog.Attr) {
+	if o.Logger != nil {
+		o.Logger.LogAttrs(context.Background(), level, message, attributes...)
+	}
+}
+
+// DialOptions are the options of a dial.
+type DialOptions struct {
+	Options
+	// Address is what the user has dialled, before any look-up.
+	Address string
+	// Local is the address to dial from. The route chooses what it leaves open, or all if it is nil.
+	Local *net.TCPAddr
+}
+
+// Host returns the name or IP that was dialled, which may be empty.
+func (o DialOptions) Host() string {
+	host, _, _ := net.SplitHostPort(o.Address)
+	return host
+}
+
+// Source returns Local as package net takes it.
+func (o DialOptions) Source() net.Addr {
+	if o.Local == nil { // a nil pointer would make an interface that is not nil
+		return nil
+	}
+	return o.Local
+}
+
+// ListenOptions are the options of a listener.
+type ListenOptions struct {
+	Options
+	// AnyPort says that the user has asked for port 0, so another port can be tried.
+	AnyPort bool
+	// Bound says that the address is the one which another transport has bound.
+	Bound bool
+	// RDMAChanged is for an RDMA transport to call when its listener goes down, with the
+	// reason, and when it comes up, with nil. It is not told how the listener starts.
+	RDMAChanged func(*fallback.Reason)
+}
+
+// IPv6Only reports whether IPv6's wildcard leaves IPv4 out.
+func (o ListenOptions) IPv6Only() bool { return o.Network == "tcp6" }
+
+// LocalAddr returns the address that net.Listen would bind, or the error of Listen.
+func (o ListenOptions) LocalAddr(ctx context.Context, address string) (netip.AddrPort, error) {
+	candidates, err := Resolve(ctx, nil, o.Network, address)
+	if err != nil {
+		return netip.AddrPort{}, &net.OpError{Op: "listen", Net: o.Network, Err: err}
+	}
+	// Package net too takes one address of a name, and prefers IPv4.
+	local := candidates[max(0, slices.IndexFunc(candidates, func(a netip.AddrPort) bool { return a.Addr().Is4() }))]
+	if local.Addr().IsUnspecified() && !o.Bound {
+		local = netip.AddrPortFrom(wildcard(o.Network), local.Port())
+	}
+	return local, nil
+}
+
+// OpError makes a cause the error of Listen.
+func (o ListenOptions) OpError(local netip.AddrPort, cause error) error {
+	return &net.OpError{Op: "listen", Net: o.Network, Addr: net.TCPAddrFromAddrPort(local), Err: cause}
+}

@@ -1,0 +1,74 @@
+package quic
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
+)
+
+const transportName = "quic"
+
+// Transport implements transport.Transport. Its connections are *fallback.QUICConn.
+type Transport struct{}
+
+// Properties implements transport.Transport.
+func (Transport) Properties() transport.Properties {
+	return transport.Properties{Name: transportName, Encrypted: true, PeerChose: fallback.PeerChoseQUIC}
+}
+
+// RuleOut leaves every address to Dial.
+func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
+
+// Dial implements transport.Transport.
+func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
+	dialer := Dialer{Options: optionsOf(options.Options), Host: options.Host(), Local: (*net.UDPAddr)(options.Local)}
+	s, err := dialer.Dial(ctx, remote, attempt)
+	if err != nil {
+		return nil, err
+	}
+	return newConn(options.Network, s), nil
+}
+
+// Reason implements transport.Transport.
+func (Transport) Reason(err error) *fallback.Reason {
+	return &fallback.Reason{Cause: fallback.NoQUIC, Err: err}
+}
+
+// Listen returns a listener that is down for as long as another process has the UDP port.
+// TCP's port is free once a server has stopped listening. But QUIC's connections share
+// the listener's socket, so an old server that is draining still has that port.
+func (Transport) Listen(ctx context.Context, address string, options transport.ListenOptions) (transport.Listener, error) {
+	local, err := options.LocalAddr(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	l, err := listenAt(local, options)
+	if taken, ok := errors.AsType[*portError](err); ok && !taken.ours && !options.AnyPort {
+		return awaitPort(local, options, taken), nil
+	} else if err != nil {
+		return nil, options.OpError(local, err)
+	}
+	return l, nil
+}
+
+func listenAt(local netip.AddrPort, options transport.ListenOptions) (transport.Listener, error) {
+	l, err := optionsOf(options.Options).Listen(options.Network, local, func(peer netip.AddrPort, err error) {
+		options.Log(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return transport.NewListener(l, func(s *Stream) net.Conn { return newConn(options.Network, s) }), nil
+}
+
+func optionsOf(o transport.Options) Options { return Options{TLS: o.TLS, KeepAlive: o.KeepAlive} }
+
+func newConn(network string, s *Stream) net.Conn {
+	return (*fallback.QUICConn)(netconn.New(network, transportName, s))
+}

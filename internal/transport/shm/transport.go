@@ -1,0 +1,61 @@
+package shm
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+
+	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
+)
+
+const transportName = "shm"
+
+// Transport implements transport.Transport.
+type Transport struct{}
+
+// Properties implements transport.Transport.
+func (Transport) Properties() transport.Properties { return transport.Properties{Name: transportName} }
+
+// RuleOut leaves every address to Dial.
+func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
+
+// Dial implements transport.Transport.
+func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
+	s, err := Dialer{Local: options.Local.AddrPort(), KeepAlive: options.KeepAlive, Sizes: options.Sizes}.Dial(ctx, remote, attempt)
+	if err != nil {
+		return nil, err
+	}
+	return netconn.New(options.Network, transportName, s), nil
+}
+
+// Reason implements transport.Transport.
+func (Transport) Reason(err error) *fallback.Reason { return reasonFor(err) }
+
+func reasonFor(err error) *fallback.Reason {
+	if errors.Is(err, errNameTaken) {
+		return &fallback.Reason{Cause: fallback.SHMNameTaken, Err: err}
+	}
+	return &fallback.Reason{Cause: fallback.NoSHM, Err: err}
+}
+
+// Listen fails with a reason if the socket's name is taken. Any user can take it, and
+// that must not keep a server down.
+func (Transport) Listen(ctx context.Context, address string, options transport.ListenOptions) (transport.Listener, error) {
+	local, err := options.LocalAddr(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	l, err := Listen(local, ListenOptions{
+		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, KeepAlive: options.KeepAlive, Sizes: options.Sizes,
+		Refused: func(err error) { options.Log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
+	})
+	if err != nil {
+		return nil, options.OpError(local, err)
+	}
+	return transport.NewListener(l, func(s *qpstream.Stream) net.Conn { return netconn.New(options.Network, transportName, s) }), nil
+}
