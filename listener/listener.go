@@ -28,7 +28,7 @@ func newListener(p *port) *Listener {
 }
 
 // Accept returns an *rconn.Conn, a *fallback.QUICConn or, unless TLS is set, a
-// *net.TCPConn. A failed handshake is never its error: that peer is turned away, and
+// *net.TCPConn. A failed handshake is never its error: that peer is rejected, and
 // Accept goes on waiting.
 func (l *Listener) Accept() (net.Conn, error) {
 	l.acceptMu.Lock()

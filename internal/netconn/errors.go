@@ -22,7 +22,7 @@ type Failure interface {
 // Each of these methods uses c after the stream's call has returned. That is what keeps
 // the collector from closing a connection on which a goroutine is blocked.
 
-// ReadError dresses up an error of reading. EOF stays bare.
+// ReadError wraps an error of reading as package net does. EOF stays bare.
 func (c *Conn) ReadError(err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // a stream never wraps it
 		return err
@@ -30,7 +30,7 @@ func (c *Conn) ReadError(err error) error {
 	return c.opError("read", c.report("read", err, &c.toldReader))
 }
 
-// WriteError dresses up an error of writing. As on a socket, it is EPIPE once any call
+// WriteError wraps an error of writing. As on a socket, it is EPIPE once any call
 // has reported the failure.
 func (c *Conn) WriteError(err error) error {
 	if err == nil {
@@ -66,7 +66,7 @@ func (c *Conn) shutdownError(err error) error {
 	return c.opError("close", err)
 }
 
-// Error dresses up an error of any other operation.
+// Error wraps an error of any other operation.
 func (c *Conn) Error(op string, err error) error {
 	if _, failed := errors.AsType[Failure](err); failed {
 		err = c.report(op, err, &c.toldAnybody)

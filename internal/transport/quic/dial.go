@@ -48,7 +48,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	}
 	ctx, stop := context.WithTimeoutCause(ctx, dialLimit, errStalled)
 	defer stop()
-	c := &bounces{}
+	c := &icmpErrors{}
 	ctx, c.abandon = context.WithCancelCause(ctx)
 	defer c.abandon(nil)
 	socket := newSocket(udp, c.undeliverable)
@@ -78,13 +78,13 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	return s, nil
 }
 
-// bounces routes a socket's ICMP errors: first to the dial, then to its stream.
-type bounces struct {
+// icmpErrors routes those of a socket: first to the dial, then to its stream.
+type icmpErrors struct {
 	abandon context.CancelCauseFunc
 	stream  atomic.Pointer[Stream]
 }
 
-func (c *bounces) undeliverable(errno syscall.Errno) {
+func (c *icmpErrors) undeliverable(errno syscall.Errno) {
 	s := c.stream.Load()
 	switch {
 	case errno == syscall.ECONNREFUSED && s != nil:
@@ -103,7 +103,7 @@ func (l *link) connect(ctx context.Context, endpoint *quic.Transport, config *tl
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		l.conn, err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
 		if err == nil {
-			if peerWindow, err = l.greet(ctx, claim); err == nil {
+			if peerWindow, err = l.clientHandshake(ctx, claim); err == nil {
 				return peerWindow, nil
 			}
 			_ = l.conn.CloseWithError(codeReset, "")
@@ -119,9 +119,9 @@ func (l *link) connect(ctx context.Context, endpoint *quic.Transport, config *tl
 	}
 }
 
-// greet exchanges preambles, and commits. The server accepts nothing before that
-// last step, so a dial that gives up and tries TCP does not arrive twice.
-func (l *link) greet(ctx context.Context, claim func() error) (peerWindow uint64, err error) {
+// clientHandshake exchanges preambles, and commits. The server accepts nothing
+// before that last step, so a dial that gives up and tries TCP does not arrive twice.
+func (l *link) clientHandshake(ctx context.Context, claim func() error) (peerWindow uint64, err error) {
 	if l.frames, err = l.conn.OpenStream(); err != nil {
 		return 0, err
 	}

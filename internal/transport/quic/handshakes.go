@@ -68,7 +68,7 @@ func (h *handshakes) leave(host netip.Addr) {
 	}
 }
 
-func (h *handshakes) crowded() bool {
+func (h *handshakes) underLoad() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.total >= trustedHandshakes

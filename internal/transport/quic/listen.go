@@ -23,7 +23,7 @@ type Listener struct {
 	configFor secure.Chooser
 	refused   func(peer netip.AddrPort, err error)
 
-	places  chan struct{} // a value for each connection in the backlog
+	slots   chan struct{} // a value for each connection in the backlog
 	streams chan *Stream
 
 	ctx       context.Context
@@ -45,7 +45,7 @@ func (o Options) listenOn(name portName, open func() (net.PacketConn, error), re
 	}
 	l := &Listener{
 		keepAlive: o.KeepAlive, configFor: configFor, refused: refused,
-		places: make(chan struct{}, backlog), streams: make(chan *Stream),
+		slots: make(chan struct{}, backlog), streams: make(chan *Stream),
 	}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	if err := l.bind(name, open); err != nil {
@@ -92,12 +92,12 @@ func (l *Listener) admit(conn *quic.Conn) {
 
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeLimit)
 	defer cancel()
-	peerWindow, err := l.welcome(ctx, &link)
+	peerWindow, err := l.serverHandshake(ctx, &link)
 	if err != nil {
-		l.turnAway(link, err, ctx.Err() != nil)
+		l.reject(link, err, ctx.Err() != nil)
 		return
 	}
-	defer func() { <-l.places }()
+	defer func() { <-l.slots }()
 	handshakeOf(conn.Context()).end()
 
 	l.port.retain()
@@ -109,8 +109,8 @@ func (l *Listener) admit(conn *quic.Conn) {
 	}
 }
 
-// welcome is the other side of greet. If it succeeds, it has taken a place.
-func (l *Listener) welcome(ctx context.Context, link *link) (peerWindow uint64, err error) {
+// serverHandshake is the other side of clientHandshake. If it succeeds, it has taken a slot.
+func (l *Listener) serverHandshake(ctx context.Context, link *link) (peerWindow uint64, err error) {
 	if link.frames, err = link.conn.AcceptStream(ctx); err != nil {
 		return 0, err
 	}
@@ -120,7 +120,7 @@ func (l *Listener) welcome(ctx context.Context, link *link) (peerWindow uint64, 
 		return 0, err
 	}
 	select {
-	case l.places <- struct{}{}:
+	case l.slots <- struct{}{}:
 	case <-link.conn.Context().Done():
 		return 0, context.Cause(link.conn.Context())
 	case <-ctx.Done():
@@ -130,7 +130,7 @@ func (l *Listener) welcome(ctx context.Context, link *link) (peerWindow uint64, 
 		err = readCommit(link.frames)
 	}
 	if !stop() || err != nil {
-		<-l.places
+		<-l.slots
 		return 0, cmp.Or(err, ctx.Err())
 	}
 	return peerWindow, nil
@@ -147,7 +147,7 @@ func readCommit(r io.Reader) error {
 	return nil
 }
 
-func (l *Listener) turnAway(link link, err error, late bool) {
+func (l *Listener) reject(link link, err error, late bool) {
 	if l.ctx.Err() != nil {
 		_ = link.conn.CloseWithError(codeRefused, "")
 		return

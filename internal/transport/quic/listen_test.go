@@ -74,7 +74,7 @@ func TestUnfinishedHandshakeIsNeverAccepted(t *testing.T) {
 				requireClosedWith(t, conn, c.code)
 				requireEcho(t, client, server)
 				assert.Len(t, n.refused(), 1)
-				assert.Empty(t, l.places)
+				assert.Empty(t, l.slots)
 				requireNoHandshakes(t, l)
 			})
 		})
@@ -232,7 +232,7 @@ func TestBacklog(t *testing.T) {
 			require.NoError(t, <-dialled)
 		}
 		for range backlog - atOnce {
-			l.places <- struct{}{}
+			l.slots <- struct{}{}
 		}
 		_, err := n.dial(clientHost)
 		require.ErrorIs(t, err, errStalled)

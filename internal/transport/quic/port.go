@@ -77,7 +77,7 @@ func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) erro
 		ConnectionIDLength:  8, // too long to guess, which the public reset key calls for
 		StatelessResetKey:   resetKey(name.address.Port()),
 		ConnContext:         p.beginHandshake,
-		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.crowded() },
+		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.underLoad() },
 	}
 	p.server, err = p.transport.Listen(&tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {

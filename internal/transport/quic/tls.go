@@ -23,7 +23,7 @@ func clientTLS(supplied *tls.Config, host string) *tls.Config {
 
 func serverTLS(supplied *tls.Config) (secure.Chooser, error) {
 	if supplied == nil {
-		certificate, err := madeUpCertificate()
+		certificate, err := ephemeralCertificate()
 		if err != nil {
 			return nil, err
 		}
@@ -32,8 +32,8 @@ func serverTLS(supplied *tls.Config) (secure.Chooser, error) {
 	return secure.ServerConfig(supplied, alpn), nil
 }
 
-// madeUpCertificate vouches for nothing. Its key never leaves memory.
-var madeUpCertificate = sync.OnceValues(func() (tls.Certificate, error) {
+// ephemeralCertificate vouches for nothing. Its key never leaves memory.
+var ephemeralCertificate = sync.OnceValues(func() (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err

@@ -16,12 +16,12 @@ import (
 // its host until it is closed.
 type connector struct {
 	*cm.Conn
-	host    *Host
-	device  *verbs.Device
-	sizes   qpstream.Sizes
-	family  Family
-	dialled bool
-	home    *netns.Namespace // the listener's, since a handshake runs in the process's own
+	host      *Host
+	device    *verbs.Device
+	sizes     qpstream.Sizes
+	family    Family
+	dialled   bool
+	namespace *netns.Namespace // the listener's, since a handshake runs in the process's own
 	// lost also ends on an event of the queue pair.
 	lost context.Context
 	lose context.CancelCauseFunc
@@ -84,7 +84,7 @@ func (c *connector) open(ctx context.Context, stack *stack) (_ *qpstream.Stream,
 const reclaimWait = 150 * time.Millisecond
 
 func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qpstream.Stream, error) {
-	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, c.home), ctx.Err()); err != nil {
+	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, c.namespace), ctx.Err()); err != nil {
 		return nil, err
 	}
 	return pool.Open(c, c.sizes)

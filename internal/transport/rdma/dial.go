@@ -45,7 +45,7 @@ func (h *Host) dial(ctx context.Context, family Family, remote netip.AddrPort, a
 		return nil, cm.ErrLoopback
 	}
 
-	d := dialling{Attempt: attempt, DialOptions: options, family: family, remote: remote, host: h, stack: stack}
+	d := dialState{Attempt: attempt, DialOptions: options, family: family, remote: remote, host: h, stack: stack}
 	defer d.abandonStale()
 	for range maxTries {
 		if s, err = d.try(ctx); !d.worthRetrying(err) {
@@ -55,8 +55,8 @@ func (h *Host) dial(ctx context.Context, family Family, remote netip.AddrPort, a
 	return s, err
 }
 
-// A dialling is an attempt on its way through the handshake.
-type dialling struct {
+// A dialState is an attempt on its way through the handshake.
+type dialState struct {
 	transport.Attempt
 	transport.DialOptions
 	family Family
@@ -76,20 +76,20 @@ func isStale(err error) bool {
 
 // worthRetrying also knows iWARP's accidents: the port that the connection manager has
 // picked is taken in TCP, or a C server has spoken too soon.
-func (d *dialling) worthRetrying(err error) bool {
+func (d *dialState) worthRetrying(err error) bool {
 	if d.family == IWARP {
 		return errors.Is(err, cm.ErrGarbledReply) || d.Local.AddrPort().Port() == 0 && errors.Is(err, syscall.EADDRINUSE)
 	}
 	return isStale(err)
 }
 
-func (d *dialling) abandonStale() {
+func (d *dialState) abandonStale() {
 	for _, s := range d.stale {
 		s.Abandon()
 	}
 }
 
-func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
+func (d *dialState) try(ctx context.Context) (*qpstream.Stream, error) {
 	outgoing, err := d.resolve(ctx)
 	if err != nil {
 		return nil, err
@@ -132,7 +132,7 @@ func (d *dialling) try(ctx context.Context) (*qpstream.Stream, error) {
 	return nil, err
 }
 
-func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
+func (d *dialState) resolve(ctx context.Context) (*cm.Outgoing, error) {
 	d.Waiting(errUnresolved)
 	outgoing, err := d.stack.Resolve(ctx, d.localAddr(), d.remote, d.Path)
 	if errors.Is(err, cm.ErrNoRoute) {
@@ -145,7 +145,7 @@ func (d *dialling) resolve(ctx context.Context) (*cm.Outgoing, error) {
 }
 
 // localAddr gives a local address that names no IP the wildcard of the remote's family.
-func (d *dialling) localAddr() netip.AddrPort {
+func (d *dialState) localAddr() netip.AddrPort {
 	local := d.Local.AddrPort()
 	switch ip := local.Addr().Unmap(); {
 	case ip.IsValid() && !ip.IsUnspecified():
@@ -158,7 +158,7 @@ func (d *dialling) localAddr() netip.AddrPort {
 	return netip.AddrPortFrom(netip.IPv6Unspecified(), local.Port())
 }
 
-func (d *dialling) openStream(ctx context.Context, connector *connector) (*qpstream.Stream, error) {
+func (d *dialState) openStream(ctx context.Context, connector *connector) (*qpstream.Stream, error) {
 	d.Waiting(errDeviceSlow)
 	defer d.Preparing()()
 	if d.family == IWARP && d.WithTCP {
@@ -175,7 +175,7 @@ var (
 )
 
 // confirm waits for the reply, and sends the handshake's last message.
-func (d *dialling) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
+func (d *dialState) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
 	d.Waiting(cm.ErrUnreachable)
 	defer time.AfterFunc(transport.AnswerLimit/10, func() { d.Waiting(explainSilence(device)) }).Stop()
 	bounded, cancel := context.WithTimeout(ctx, longestWait)

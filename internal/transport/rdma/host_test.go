@@ -244,7 +244,7 @@ func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 				require.NoError(t, err)
 				ends, pinned[i] = append(ends, dialled, <-l.Streams()), server.Usage().PinnedBytes
 			}
-			assert.LessOrEqual(t, uint64(cap(l.backlog.places))*(pinned[1]-pinned[0]), server.MemlockLimit()/2, "%+v", sizes)
+			assert.LessOrEqual(t, uint64(cap(l.backlog.slots))*(pinned[1]-pinned[0]), server.MemlockLimit()/2, "%+v", sizes)
 			for _, s := range ends {
 				s.Reset()
 			}

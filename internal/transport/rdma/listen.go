@@ -24,7 +24,7 @@ type listenOptions struct {
 	// KeepAlive and Sizes are as in transport.Options.
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
-	// MayStartDown makes Listen succeed unless the port is taken, or no device
+	// MayStartDown makes listen succeed unless the port is taken, or no device
 	// can give the sizes.
 	MayStartDown bool
 	// Refused is told of each handshake that fails.
@@ -37,18 +37,18 @@ type listenOptions struct {
 // A Listener runs the handshakes of those who dial one address. Whenever it is
 // down, as while its device is away, it keeps trying to come up.
 type Listener struct {
-	host    *Host
-	home    *netns.Namespace // that of Listen's caller
-	address netip.AddrPort
-	options listenOptions
-	backlog backlog
-	streams chan *qpstream.Stream
-	down    atomic.Pointer[fallback.Reason]
+	host      *Host
+	namespace *netns.Namespace // that of listen's caller
+	address   netip.AddrPort
+	options   listenOptions
+	backlog   backlog
+	streams   chan *qpstream.Stream
+	down      atomic.Pointer[fallback.Reason]
 
-	// Once Listen has returned, only the goroutine that runs keep sets these. The
+	// Once listen has returned, only the goroutine that runs supervise sets these. The
 	// first two are set once.
 	stack    *stack
-	checkup  *checkup
+	health   *healthCheck
 	requests requestSource
 
 	stop    context.CancelFunc
@@ -59,7 +59,7 @@ type Listener struct {
 // a listener that may start down does so, and comes up when its device is ready.
 func (h *Host) listen(ctx context.Context, address netip.AddrPort, options listenOptions) (*Listener, error) {
 	l := &Listener{
-		host: h, home: netns.Current(), address: address, options: options,
+		host: h, namespace: netns.Current(), address: address, options: options,
 		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *qpstream.Stream),
 	}
 	err := l.refresh(ctx)
@@ -77,7 +77,7 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 	}
 	var open context.Context
 	open, l.stop = context.WithCancel(context.Background())
-	l.running.Go(func() { l.keep(open) })
+	l.running.Go(func() { l.supervise(open) })
 	return l, nil
 }
 
@@ -85,42 +85,41 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 // can be taken. It holds on to the stack even if it fails, so that the next try is cheap.
 func (l *Listener) refresh(ctx context.Context) error {
 	if l.stack == nil {
-		if err := l.home.Do(l.acquire); err != nil {
+		if err := l.namespace.Do(l.acquire); err != nil {
 			return err
 		}
 	}
 	if l.address.Addr().IsLoopback() {
 		return cm.ErrLoopback // without opening a device for nothing
 	}
-	unfit := l.checkup.run(ctx, l.requests != nil)
+	unhealthy := l.health.run(ctx, l.requests != nil)
 	switch port := l.address.Port(); {
 	case l.requests != nil:
-	case unfit == nil, isOutage(unfit):
-		return cmp.Or(l.bindAtHome(ctx), unfit)
-	case port > 0 && port < firstOpenPort && l.options.MayStartDown && errors.Is(unfit, verbs.ErrSelfTest):
-		_ = l.bindAtHome(ctx) // by the time that the device is fit, the right may be gone
+	case unhealthy == nil, isOutage(unhealthy):
+		return cmp.Or(l.bindInNamespace(ctx), unhealthy)
+	case port > 0 && port < firstUnprivilegedPort && l.options.MayStartDown && errors.Is(unhealthy, verbs.ErrSelfTest):
+		_ = l.bindInNamespace(ctx) // by the time that the device is healthy, the right may be gone
 	}
-	return unfit
+	return unhealthy
 }
 
-// firstOpenPort is the lowest that needs no privilege.
-const firstOpenPort = 1024
+const firstUnprivilegedPort = 1024
 
 func (l *Listener) acquire() (err error) {
 	if l.stack, err = l.host.acquire(); err == nil {
-		l.checkup = &checkup{
-			host: l.host, stack: l.stack, home: l.home, ip: l.address.Addr(), family: l.options.Family, sizes: l.options.Sizes,
-			ports: map[*verbs.Device]portFinding{},
+		l.health = &healthCheck{
+			host: l.host, stack: l.stack, namespace: l.namespace, ip: l.address.Addr(), family: l.options.Family, sizes: l.options.Sizes,
+			ports: map[*verbs.Device]portStatus{},
 		}
 	}
 	return err
 }
 
-// bindAtHome may have to wait for a self-test, since a namespace has one thread.
-func (l *Listener) bindAtHome(ctx context.Context) error {
+// bindInNamespace may have to wait for a self-test, since a namespace has one thread.
+func (l *Listener) bindInNamespace(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, stuckLimit, errStuck)
 	defer cancel()
-	return l.home.DoContext(ctx, l.bind)
+	return l.namespace.DoContext(ctx, l.bind)
 }
 
 func (l *Listener) bind() error {
@@ -140,22 +139,22 @@ func (l *Listener) unbind() {
 
 func (l *Listener) release() {
 	l.unbind()
-	l.home.Close()
+	l.namespace.Close()
 	if l.stack != nil {
 		l.host.release()
 	}
 }
 
-// keep serves while the port is bound, and all the while follows the devices.
-func (l *Listener) keep(ctx context.Context) {
+// supervise serves while the port is bound, and all the while follows the devices.
+func (l *Listener) supervise(ctx context.Context) {
 	defer l.release()
 	if down := l.Down(); l.address.Addr().IsLoopback() || down != nil && down.Cause == fallback.Unsupported {
 		return
 	}
 	var handshakes sync.WaitGroup
 	defer handshakes.Wait()
-	look := time.NewTicker(lookAgainEvery)
-	defer look.Stop()
+	rescan := time.NewTicker(lookAgainEvery)
+	defer rescan.Stop()
 
 	var served chan error // nil unless requests are being served
 	for ctx.Err() == nil || served != nil {
@@ -167,8 +166,8 @@ func (l *Listener) keep(ctx context.Context) {
 		if served == nil {
 			closed = ctx.Done() // which otherwise comes by way of served
 		}
-		if l.checkup != nil && l.checkup.running != nil {
-			checked = l.checkup.running.done // one that was not waited out
+		if l.health != nil && l.health.running != nil {
+			checked = l.health.running.done // one that was not waited out
 		}
 		var err error
 		select {
@@ -178,16 +177,16 @@ func (l *Listener) keep(ctx context.Context) {
 			l.unbind()
 		case <-checked:
 			err = l.refresh(ctx)
-		case <-look.C:
+		case <-rescan.C:
 			err = l.refresh(ctx)
 		}
 		if ctx.Err() == nil {
-			l.note(err)
+			l.setDown(err)
 		}
 	}
 }
 
-func (l *Listener) note(err error) {
+func (l *Listener) setDown(err error) {
 	var now *fallback.Reason
 	if err != nil {
 		now = reasonFor(err)
@@ -203,11 +202,11 @@ func (l *Listener) serve(ctx context.Context, requests requestSource, handshakes
 		if err != nil {
 			return err
 		}
-		if err := l.backlog.enter(ctx); err != nil {
+		if err := l.backlog.acquire(ctx); err != nil {
 			return errors.Join(err, incoming.Close())
 		}
 		handshakes.Go(func() {
-			defer l.backlog.leave()
+			defer l.backlog.release()
 			l.admit(ctx, incoming)
 		})
 	}

@@ -48,11 +48,11 @@ func threadsNamespace() string {
 func inNewNamespace(t *testing.T, call func()) string {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	home, err := os.Open("/proc/thread-self/ns/net")
+	namespace, err := os.Open("/proc/thread-self/ns/net")
 	require.NoError(t, err)
-	defer home.Close()
+	defer namespace.Close()
 	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
-	defer func() { require.NoError(t, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET)) }()
+	defer func() { require.NoError(t, unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)) }()
 	call()
 	return threadsNamespace()
 }

@@ -15,30 +15,30 @@ const maxOpenings = maxBacklog
 // until Go ended the process. They are counted by local address, which stands for
 // a device that may not be open yet, so that other devices go on working.
 type openings struct {
-	mu     sync.Mutex
-	places map[netip.Addr]chan struct{}
+	mu    sync.Mutex
+	slots map[netip.Addr]chan struct{}
 }
 
-func (o *openings) placesAt(local netip.Addr) chan struct{} {
+func (o *openings) slotsAt(local netip.Addr) chan struct{} {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.places == nil {
-		o.places = map[netip.Addr]chan struct{}{}
+	if o.slots == nil {
+		o.slots = map[netip.Addr]chan struct{}{}
 	}
-	if o.places[local] == nil {
-		o.places[local] = make(chan struct{}, maxOpenings)
+	if o.slots[local] == nil {
+		o.slots[local] = make(chan struct{}, maxOpenings)
 	}
-	return o.places[local]
+	return o.slots[local]
 }
 
-// enter waits for a place.
+// enter waits for a slot.
 func (o *openings) enter(ctx context.Context, local netip.Addr) (leave func(), err error) {
-	places := o.placesAt(local)
+	slots := o.slotsAt(local)
 	stuck := time.NewTimer(setUpLimit)
 	defer stuck.Stop()
 	select {
-	case places <- struct{}{}:
-		return func() { <-places }, nil
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
 	case <-stuck.C:
 		return nil, errStuck
 	case <-ctx.Done():

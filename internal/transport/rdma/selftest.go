@@ -36,24 +36,24 @@ func (s *selfTests) passed(device *verbs.Device) bool {
 }
 
 // requireSelfTest returns nil if the device has passed, and tests it if need be:
-// with the addresses of home, or of the caller's namespace if that is nil. The caller
+// with the addresses of the namespace, or of the caller's if that is nil. The caller
 // is a user of the host.
-func (h *Host) requireSelfTest(ctx context.Context, device *verbs.Device, home *netns.Namespace) error {
+func (h *Host) requireSelfTest(ctx context.Context, device *verbs.Device, namespace *netns.Namespace) error {
 	if device.Info().IWARP {
 		return nil // its queue pairs cannot be joined to each other by hand
 	}
-	err := h.selfTestOf(device, home).wait(ctx, stuckLimit)
+	err := h.selfTestOf(device, namespace).wait(ctx, stuckLimit)
 	if errors.Is(err, errStuck) {
 		return fmt.Errorf("%w on %s: %w", verbs.ErrSelfTest, device.Info().Name, err)
 	}
 	return err
 }
 
-func (h *Host) selfTestOf(device *verbs.Device, home *netns.Namespace) *task {
+func (h *Host) selfTestOf(device *verbs.Device, namespace *netns.Namespace) *task {
 	tests := &h.selfTests
 	tests.mu.Lock()
 	defer tests.mu.Unlock()
-	if test := tests.latest[device.Info()]; test != nil && stands(test) {
+	if test := tests.latest[device.Info()]; test != nil && isCurrent(test) {
 		return test
 	}
 	if tests.latest == nil {
@@ -62,8 +62,8 @@ func (h *Host) selfTestOf(device *verbs.Device, home *netns.Namespace) *task {
 	// The test is for all who wait, so no one caller's leaving may end it.
 	run := func() error { return device.SelfTest(context.Background()) }
 	test := h.start(func() error {
-		if home != nil {
-			if err := home.Do(run); !errors.Is(err, net.ErrClosed) {
+		if namespace != nil {
+			if err := namespace.Do(run); !errors.Is(err, net.ErrClosed) {
 				return err
 			}
 		}
@@ -73,7 +73,7 @@ func (h *Host) selfTestOf(device *verbs.Device, home *netns.Namespace) *task {
 	return test
 }
 
-// stands is false for a test that could not be run, or failed long ago.
-func stands(test *task) bool {
+// isCurrent is false for a test that could not be run, or failed long ago.
+func isCurrent(test *task) bool {
 	return !test.isDone() || test.err == nil || errors.Is(test.err, verbs.ErrSelfTest) && time.Since(test.started) < failureMemory
 }

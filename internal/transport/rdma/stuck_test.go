@@ -36,7 +36,7 @@ func TestAStuckDeviceHoldsFewThreads(t *testing.T) {
 					cancel()
 					assert.Error(t, err) //nolint:testifylint // it must be released whatever happens
 				}
-				assert.LessOrEqual(t, int(held.Load()), maxBacklog+1, "one more is the listener's checkup")
+				assert.LessOrEqual(t, int(held.Load()), maxBacklog+1, "one more is the listener's health check")
 
 				close(released)
 				time.Sleep(time.Minute)

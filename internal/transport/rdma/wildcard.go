@@ -35,8 +35,8 @@ type wildcard struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 
-	bound map[netip.Addr]*binding
-	look  *time.Ticker
+	bound  map[netip.Addr]*binding
+	rescan *time.Ticker
 }
 
 // A binding's context ends when it has failed, or its address has gone.
@@ -70,7 +70,7 @@ func (l *Listener) openRequests(devices []verbs.DeviceInfo) (requestSource, erro
 func (l *Listener) listenOnEachAddress() (requestSource, error) {
 	w := &wildcard{
 		owner: l, address: l.address, requests: make(chan *cm.Incoming),
-		bound: map[netip.Addr]*binding{}, look: time.NewTicker(newAddressWait),
+		bound: map[netip.Addr]*binding{}, rescan: time.NewTicker(newAddressWait),
 	}
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	if err := w.update(); len(w.bound) == 0 || errors.Is(err, syscall.EADDRINUSE) {
@@ -147,8 +147,8 @@ func (w *wildcard) Next(ctx context.Context) (*cm.Incoming, error) {
 		select {
 		case incoming := <-w.requests:
 			return incoming, nil
-		case <-w.look.C:
-			if err := w.owner.home.DoContext(ctx, w.update); len(w.bound) == 0 {
+		case <-w.rescan.C:
+			if err := w.owner.namespace.DoContext(ctx, w.update); len(w.bound) == 0 {
 				return nil, err
 			}
 		case <-ctx.Done():
@@ -158,7 +158,7 @@ func (w *wildcard) Next(ctx context.Context) (*cm.Incoming, error) {
 }
 
 func (w *wildcard) Close() error {
-	w.look.Stop()
+	w.rescan.Stop()
 	w.stop()
 	w.running.Wait()
 	return nil

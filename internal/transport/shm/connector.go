@@ -14,8 +14,8 @@ import (
 
 var errHungUp = errors.New("the peer has hung up, or its process has ended")
 
-// bell is the packet that wakes a peer.
-var bell = []byte{0}
+// doorbell is the packet that wakes a peer.
+var doorbell = []byte{0}
 
 // A connector is one connection's socket and segment, as a stream sees them.
 type connector struct {
@@ -59,7 +59,7 @@ func (c *connector) Context() context.Context   { return c.lost }
 func (c *connector) Route() qpstream.Route      { return qpstream.Route{Transport: "shm"} }
 
 func (c *connector) lose(cause error) { c.cancel(cause) }
-func (c *connector) ring()            { _ = c.raw.Control(sendBell) } // a closed socket has nobody to wake
+func (c *connector) ring()            { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
 
 func (c *connector) CreatePair(cq qpstream.CompletionQueue, capacity verbs.Capacity) (qpstream.Pair, error) {
 	c.pair = newPair(cq.(*queue), c, c.segment, c.ours, capacity) // acquirePool made the queue
@@ -69,12 +69,12 @@ func (c *connector) CreatePair(cq qpstream.CompletionQueue, capacity verbs.Capac
 // start hands the connector to a stream that has met its peer.
 func (c *connector) start(s *qpstream.Stream, keepAlive time.Duration) {
 	c.pair.queue.open(c.pair)
-	go c.answerBell()
+	go c.readDoorbells()
 	s.Start(keepAlive)
 }
 
-func (c *connector) answerBell() {
-	for packet := make([]byte, len(bell)); ; {
+func (c *connector) readDoorbells() {
+	for packet := make([]byte, len(doorbell)); ; {
 		if _, err := c.socket.Read(packet); err != nil {
 			c.lose(errHungUp)
 			return

@@ -17,7 +17,7 @@ import (
 )
 
 // A handshake is three packets: the request, with the segment; the reply; and a
-// bell, by which the dialler confirms that it has not given up.
+// doorbell, by which the dialler confirms that it has not given up.
 //
 // The first two are a greeting: the magic, the version, the length of an rsocket
 // Hello, that Hello, and text. A request's text is the address that was dialled.
@@ -110,7 +110,7 @@ func (c *connector) request(ctx context.Context, claim func() error) (*qpstream.
 		err = claim()
 	}
 	if err == nil {
-		_, err = c.socket.Write(bell)
+		_, err = c.socket.Write(doorbell)
 	}
 	if err != nil {
 		s.Abandon()
@@ -147,7 +147,7 @@ func (c *connector) answer(ctx context.Context, serves func(netip.AddrPort) erro
 			return err
 		}
 		if _, err = c.socket.Write(greeting{hello: s.Hello().Marshal()}.marshal()); err == nil {
-			_, err = c.socket.Read(make([]byte, len(bell)))
+			_, err = c.socket.Read(make([]byte, len(doorbell)))
 		}
 		return err
 	})

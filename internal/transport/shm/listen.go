@@ -18,9 +18,9 @@ import (
 
 const (
 	// backlog is how many connections can be in their handshake or waiting to be
-	// taken. Further diallers wait in the kernel, and cost us nothing.
+	// accepted. Further diallers wait in the kernel, and cost us nothing.
 	backlog = 128
-	// handshakeLimit is how long a dialler can hold a place without finishing.
+	// handshakeLimit is how long a dialler can hold a slot without finishing.
 	handshakeLimit = 10 * time.Second
 )
 
@@ -91,20 +91,20 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 func (l *Listener) serve(ctx context.Context) {
 	acquirePool() // spares each lone connection a pool of its own
 	defer releasePool()
-	for places := make(chan struct{}, backlog); ctx.Err() == nil; {
+	for slots := make(chan struct{}, backlog); ctx.Err() == nil; {
 		select {
-		case places <- struct{}{}:
+		case slots <- struct{}{}:
 		case <-ctx.Done():
 			return
 		}
 		socket, err := l.socket.AcceptUnix()
 		if err != nil {
-			<-places
+			<-slots
 			pause(ctx) // unless we are closing, descriptors or memory have run out
 			continue
 		}
 		l.running.Go(func() {
-			defer func() { <-places }()
+			defer func() { <-slots }()
 			l.admit(ctx, newConnector(socket, listeningSide, l.options.Sizes))
 		})
 	}
@@ -128,7 +128,7 @@ func (l *Listener) admit(ctx context.Context, c *connector) {
 }
 
 func (l *Listener) handshake(ctx context.Context, c *connector) (*qpstream.Stream, error) {
-	// First, so that a stranger cannot keep a place.
+	// First, so that a stranger cannot keep a slot.
 	if err := c.requireSameUser(); err != nil {
 		return nil, err
 	}

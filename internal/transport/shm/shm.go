@@ -10,7 +10,7 @@
 // The peer can rewrite any of the segment at any time, so a word of it is read
 // once and then checked.
 //
-// A completion queue's lock comes after all of package stream's.
+// A completion queue's lock comes after all of package qpstream's.
 package shm
 
 import (

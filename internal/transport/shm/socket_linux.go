@@ -22,9 +22,11 @@ func peerUser(socket syscall.RawConn) (user int, err error) {
 	return int(credentials.Uid), nil
 }
 
-// sendBell needs no result: a full socket holds bells enough, and the reader of a
+// sendDoorbell needs no result: a full socket holds doorbells enough, and the reader of a
 // broken one finds that out.
-func sendBell(fd uintptr) { _ = unix.Sendto(int(fd), bell, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil) }
+func sendDoorbell(fd uintptr) {
+	_ = unix.Sendto(int(fd), doorbell, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil)
+}
 
 func sendWithFile(socket *net.UnixConn, packet []byte, file *os.File) error {
 	_, _, err := socket.WriteMsgUnix(packet, unix.UnixRights(int(file.Fd())), nil)

@@ -21,7 +21,7 @@ func populate([]byte) error               { return errUnsupported }
 func discard([]byte)                      {}
 
 func peerUser(syscall.RawConn) (int, error)              { return 0, errUnsupported }
-func sendBell(uintptr)                                   {}
+func sendDoorbell(uintptr)                               {}
 func sendWithFile(*net.UnixConn, []byte, *os.File) error { return errUnsupported }
 
 func receiveWithFile(*net.UnixConn, int) ([]byte, *os.File, error) { return nil, nil, errUnsupported }

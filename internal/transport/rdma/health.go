@@ -27,41 +27,41 @@ func isOutage(err error) bool {
 	return ok
 }
 
-// A checkup finds out whether any of a listener's devices could take a connection.
+// A healthCheck finds out whether any of a listener's devices could take a connection.
 // Failed handshakes alone would not show it, since some faults let no request in.
-type checkup struct {
-	host   *Host
-	stack  *stack
-	home   *netns.Namespace
-	ip     netip.Addr
-	family Family
-	sizes  qpstream.Sizes
+type healthCheck struct {
+	host      *Host
+	stack     *stack
+	namespace *netns.Namespace
+	ip        netip.Addr
+	family    Family
+	sizes     qpstream.Sizes
 
-	// proven says that the last attempt at a connection's resources succeeded.
-	proven atomic.Bool
+	// canAlloc says that the last attempt at a connection's resources succeeded.
+	canAlloc atomic.Bool
 
 	running *task // one at a time, however long it takes
 
 	// Only the task has these.
 	own   verbs.DeviceInfo // the device of ip, unless that is a wildcard
-	ports map[*verbs.Device]portFinding
+	ports map[*verbs.Device]portStatus
 }
 
-// A portFinding stands until the device reports a change, because to query a port
+// A portStatus is cached until the device reports a change, because to query a port
 // takes the kernel's lock on all interfaces, and can write a line to its log.
-type portFinding struct {
+type portStatus struct {
 	version uint64
 	memlock uint64 // the limit, which can keep the self-test from running
 	passed  bool   // the self-test, which a connection can run too
 	at      time.Time
-	trouble error
+	err     error
 }
 
-func (f portFinding) standsAt(now portFinding) bool {
+func (s portStatus) isCurrentAt(now portStatus) bool {
 	// Some cures raise no event, such as a new route, or memory that is given back.
-	const troubleMemory = time.Minute
-	unchanged := f.version == now.version && f.memlock == now.memlock && f.passed == now.passed
-	return !f.at.IsZero() && unchanged && (f.trouble == nil || now.at.Sub(f.at) < troubleMemory)
+	const errorMemory = time.Minute
+	unchanged := s.version == now.version && s.memlock == now.memlock && s.passed == now.passed
+	return !s.at.IsZero() && unchanged && (s.err == nil || now.at.Sub(s.at) < errorMemory)
 }
 
 // untestable says that the self-test could not be run, which is no verdict on the device.
@@ -71,9 +71,9 @@ func untestable(err error) bool {
 
 // run returns why no device will do, or nil. Unless the listener is bound already,
 // it also finds the address's device anew, and tries the sizes on it.
-func (c *checkup) run(ctx context.Context, bound bool) error {
+func (c *healthCheck) run(ctx context.Context, bound bool) error {
 	if c.running == nil {
-		c.running = c.host.start(func() error { return c.examine(bound) })
+		c.running = c.host.start(func() error { return c.check(bound) })
 	}
 	err := c.running.wait(ctx, setUpLimit)
 	if c.running.isDone() {
@@ -84,21 +84,21 @@ func (c *checkup) run(ctx context.Context, bound bool) error {
 	return err
 }
 
-func (c *checkup) examine(bound bool) error {
+func (c *healthCheck) check(bound bool) error {
 	var devices []*verbs.Device
-	failures := c.home.Do(func() (err error) {
+	failures := c.namespace.Do(func() (err error) {
 		devices, err = c.open(bound)
 		return err
 	})
-	maps.DeleteFunc(c.ports, func(device *verbs.Device, _ portFinding) bool { return !slices.Contains(devices, device) })
+	maps.DeleteFunc(c.ports, func(device *verbs.Device, _ portStatus) bool { return !slices.Contains(devices, device) })
 	for _, device := range devices {
 		if _, known := c.ports[device]; !known && c.family != IWARP {
-			c.ports[device] = portFinding{}
-			c.host.selfTestOf(device, c.home) // all at once, which also spares their first diallers the wait
+			c.ports[device] = portStatus{}
+			c.host.selfTestOf(device, c.namespace) // all at once, which also spares their first diallers the wait
 		}
 	}
 	for _, device := range devices {
-		err := c.examineDevice(device)
+		err := c.checkDevice(device)
 		if err == nil {
 			return nil
 		}
@@ -109,7 +109,7 @@ func (c *checkup) examine(bound bool) error {
 
 // open returns the devices that requests can come through, and why others cannot.
 // It opens the files while a server still has its privileges.
-func (c *checkup) open(bound bool) (opened []*verbs.Device, failures error) {
+func (c *healthCheck) open(bound bool) (opened []*verbs.Device, failures error) {
 	candidates, err := c.candidates(bound)
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func (c *checkup) open(bound bool) (opened []*verbs.Device, failures error) {
 }
 
 // candidates returns at least one device, or an error.
-func (c *checkup) candidates(bound bool) ([]verbs.DeviceInfo, error) {
+func (c *healthCheck) candidates(bound bool) ([]verbs.DeviceInfo, error) {
 	present, err := c.host.devices()
 	if err == nil {
 		present, err = c.family.among(present)
@@ -145,18 +145,18 @@ func (c *checkup) candidates(bound bool) ([]verbs.DeviceInfo, error) {
 	return []verbs.DeviceInfo{c.own}, c.family.require(c.own)
 }
 
-func (c *checkup) examineDevice(device *verbs.Device) error {
+func (c *healthCheck) checkDevice(device *verbs.Device) error {
 	info := device.Info()
-	err := c.examinePorts(device)
+	err := c.checkPorts(device)
 	switch {
 	case untestable(err):
 	case err != nil:
 		return err
 	case info.Driver == "rxe" && nldev.HandshakesHaveFailed(info.Index):
 		err = fmt.Errorf("the kernel's queue pair for handshakes on %s has failed; delete the device, and add it again", info.Name)
-	case !c.proven.Load():
-		if err = c.rehearse(device); err == nil {
-			c.proven.Store(true)
+	case !c.canAlloc.Load():
+		if err = c.trialAlloc(device); err == nil {
+			c.canAlloc.Store(true)
 		}
 	}
 	if err != nil {
@@ -165,23 +165,23 @@ func (c *checkup) examineDevice(device *verbs.Device) error {
 	return nil
 }
 
-// examinePorts returns nil if the device has passed its self-test, and has a port that is up.
-func (c *checkup) examinePorts(device *verbs.Device) error {
-	now := portFinding{
+// checkPorts returns nil if the device has passed its self-test, and has a port that is up.
+func (c *healthCheck) checkPorts(device *verbs.Device) error {
+	now := portStatus{
 		version: c.stack.portVersion(device), memlock: c.host.Verbs.MemlockLimit(), passed: c.host.selfTests.passed(device), at: time.Now(),
 	}
-	if last := c.ports[device]; last.standsAt(now) {
-		return last.trouble
+	if last := c.ports[device]; last.isCurrentAt(now) {
+		return last.err
 	}
-	now.trouble = c.host.requireSelfTest(context.Background(), device, c.home)
-	now.passed = now.trouble == nil && !device.Info().IWARP
-	if now.trouble == nil && !hasActivePort(device) {
-		now.trouble = fmt.Errorf("device %s: %w", device.Info().Name, verbs.ErrNoPort)
+	now.err = c.host.requireSelfTest(context.Background(), device, c.namespace)
+	now.passed = now.err == nil && !device.Info().IWARP
+	if now.err == nil && !hasActivePort(device) {
+		now.err = fmt.Errorf("device %s: %w", device.Info().Name, verbs.ErrNoPort)
 	}
-	if now.trouble == nil || untestable(now.trouble) {
+	if now.err == nil || untestable(now.err) {
 		c.ports[device] = now
 	}
-	return now.trouble
+	return now.err
 }
 
 // hasActivePort gives the device the benefit of any doubt.
@@ -194,9 +194,9 @@ func hasActivePort(device *verbs.Device) bool {
 	return false
 }
 
-// rehearse makes and frees what a connection needs. The footprint includes the
+// trialAlloc makes and frees what a connection needs. The footprint includes the
 // rings, so the memory goes before the queue pair comes.
-func (c *checkup) rehearse(device *verbs.Device) error {
+func (c *healthCheck) trialAlloc(device *verbs.Device) error {
 	pd, err := device.AllocPD()
 	if err != nil {
 		return err
