@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
-	"github.com/rdmaconn/rdmaconn/internal/deadline"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // A Listener gives the connections of all its transports from one Accept.
@@ -18,11 +18,11 @@ type Listener struct {
 	cleanup runtime.Cleanup
 
 	acceptMu sync.Mutex // one Accept at a time sleeps on the waiter
-	waiter   *deadline.Waiter
+	waiter   *socket.Waiter
 }
 
 func newListener(p *port) *Listener {
-	l := &Listener{port: p, waiter: deadline.NewWaiter()}
+	l := &Listener{port: p, waiter: socket.NewWaiter()}
 	l.cleanup = netconn.CloseWhenDropped(l, p.close)
 	return l
 }

@@ -7,21 +7,22 @@ import (
 	"sync"
 
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // MaxInPlace is the largest buffer that WriteInPlace gives.
 const MaxInPlace = 32 << 10
 
-// A standIn serves where a connection has no memory to lend.
-type standIn struct {
-	loan  qpstream.Loan
+// A bounce buffer serves where a caller cannot work in the registered memory.
+type bounce struct {
+	view  qpstream.View
 	bytes [MaxInPlace]byte
 }
 
-// standIns is for readers and writers, which promise not to keep a buffer. The
+// bounces is for readers and writers, which promise not to keep a buffer. The
 // callbacks below get their connection's own, so that a slice which one has kept
 // never shows another connection's bytes.
-var standIns = sync.Pool{New: func() any { return new(standIn) }}
+var bounces = sync.Pool{New: func() any { return new(bounce) }}
 
 // WriteBuffers writes the buffers one after another, as one Write: no other
 // writer's bytes come between them, and small ones leave together.
@@ -45,17 +46,17 @@ func (c *Conn) WriteInPlace(size int, fill func(buffer []byte) int) (written int
 		return 0, c.conn().WriteError(fmt.Errorf("a buffer of %d bytes; the range is 0 to %d", size, MaxInPlace))
 	}
 	s := c.stream()
-	own := s.TakeStandIn(size)
-	defer s.KeepStandIn(own)
+	own := s.TakeBounce(size)
+	defer s.KeepBounce(own)
 	if c.conn().TLS() != nil {
-		return c.writeFilled(own.Copy[:size:size], fill)
+		return c.writeFilled(own.Buffer[:size:size], fill)
 	}
-	if err := s.Reserve(&own.Loan, own.Copy[:size:size], true); err != nil {
+	if err := s.Reserve(&own.View, own.Buffer[:size:size], true); err != nil {
 		return 0, c.conn().WriteError(err)
 	}
 	filled := 0
 	defer func() { // after a panic too
-		written, err = s.Commit(&own.Loan, filled)
+		written, err = s.Commit(&own.View, filled)
 		err = c.conn().WriteError(err)
 	}()
 	filled = fill(own.Bytes)
@@ -67,8 +68,8 @@ func (c *Conn) writeFilled(buffer []byte, fill func([]byte) int) (int, error) {
 		return 0, err
 	}
 	filled := fill(buffer)
-	if filled < 0 || filled > len(buffer) {
-		return 0, c.conn().WriteError(fmt.Errorf("a count of %d is outside the %d bytes that were lent", filled, len(buffer)))
+	if err := socket.CheckCount(filled, buffer); err != nil {
+		return 0, c.conn().WriteError(err)
 	}
 	return c.Write(buffer[:filled])
 }
@@ -86,13 +87,13 @@ func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err erro
 		return consumed, c.conn().ReadError(err)
 	}
 	s := c.stream()
-	own := s.TakeStandIn(MaxInPlace / 4)
-	defer s.KeepStandIn(own)
-	if err := s.Peek(&own.Loan, own.Copy, qpstream.Application); err != nil {
+	own := s.TakeBounce(MaxInPlace / 4)
+	defer s.KeepBounce(own)
+	if err := s.Peek(&own.View, own.Buffer, socket.Callback); err != nil {
 		return 0, c.conn().ReadError(err)
 	}
 	defer func() { // after a panic too
-		if err = c.conn().ReadError(s.Discard(&own.Loan, consumed)); err != nil {
+		if err = c.conn().ReadError(s.Consume(&own.View, consumed)); err != nil {
 			consumed = 0
 		}
 	}()
@@ -105,19 +106,19 @@ func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 	if c.conn().TLS() != nil {
 		return io.Copy(c.conn(), r)
 	}
-	s, spare := c.stream(), standIns.Get().(*standIn)
+	s, pooled := c.stream(), bounces.Get().(*bounce)
 	for err == nil {
-		if err = c.conn().WriteError(s.Reserve(&spare.loan, spare.bytes[:], false)); err != nil {
+		if err = c.conn().WriteError(s.Reserve(&pooled.view, pooled.bytes[:], false)); err != nil {
 			break
 		}
 		var filled int
-		filled, err = r.Read(spare.loan.Bytes)
-		written, writeErr := s.Commit(&spare.loan, filled)
+		filled, err = r.Read(pooled.view.Bytes)
+		written, writeErr := s.Commit(&pooled.view, filled)
 		if total += int64(written); writeErr != nil {
 			err = c.conn().WriteError(writeErr)
 		}
 	}
-	spare.recycle()    // not after a panic, which leaves the loan with the stream
+	pooled.recycle()   // not after a panic, which leaves the reservation with the stream
 	if err == io.EOF { //nolint:errorlint // a reader must give it bare
 		err = nil
 	}
@@ -130,34 +131,34 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	if c.conn().TLS() != nil {
 		return io.Copy(w, c.conn())
 	}
-	spare := standIns.Get().(*standIn)
-	defer spare.recycle()
+	pooled := bounces.Get().(*bounce)
+	defer pooled.recycle()
 	for err == nil {
-		if err = c.stream().Peek(&spare.loan, spare.bytes[:], qpstream.Copier); errors.Is(err, io.EOF) {
+		if err = c.stream().Peek(&pooled.view, pooled.bytes[:], socket.Copier); errors.Is(err, io.EOF) {
 			return total, nil
 		} else if err != nil {
 			return total, c.conn().ReadError(err)
 		}
 		var written int
-		written, err = c.passOn(&spare.loan, w)
+		written, err = c.passOn(&pooled.view, w)
 		total += int64(written)
 	}
 	return total, err
 }
 
-func (c *Conn) passOn(loan *qpstream.Loan, w io.Writer) (written int, err error) {
+func (c *Conn) passOn(view *qpstream.View, w io.Writer) (written int, err error) {
 	defer func() { // after a panic too
-		if invalid := c.stream().Discard(loan, written); invalid != nil {
+		if invalid := c.stream().Consume(view, written); invalid != nil {
 			written, err = 0, c.conn().ReadError(invalid)
 		}
 	}()
-	if written, err = w.Write(loan.Bytes); err == nil && written < len(loan.Bytes) {
+	if written, err = w.Write(view.Bytes); err == nil && written < len(view.Bytes) {
 		err = io.ErrShortWrite
 	}
 	return written, err
 }
 
-func (s *standIn) recycle() {
-	s.loan = qpstream.Loan{}
-	standIns.Put(s)
+func (s *bounce) recycle() {
+	s.view = qpstream.View{}
+	bounces.Put(s)
 }

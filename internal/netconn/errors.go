@@ -7,17 +7,9 @@ import (
 	"os"
 	"sync/atomic"
 	"syscall"
-)
 
-// A Failure is what has ended a stream. It hides its cause's own identity, since no
-// remote failure may match net.ErrClosed or io.EOF.
-type Failure interface {
-	error
-	// Unwrap gives the syscall.Errno that TCP would.
-	Unwrap() error
-	// Detail says what really happened, or is empty if the errno says it all.
-	Detail() string
-}
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
 
 // Each of these methods uses c after the stream's call has returned. That is what keeps
 // the collector from closing a connection on which a goroutine is blocked.
@@ -68,7 +60,7 @@ func (c *Conn) shutdownError(err error) error {
 
 // Error wraps an error of any other operation.
 func (c *Conn) Error(op string, err error) error {
-	if _, failed := errors.AsType[Failure](err); failed {
+	if _, failed := errors.AsType[*socket.Error](err); failed {
 		err = c.report(op, err, &c.toldAnybody)
 	}
 	return c.opError(op, err)
@@ -88,9 +80,9 @@ func (c *Conn) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.network, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
 }
 
-// explain returns zero unless the error is a Failure, or a socket's.
+// explain returns zero unless the error is a *socket.Error, or the kernel's.
 func explain(err error) (errno syscall.Errno, detail string) {
-	if failure, ok := errors.AsType[Failure](err); ok {
+	if failure, ok := errors.AsType[*socket.Error](err); ok {
 		err, detail = failure.Unwrap(), failure.Detail()
 	} else if _, ok := errors.AsType[*os.SyscallError](err); !ok {
 		return 0, ""

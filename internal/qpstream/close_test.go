@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -30,7 +31,7 @@ func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
 				a, b := n.connect()
 				data := a.clog()
 				closeUnread(a, b)
-				time.Sleep(lingerLimit / 2)
+				time.Sleep(socket.LingerLimit / 2)
 				b.requireRest(data, nil)
 				require.NoError(t, a.Drain(t.Context()))
 			})
@@ -65,10 +66,10 @@ func TestCloseOnIWARPLingersForC(t *testing.T) {
 		a.write([]byte("last words"))
 		require.NoError(t, a.Close())
 		settle()
-		b.mu.Lock()
-		b.linger.Stop() // C hangs up only when its application closes
-		b.mu.Unlock()
-		time.Sleep(lingerLimit - time.Second)
+		b.Lock()
+		b.Linger(10 * socket.LingerLimit) // C hangs up only when its application closes
+		b.Unlock()
+		time.Sleep(socket.LingerLimit - time.Second)
 		require.NoError(t, b.lost.Err(), "hung up")
 		linger()
 		require.Error(t, b.lost.Err())
@@ -81,14 +82,14 @@ func TestNoLingeringOnIWARPAfterAViolation(t *testing.T) {
 		a, b := n.connect()
 		m, err := a.Map(0, 10)
 		require.NoError(t, err)
-		_, err = endPair{b}.PostSend([]verbs.SendRequest{{Op: verbs.OpSend}}) // which holds no message
+		_, err = endQP{b}.PostSend([]verbs.SendRequest{{Op: verbs.OpSend}}) // which holds no message
 		require.NoError(t, err)
 		a.requireRest(nil, syscall.EPROTO)
 		settle()
-		b.mu.Lock()
-		b.linger.Stop()
-		b.mu.Unlock()
-		require.LessOrEqual(t, elapsed(func() { require.NoError(t, m.Unmap()) }), hangUpWait)
+		b.Lock()
+		b.Linger(10 * socket.LingerLimit)
+		b.Unlock()
+		require.LessOrEqual(t, elapsed(func() { require.NoError(t, m.Unmap()) }), socket.HangUpWait)
 		settle()
 		require.Error(t, b.lost.Err(), "still connected")
 	})
@@ -99,7 +100,7 @@ func TestEOFDoesNotOvertakeAMapping(t *testing.T) {
 		n.sizes[0].ReceiveDepth = minDepth
 		a, b := n.connect()
 		a.setStalled(true) // so no credit returns
-		for range a.shape.credits() {
+		for range a.memory.credits() {
 			b.write([]byte{1})
 			settle()
 		}

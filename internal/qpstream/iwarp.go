@@ -2,286 +2,194 @@ package qpstream
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// This file is rsockets' variant for iWARP, which has no immediate data: a message
-// is the first word of a SEND, after the RDMA write that it announces. The rest of
-// the package posts, and is shown, what it would be on RoCE.
-
-// IWARPRequests is how many of the device's requests one of a stream's can become.
-const IWARPRequests = 3
+// IWARP is rsockets' framing for devices that have no immediate data: a message is the
+// first word of a SEND, after the RDMA write that it announces.
+type IWARP struct {
+	// Dialled says that this end has to speak first.
+	Dialled bool
+}
 
 const (
 	wordSize = 4
 	// withDescriptor marks a grant that follows a descriptor. It belongs to the extension.
 	withDescriptor rsocket.Message = 1 << 28
-	// fillerBit marks the ID of a request whose success is of no interest.
-	fillerBit = 1 << 31
-	// zeroCopySize is where siw starts to lend TCP the pages of an unsignalled request.
-	zeroCopySize = 4 << 10
-
-	// The dialler nudges a silent peer after firstNudge, then ever more rarely, and
-	// for the last time when it hears from that peer.
-	firstNudge, maxNudges = 10 * time.Millisecond, 10
-	// openingWait is how long the other end holds back for the dialler's first message.
-	openingWait = 2 * time.Second
+	// siwZeroCopy is the size from which siw gives TCP the very pages of an unsignalled request.
+	siwZeroCopy = 4 << 10
 )
 
-// An iwarpPair translates a stream's requests. The stream's lock guards it.
-type iwarpPair struct {
-	Pair
-	extended bool
-	// fence reads one byte of the peer's table into a page of ours. An empty read would
-	// do, but Linux 6.12's siw fails it whenever it cannot answer at once.
-	fence verbs.SendRequest
+// Requests is a write, a SEND and a fence.
+func (IWARP) Requests() int { return 3 }
 
-	heard  bool // a message has come
-	nudges int
-	// While holding, requests stay in the batch.
-	dialled, holding bool
+// Capacity has room for those, and for the opening.
+func (f IWARP) Capacity(capacity verbs.Capacity) verbs.Capacity {
+	capacity.SendDepth = capacity.SendDepth*f.Requests() + maxNudges
+	capacity.Inline = max(capacity.Inline, rsocket.DescriptorSize)
+	return capacity
+}
+
+func (f IWARP) newFramer(s *Stream) (framer, error) {
+	if inline := s.qp.MaxInline(); inline < wordSize {
+		return nil, fmt.Errorf("%w: iWARP needs %d inline bytes, and the device grants %d", verbs.ErrNotOffered, wordSize, inline)
+	}
+	sink, err := s.qp.Alloc(1, verbs.RemoteWrite) // on iWARP a read's answer lands as a write does
+	if err != nil {
+		return nil, err
+	}
+	return &iwarpFramer{stream: s, sink: sink.Segment(0, 1), opening: opening{dialled: f.Dialled, holding: !f.Dialled}, nextEntry: 1}, nil
+}
+
+type iwarpFramer struct {
+	stream *Stream
+	sink   verbs.Segment
+	peer   iwarpPeer
+	opening
 
 	batch     []verbs.SendRequest
 	sends     []byte // the payloads of the batch's SENDs
 	nextEntry int    // of our table; the Hello stands for the first
 }
 
-// IWARPCapacity is what the device must give for a stream to have this capacity.
-func IWARPCapacity(capacity verbs.Capacity) verbs.Capacity {
-	capacity.SendDepth = capacity.SendDepth*IWARPRequests + maxNudges
-	capacity.Inline = max(capacity.Inline, rsocket.DescriptorSize)
-	return capacity
+// An iwarpPeer is what differs between C and this library.
+type iwarpPeer struct {
+	// fence follows each signalled request. A completion may mean only that TCP has the
+	// bytes. That of a read means what it does on RoCE: the peer's device has placed all
+	// before it. C serves no reads, and so has no fence.
+	fence []verbs.SendRequest
+	// signalFrom is the size of a write that must be signalled, so that TCP takes a copy:
+	// with no fence, nothing says when it is done with the ring.
+	signalFrom uint32
+	// descriptorBit goes on a grant that follows a descriptor.
+	descriptorBit rsocket.Message
+	// published reports whether a grant comes with the descriptor in entry.
+	published func(grant rsocket.Message, entry []byte) bool
 }
 
-// CreateIWARPPair is a Connector's CreatePair on iWARP, given the one that makes
-// plain pairs. Its CQs need IWARPRequests times the entries that the pool asks for.
-func CreateIWARPPair(create func(verbs.Capacity) (Pair, error), capacity verbs.Capacity, dialled bool) (Pair, error) {
-	pair, err := create(IWARPCapacity(capacity))
-	if err != nil {
-		return nil, err
+func (f *iwarpFramer) meet(peer rsocket.Hello) {
+	if !peer.Extended() {
+		f.peer = iwarpPeer{signalFrom: siwZeroCopy, published: func(_ rsocket.Message, entry []byte) bool {
+			// C does not say, and a later descriptor may be landing now. Its length comes last.
+			return atomic.LoadUint32(uverbs.View[uint32](entry[len(entry)-wordSize:])) != 0
+		}}
+		return
 	}
-	if inline := pair.MaxInline(); inline < wordSize {
-		return nil, errors.Join(
-			fmt.Errorf("%w: iWARP needs %d inline bytes, and the device grants %d", verbs.ErrNotOffered, wordSize, inline), pair.Close())
+	// An empty read would do, but Linux 6.12's siw fails it whenever it cannot answer at once.
+	fence := verbs.SendRequest{Op: verbs.OpRead, Segments: []verbs.Segment{f.sink}, Remote: remoteOf(peer.Table)}
+	f.peer = iwarpPeer{
+		fence: []verbs.SendRequest{fence}, signalFrom: math.MaxUint32, descriptorBit: withDescriptor,
+		published: func(grant rsocket.Message, _ []byte) bool { return grant&withDescriptor != 0 },
 	}
-	sink, err := pair.Alloc(1, verbs.RemoteWrite) // on iWARP an answer lands as a write does
-	if err != nil {
-		return nil, errors.Join(err, pair.Close())
-	}
-	fence := verbs.SendRequest{Op: verbs.OpRead, Segments: []verbs.Segment{sink.Segment(0, 1)}}
-	return &iwarpPair{Pair: pair, fence: fence, dialled: dialled, holding: !dialled, nextEntry: 1}, nil
 }
 
-// Alloc lets the peer's fence read the base window and table, which hold only what
-// that peer has sent.
-func (p *iwarpPair) Alloc(size int, access verbs.Access) (Memory, error) {
-	if access&verbs.RemoteWrite != 0 {
-		access |= verbs.RemoteRead
-	}
-	return p.Pair.Alloc(size, access)
-}
+// windowAccess lets the peer's fence read the base window and tables, which hold only
+// what that peer has sent.
+func (*iwarpFramer) windowAccess() verbs.Access { return verbs.RemoteWrite | verbs.RemoteRead }
 
-func (p *iwarpPair) PostSend(requests []verbs.SendRequest) (int, error) {
+func (*iwarpFramer) maxPayload(size int) int { return max(0, size-wordSize) }
+
+func (f *iwarpFramer) PostSend(requests []verbs.SendRequest) (int, error) {
 	for _, request := range requests {
-		if p.holding { // the caller uses these again
+		if f.holding { // the caller uses these again
 			request.Inline, request.Segments = slices.Clone(request.Inline), slices.Clone(request.Segments)
 		}
-		p.translate(request)
+		f.translate(request)
 	}
-	if p.holding {
+	if f.holding {
 		return len(requests), nil
 	}
-	return len(requests), p.flush()
+	return len(requests), f.flush()
 }
 
-func (p *iwarpPair) flush() (err error) {
-	if len(p.batch) > 0 {
-		_, err = p.Pair.PostSend(p.batch)
+func (f *iwarpFramer) flush() (err error) {
+	if len(f.batch) > 0 {
+		_, err = f.stream.qp.PostSend(f.batch)
 	}
-	clear(p.batch) // lets go of the caller's buffer
-	p.batch, p.sends = p.batch[:0], p.sends[:0]
+	clear(f.batch) // lets go of the caller's buffer
+	f.batch, f.sends = f.batch[:0], f.sends[:0]
 	return err
 }
 
-func (p *iwarpPair) translate(r verbs.SendRequest) {
-	filler, message := r.ID|fillerBit, rsocket.Message(r.Immediate)
+func (f *iwarpFramer) translate(r verbs.SendRequest) {
+	filler, word := r.ID|fillerBit, rsocket.Message(r.Immediate)
 	if r.Op == verbs.OpSendImmediate {
-		p.addSend(filler, message, r.Inline)
+		f.addSend(filler, word, r.Inline)
 	} else {
 		writes := len(r.Inline) > 0 || len(r.Segments) > 0
 		if writes || r.Op == verbs.OpWrite {
-			p.addWrite(filler, r)
+			f.addWrite(filler, r)
 		}
-		if writes && p.extended && message.Op() == rsocket.OpGrant {
-			message |= withDescriptor
+		if writes && word.Op() == rsocket.OpGrant {
+			word |= f.peer.descriptorBit
 		}
 		if r.Op == verbs.OpWriteImmediate {
-			p.addSend(filler, message, nil)
+			f.addSend(filler, word, nil)
 		}
 	}
-	if r.Flags&verbs.Signaled == 0 {
-		return
+	if r.Flags&verbs.Signaled != 0 {
+		f.batch = append(f.batch, f.peer.fence...)
+		last := &f.batch[len(f.batch)-1]
+		last.ID, last.Flags = r.ID, verbs.Signaled
 	}
-	// A completion may mean only that TCP has the bytes. That of a read means
-	// what it does on RoCE: the peer's device has placed all before it. C serves none.
-	if p.extended {
-		p.batch = append(p.batch, p.fence)
-	}
-	last := &p.batch[len(p.batch)-1]
-	last.ID, last.Flags = r.ID, verbs.Signaled
 }
 
-func (p *iwarpPair) addWrite(id verbs.RequestID, r verbs.SendRequest) {
+func (f *iwarpFramer) addWrite(id verbs.RequestID, r verbs.SendRequest) {
 	write := verbs.SendRequest{ID: id, Op: verbs.OpWrite, Inline: r.Inline, Segments: r.Segments, Remote: r.Remote}
-	// With no read to say when TCP is done with the ring, it has to take a copy.
-	if !p.extended && len(r.Segments) > 0 && r.Segments[0].Length >= zeroCopySize {
+	if len(r.Segments) > 0 && r.Segments[0].Length >= f.peer.signalFrom {
 		write.Flags = verbs.Signaled
 	}
-	p.batch = append(p.batch, write)
+	f.batch = append(f.batch, write)
 }
 
 // addSend uses the byte order of the host, as C does.
-func (p *iwarpPair) addSend(id verbs.RequestID, message rsocket.Message, payload []byte) {
-	start := len(p.sends)
-	p.sends = append(binary.NativeEndian.AppendUint32(p.sends, uint32(message)), payload...)
-	p.batch = append(p.batch, verbs.SendRequest{ID: id, Op: verbs.OpSend, Inline: p.sends[start:]})
+func (f *iwarpFramer) addSend(id verbs.RequestID, word rsocket.Message, payload []byte) {
+	start := len(f.sends)
+	f.sends = append(binary.NativeEndian.AppendUint32(f.sends, uint32(word)), payload...)
+	f.batch = append(f.batch, verbs.SendRequest{ID: id, Op: verbs.OpSend, Inline: f.sends[start:]})
 }
 
-func isFiller(id verbs.RequestID) bool { return id&fillerBit != 0 }
-
-// meetOnIWARP ends Meet.
-func (s *Stream) meetOnIWARP(peer rsocket.Hello) {
-	if p, ok := s.pair.(*iwarpPair); ok {
-		p.fence.Remote = remoteOf(peer.Table)
-		p.extended, s.maxSend = s.extended, max(0, s.maxSend-wordSize)
+func (f *iwarpFramer) receive(c *verbs.Completion, buffer []byte) error {
+	if !f.heard {
+		f.firstHeard()
 	}
-}
-
-// helloOnIWARP gives C's dialler no credits until our first grant. What reaches siw
-// while it is still accepting lies unread until more comes, and C does not nudge.
-// This way its data comes later, and is that nudge.
-func (s *Stream) helloOnIWARP(hello rsocket.Hello) rsocket.Hello {
-	if p, ok := s.pair.(*iwarpPair); ok && !p.dialled && !p.extended {
-		hello.Credits = 0
-	}
-	return hello
-}
-
-// startOnIWARP begins the opening, in which the dialler speaks first: bytes right
-// behind the reply would fail its handshake.
-func (s *Stream) startOnIWARP() {
-	switch p, ok := s.pair.(*iwarpPair); {
-	case ok && p.dialled:
-		s.unlessHeard(p, firstNudge, s.keepNudging)
-	case ok:
-		// C says nothing until its application does, but is past the handshake by then.
-		s.unlessHeard(p, openingWait, s.stopHolding)
-	}
-}
-
-func (s *Stream) unlessHeard(p *iwarpPair, wait time.Duration, act func(*iwarpPair)) {
-	time.AfterFunc(wait, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !p.heard && !s.stopping {
-			act(p)
-		}
-	})
-}
-
-// nudge sends an empty write. What reaches siw while it is still accepting lies
-// unread until more comes.
-func (s *Stream) nudge(p *iwarpPair) {
-	p.addWrite(sendID(s.seat.serial, 0)|fillerBit, verbs.SendRequest{})
-	if err := p.flush(); err != nil {
-		s.stop(localFailure(err))
-	}
-}
-
-func (s *Stream) keepNudging(p *iwarpPair) {
-	s.nudge(p)
-	if p.nudges++; p.nudges < maxNudges-1 {
-		s.unlessHeard(p, firstNudge<<p.nudges, s.keepNudging)
-	}
-}
-
-// firstHeard ends the opening. The peer has finished accepting by now, though it
-// may not have when our last bytes came, so this nudge is the one that cannot miss.
-func (s *Stream) firstHeard(p *iwarpPair) {
-	switch p.heard = true; {
-	case p.holding:
-		s.stopHolding(p)
-	case p.dialled && s.started && !s.stopping: // before Start, our first grant will do
-		s.nudge(p)
-	}
-}
-
-func (s *Stream) stopHolding(p *iwarpPair) {
-	if p.holding = false; s.stopping {
-		return
-	}
-	if err := p.flush(); err != nil {
-		s.stop(localFailure(err))
-	}
-}
-
-// goodbyeSent follows the completion of our last message.
-func (s *Stream) goodbyeSent() {
-	if p, ok := s.pair.(*iwarpPair); ok && !p.extended {
-		// It may still be in TCP's buffer, which a closed socket drops when a grant comes.
-		if s.err == nil { // a peer that has broken the protocol has only abort's time
-			s.lingerFor(lingerLimit)
-		}
-		return
-	}
-	s.stop(nil) // all has been said, and heard
-}
-
-// handleReceive is handleMessage for either variant.
-func (s *Stream) handleReceive(c *verbs.Completion, slot []byte) error {
-	p, ok := s.pair.(*iwarpPair)
-	if !ok {
-		return s.handleMessage(c, slot)
-	}
-	if !p.heard {
-		s.firstHeard(p)
-	}
-	if c.Length < wordSize || int(c.Length) > len(slot) {
+	if c.Length < wordSize || c.Length > receiveSize {
 		return rsocket.Violation(fmt.Sprintf("it sent a SEND of %d bytes, which holds no message", c.Length))
 	}
-	message := rsocket.Message(binary.NativeEndian.Uint32(slot))
-	asOnRoCE := verbs.Completion{Kind: verbs.ReceivedWrite, HasImmediate: true, Immediate: uint32(message)}
+	m := message{Message: rsocket.Message(binary.NativeEndian.Uint32(buffer)), payload: buffer[wordSize:c.Length]}
 	// Nothing tells of the write before a SEND, so its length is taken on trust. A lie
 	// exposes only what the peer itself has left in its window.
-	switch entry := s.table[p.nextEntry*rsocket.DescriptorSize:][:rsocket.DescriptorSize]; {
-	case c.Length > wordSize:
-		asOnRoCE.Kind, asOnRoCE.Length = verbs.Received, c.Length-wordSize
-	case message.Op() == rsocket.OpData:
-		asOnRoCE.Length = uint32(message.Value())
-	case message.Op() == rsocket.OpDataGrant:
-		data, _ := message.Split()
-		asOnRoCE.Length = uint32(data.Value())
-	case message.Op() == rsocket.OpGrant && p.published(message, entry):
-		asOnRoCE.Length = rsocket.DescriptorSize
-		p.nextEntry = (p.nextEntry + 1) % rsocket.TableEntries
+	switch entry := f.stream.memory.table[f.nextEntry*rsocket.DescriptorSize:][:rsocket.DescriptorSize]; {
+	case len(m.payload) > 0:
+		m.length = len(m.payload)
+	case m.Op() == rsocket.OpData:
+		m.length = m.Value()
+	case m.Op() == rsocket.OpDataGrant:
+		data, _ := m.Split()
+		m.length = data.Value()
+	case m.Op() == rsocket.OpGrant && f.peer.published(m.Message, entry):
+		m.length = rsocket.DescriptorSize
+		f.nextEntry = (f.nextEntry + 1) % rsocket.TableEntries
 		defer clear(entry) // the peer writes it again only when we have filled that buffer
 	}
-	return s.handleMessage(&asOnRoCE, slot[wordSize:])
+	return f.stream.dialect.receive(m)
 }
 
-// published reports whether a grant comes with the descriptor in entry. C does
-// not say, and a later descriptor may be landing now; its length comes last.
-func (p *iwarpPair) published(grant rsocket.Message, entry []byte) bool {
-	if p.extended {
-		return grant&withDescriptor != 0
+// goodbyeCompleted lingers unless a fence has vouched for the goodbye. It may still be in
+// TCP's buffer, which a closed socket drops when a grant comes.
+func (f *iwarpFramer) goodbyeCompleted() {
+	switch s := f.stream; {
+	case len(f.peer.fence) > 0:
+		s.Stop(nil)
+	case s.Err() == nil: // a peer that has broken the protocol has only a reset's time
+		s.Linger(socket.LingerLimit)
 	}
-	return atomic.LoadUint32(uverbs.View[uint32](entry[len(entry)-wordSize:])) != 0
 }

@@ -1,20 +1,17 @@
 package qpstream
 
 import (
+	"cmp"
 	"syscall"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-const (
-	defaultKeepAlive = 15 * time.Second
-	// answerLimit is well beyond a device's own retries. It catches a queue pair
-	// that has died without a completion or an event.
-	answerLimit = 30 * time.Second
-)
+var errNoAnswer = &socket.Error{Errno: syscall.ETIMEDOUT, Cause: "the device has neither completed nor failed a request"}
 
-var errNoAnswer = &brokenError{errno: syscall.ETIMEDOUT, cause: "the device has neither completed nor failed a request"}
-
-// keepAlive gives an idle queue pair, which would notice nothing, a request to fail.
+// keepAlive gives an idle QP, which would notice nothing, a request to fail. The socket's
+// lock guards it.
 type keepAlive struct {
 	period     time.Duration
 	timer      *time.Timer
@@ -22,30 +19,25 @@ type keepAlive struct {
 	unanswered time.Duration // counted in ticks, so that a pause of ours is not held against the peer
 }
 
-func (s *Stream) startKeepAlive(period time.Duration) {
-	if period == 0 {
-		period = defaultKeepAlive
-	}
-	if period > 0 {
-		s.keepAlive = keepAlive{period: period, timer: time.AfterFunc(period, s.keepAliveTick)}
+func (k *keepAlive) start(period time.Duration, tick func()) {
+	if k.period = cmp.Or(period, socket.DefaultKeepAlive); k.period > 0 {
+		k.timer = time.AfterFunc(k.period, tick)
 	}
 }
 
 func (s *Stream) keepAliveTick() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	alive := &s.keepAlive
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	k := &s.keepAlive
 	switch {
-	case s.silent:
+	case !s.CanSend():
 		return
-	case !s.sends.signalPending():
-		alive.probeDue = true
-		s.pump()
-	// C may have no receive posted, for as long as its application is away.
-	case alive.unanswered >= answerLimit && s.extended:
-		s.stop(errNoAnswer)
+	case !s.out.queue.signalPending():
+		k.probeDue = true
+	case k.unanswered >= s.dialect.answerLimit():
+		s.Stop(errNoAnswer)
 		return
 	}
-	alive.unanswered += alive.period
-	alive.timer.Reset(alive.period)
+	k.unanswered += k.period
+	k.timer.Reset(k.period)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -126,7 +127,7 @@ func TestUnmapDuringAWriteIsACleanError(t *testing.T) {
 		})
 		settle()
 		time.AfterFunc(time.Second, func() { a.setStalled(false) })
-		require.InDelta(t, time.Second, elapsed(func() { require.NoError(t, m.Unmap()) }), float64(2*standByTick))
+		require.InDelta(t, time.Second, elapsed(func() { require.NoError(t, m.Unmap()) }), float64(2*poller.StandByTick))
 		writing.Wait()
 		require.Positive(t, placed)
 		require.True(t, bytes.Equal(append(data[:placed], make([]byte, 1<<20-placed)...), m.Bytes()))
@@ -193,10 +194,10 @@ func TestCIsToldOfMappingsWithNoMessage(t *testing.T) {
 		for offset := range int64(100) {
 			m, err := b.Map(offset, 10)
 			require.NoError(t, err)
-			require.EqualValues(t, offset, binary.LittleEndian.Uint64(a.mapTable))
-			require.EqualValues(t, 10, binary.LittleEndian.Uint32(a.mapTable[20:]))
+			require.EqualValues(t, offset, binary.LittleEndian.Uint64(a.memory.mappingTable))
+			require.EqualValues(t, 10, binary.LittleEndian.Uint32(a.memory.mappingTable[20:]))
 			require.NoError(t, m.Unmap())
-			require.Equal(t, make([]byte, rsocket.MappingSize), a.mapTable)
+			require.Equal(t, make([]byte, rsocket.MappingSize), a.memory.mappingTable)
 		}
 		for _, request := range b.posted[receives:] {
 			require.Equal(t, verbs.OpWrite, request.Op)
@@ -216,7 +217,7 @@ func TestBadMappingMessageIsAViolation(t *testing.T) {
 		inBubble(t, func(t *testing.T, n *network) {
 			a, b := n.connect()
 			b.offer(0, 10)
-			_, err := endPair{a}.PostSend([]verbs.SendRequest{{Op: verbs.OpWriteImmediate, Immediate: uint32(message)}})
+			_, err := endQP{a}.PostSend([]verbs.SendRequest{{Op: verbs.OpWriteImmediate, Immediate: uint32(message)}})
 			require.NoError(t, err)
 			_, err = b.Read(make([]byte, 1))
 			require.ErrorIs(t, err, syscall.EPROTO)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -16,85 +17,86 @@ var ErrNotMapped = errors.New("the peer has no such mapping")
 // the stream's, and have positions and room in the ring as those do. But they are
 // never staged: each piece is posted as it is taken.
 func (s *Stream) WriteAt(p []byte, offset int64) (total int, err error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
+	s.BeginWrite()
+	defer s.EndWrite()
 	target, err := s.targetFor(offset, len(p))
 	if errors.Is(err, ErrNotMapped) {
-		s.seat.queue.drain() // word of it may be waiting there
+		s.Unlock()
+		s.slot.Drain() // word of it may be waiting there
+		s.Lock()
 		target, err = s.targetFor(offset, len(p))
 	}
 	for err == nil && total < len(p) {
 		var taken int
-		s.mu.Lock()
-		taken, err = s.tryPlace(p[total:], target, offset+int64(total))
-		total += taken
-		waiting := err == nil && taken == 0
-		s.writerWaiting = waiting
-		s.pump()
-		s.mu.Unlock()
-		if waiting {
-			s.await(&s.writer)
+		if taken, err = s.place(p[total:], target, offset+int64(total)); taken > 0 {
+			total += taken
+			s.ProgressAndUnlock()
+			s.Lock()
+		} else if err == nil {
+			s.WaitWritable()
 		}
 	}
 	return total, err
 }
 
 func (s *Stream) targetFor(offset int64, length int) (*rsocket.Target, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.whyNotPlaceable(); err != nil || length == 0 {
+	if err := s.placeable(); err != nil || length == 0 {
 		return nil, err
 	}
-	if target := s.targets.Find(offset, length); target != nil {
+	if target := s.mappings.targets.Find(offset, length); target != nil {
 		return target, nil
 	}
 	return nil, fmt.Errorf("%d bytes at offset %d: %w", length, offset, ErrNotMapped)
 }
 
-func (s *Stream) whyNotPlaceable() error {
-	err := s.whyNotWritable()
-	if err == nil && s.peerGone {
-		return errBrokenPipe
+func (s *Stream) placeable() error {
+	err := s.Writable()
+	if err == nil && s.PeerClosed() {
+		return socket.ErrBrokenPipe
 	}
 	return err
 }
 
-// tryPlace posts what it can of p.
-func (s *Stream) tryPlace(p []byte, target *rsocket.Target, offset int64) (int, error) {
-	if s.posted < s.written || len(s.maps.notices) > 0 {
-		s.urgent = s.written
-		s.pump()
+// place posts what it can of p, behind all bytes and notices that are due.
+func (s *Stream) place(p []byte, target *rsocket.Target, offset int64) (int, error) {
+	inTheWay := func() bool { return s.out.staged() > 0 || len(s.mappings.notices) > 0 }
+	if inTheWay() {
+		s.out.stopMerging()
+		s.progress()
 	}
-	switch err := s.whyNotPlaceable(); {
+	switch err := s.placeable(); {
 	case err != nil:
 		return 0, err
-	case !slices.Contains(s.targets, target):
+	case !slices.Contains(s.mappings.targets, target):
 		return 0, fmt.Errorf("offset %d was unmapped during the write: %w", offset, ErrNotMapped)
-	case s.stopping || s.posted < s.written || len(s.maps.notices) > 0 || !s.sends.hasRoom():
-		return 0, nil
-	case s.ringLoan != nil && !s.shrinkRing():
+	case !s.CanSend() || inTheWay():
 		return 0, nil
 	}
+	remote := remoteOf(target.Buffer)
+	remote.Address += uint64(offset - target.Offset)
+	return s.out.place(p, remote), nil
+}
 
-	request := verbs.SendRequest{Op: verbs.OpWrite, Remote: remoteOf(target.Buffer)}
-	request.Remote.Address += uint64(offset - target.Offset)
-	var segment verbs.Segment
-	length := len(p)
-	if length <= s.maxInline {
-		request.Inline = p
-	} else {
-		s.growRing(length)
-		if length = copy(s.ring.run(s.written, min(s.ringFree(), s.ring.chunk())), p); length == 0 {
-			return 0, nil
-		}
-		segment = s.ring.region.Segment(s.ring.offset(s.written), length)
+// place is for a half that has nothing staged.
+func (h *sendHalf) place(p []byte, at verbs.Remote) int {
+	if !h.queue.hasRoom() || !h.ringAvailable() {
+		return 0
 	}
-	s.staged(length, false)
-	if s.posted, s.placed = s.written, s.written; s.ringWantsSignal() {
+	request, length := verbs.SendRequest{Op: verbs.OpWrite, Remote: at}, len(p)
+	var segment verbs.Segment
+	if length <= h.maxInline {
+		request.Inline = p
+	} else if length = h.copyToRing(p); length > 0 {
+		segment = h.ring.segment(h.written, length)
+	} else {
+		return 0
+	}
+	h.stage(length, false)
+	if h.posted, h.placed = h.written, h.written; h.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
-	s.counters.RDMAWrites++
-	s.queue(request, segment)
-	s.flush()
-	return length, nil
+	h.rdmaWrites++
+	h.add(request, segment)
+	h.queue.flush()
+	return length
 }

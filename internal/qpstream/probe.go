@@ -1,9 +1,11 @@
 package qpstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -14,35 +16,21 @@ var errCannotProbe = errors.New("the connection has no room for a probe")
 // peer's program, be it C, sees no byte. Nothing may have been written before.
 // It returns the size that it tried, which is less if the buffers are.
 func (s *Stream) Probe(ctx context.Context, size int) (tried int, err error) {
-	s.seat.queue.rely()
-	defer s.seat.queue.stopRelying()
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.whyNotProbed(); err != nil {
-		return 0, err
+	s.Lock()
+	defer s.Unlock()
+	if err := s.Writable(); err != nil || !s.CanSend() {
+		return 0, cmp.Or(err, socket.ErrBrokenPipe)
 	}
-	window := s.sender.Peek()
-	size = min(size, int(min(window.Length, uint32(len(s.ring.bytes)))))
-	if s.written > 0 || !s.sends.hasRoom() || size == 0 {
+	out, window := &s.out, s.out.credits.Peek()
+	size = min(size, int(min(window.Length, uint32(len(out.ring.bytes)))))
+	if out.written > 0 || !out.queue.hasRoom() || size == 0 {
 		return 0, errCannotProbe
 	}
-	s.queue(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Remote: remoteOf(window)}, s.ring.region.Segment(s.ring.offset(0), size))
-	s.flush()
-	for s.sends.signalPending() {
-		if s.released {
-			return size, s.whyNotProbed()
-		}
-		if err := s.awaitProgress(ctx); err != nil {
-			return size, err
-		}
+	out.add(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Remote: remoteOf(window)}, out.ring.segment(0, size))
+	s.progress()
+	err = s.Await(ctx, func() bool { return !out.queue.signalPending() || s.State() == socket.Released })
+	if err == nil && out.queue.signalPending() {
+		err = cmp.Or(s.Writable(), socket.ErrBrokenPipe)
 	}
-	return size, nil
-}
-
-func (s *Stream) whyNotProbed() error {
-	if err := s.whyNotWritable(); err != nil || !s.silent && !s.stopping && !s.peerGone {
-		return err
-	}
-	return errBrokenPipe
+	return size, err
 }

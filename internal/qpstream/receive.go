@@ -1,151 +1,144 @@
 package qpstream
 
 import (
-	"fmt"
-
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// complete takes in a run of this stream's completions, and does all that
-// follows from them.
-func (s *Stream) complete(completions []verbs.Completion) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.met {
-		s.early = append(s.early, completions...) // bounded, since no receive is posted again
-		return
-	}
-	s.handleCompletions(completions)
+// A receiveHalf is the direction from the peer: it holds bytes from their arrival until
+// they are read. The socket's lock guards it. The dialect calls arrive, readers call
+// read, and progress calls keepWindowOpen and update.
+type receiveHalf struct {
+	queue    receiveQueue
+	credits  rsocket.Receiver // with the window
+	overflow socket.Buffer    // older than anything in the window
+	received uint64
+
+	memory *baseMemory
+	tuner  tuner
+	// shrunkAt is what had been received when the window last shrank.
+	shrunkAt uint64
+
+	peeked       int  // how many of the unread bytes a peeker has seen
+	windowPeeked bool // it has the window itself, which must not be published over
 }
 
-func (s *Stream) handleCompletions(completions []verbs.Completion) {
-	for i := range completions {
-		switch c := &completions[i]; {
-		case c.Status != verbs.Success:
-			s.stop(completionFailure(c.Status))
-		case isReceive(c.ID):
-			s.received(c)
-		case !isFiller(c.ID):
-			s.sendsCompleted(c.ID)
-		}
-	}
-	// Before the pump, whose grants promise these receives.
-	if err := s.repostReceives(); err != nil {
-		s.stop(localFailure(err))
-	}
-	s.keepWindowOpen()
-	s.pump()
-	if s.writerWaiting {
-		s.writer.Wake()
+func (h *receiveHalf) init(memory *baseMemory, queue receiveQueue, registrar *registrar) {
+	*h = receiveHalf{
+		queue: queue, credits: rsocket.NewReceiver(memory.window(), memory.credits()), memory: memory,
+		tuner: tuner{steps: windowSteps, access: verbs.RemoteWrite, fixed: memory.fixedWindow, registrar: registrar, moveTo: h.moveWindow},
 	}
 }
 
-func (s *Stream) received(c *verbs.Completion) {
-	slot := s.slots[s.nextSlot*slotSize:][:slotSize]
-	if s.nextSlot++; s.nextSlot == s.shape.receiveDepth {
-		s.nextSlot = 0
-	}
-	s.spentSlots++
+func (h *receiveHalf) unread() int { return h.overflow.Len() + h.credits.Unread() }
 
-	// Grants can follow C's disconnect, and nothing after a violation counts.
-	if s.peerGone || s.err != nil {
-		return
-	}
-	s.seat.peer.heardFrom()
-	if violation := s.handleReceive(c, slot); violation != nil {
-		s.err, s.peerDone = violation, false
-		s.abort()
-		s.wakeAll()
-	}
-}
-
-func (s *Stream) handleMessage(c *verbs.Completion, slot []byte) error {
-	message, length := rsocket.Message(c.Immediate), int(c.Length)
-	if s.extended && message.Op() == rsocket.OpDataGrant {
-		var granted int
-		message, granted = message.Split()
-		if err := s.sender.AddCredits(granted); err != nil {
-			return err
-		}
-	}
-	var payload []byte // what came in the slot, rather than by RDMA write
-	switch {
-	case !c.HasImmediate:
-		return rsocket.Violation("it sent a SEND without immediate data")
-	case c.Kind != verbs.Received || length == 0:
-	case !s.extended || message.Op() != rsocket.OpData || c.Length > slotSize:
-		return rsocket.Violation(fmt.Sprintf("it sent %d bytes in a SEND that may carry none", c.Length))
-	default:
-		payload = slot[:length]
-	}
-
-	switch {
-	case message.Op() == rsocket.OpData:
-		return s.dataArrived(message, length, payload)
-	case message.Op() == rsocket.OpGrant:
-		return s.sender.Grant(message, length, s.table)
-	case message.Op() == rsocket.OpMap:
-		return s.noticeArrived(message)
-	case message == rsocket.Shutdown:
-		s.peerDone = true
-		s.reader.Wake()
-		return s.sender.CountControl()
-	case message.Control() == rsocket.Disconnect:
-		s.peerDone = true
-		s.bytesLost = s.posted < s.written || s.extended && !s.sender.AllTakenBefore(message)
-		s.peerLeft()
-	case message == rsocket.Reset && s.extended:
-		s.err = errReset
-		s.peerLeft()
-	case message == rsocket.Recall && s.extended:
-		s.returnDue = true
-		return s.sender.Recall()
-	case message == rsocket.Returned:
-		return s.receiver.Returned(s.backlog.write)
-	case message.Op() == rsocket.OpControl:
-		return rsocket.Violation(fmt.Sprintf("it sent the unknown control message %d", message.Value()))
-	default:
-		return rsocket.Violation(fmt.Sprintf("it sent the unknown opcode %d", message.Op()))
-	}
-	return nil
-}
-
-func (s *Stream) dataArrived(message rsocket.Message, length int, payload []byte) error {
-	place, err := s.receiver.Arrive(message, length)
+// arrive takes in a data message.
+func (h *receiveHalf) arrive(m message) error {
+	place, err := h.credits.Arrive(m.Message, m.length)
 	if err != nil {
 		return err
 	}
-	// A SEND takes up its place in the window, so that its slot is free at once.
-	copy(place, payload)
-	s.counters.BytesReceived += uint64(length)
-	switch {
-	case s.closed && s.extended:
-		s.discardUnread()
-		s.abort()
-	case s.closed || s.readShut:
-		s.discardUnread()
-	case s.readerWaiting:
-		s.reader.Wake()
-	}
+	// A SEND takes up its place in the window, so that its receive is free at once.
+	copy(place, m.payload)
+	h.received += uint64(m.length)
 	return nil
 }
 
-func (s *Stream) repostReceives() error {
-	for s.spentSlots > 0 && !s.stopping {
-		batch := s.receives[:min(s.spentSlots, batchSize)]
-		for i := range batch {
-			slot := s.nextSlot - s.spentSlots + i
-			if slot < 0 {
-				slot += s.shape.receiveDepth
-			}
-			s.receiveSegments[i] = s.private.Segment(s.shape.slotsAt()+slot*slotSize, slotSize)
-			batch[i] = verbs.RecvRequest{ID: receiveID(s.seat.serial), Segments: s.receiveSegments[i : i+1]}
-		}
-		if _, err := s.pair.PostRecv(batch); err != nil {
-			return err
-		}
-		s.spentSlots -= len(batch)
+func (h *receiveHalf) read(p []byte) int {
+	n := h.overflow.Take(p)
+	for n < len(p) && h.credits.Unread() > 0 {
+		copied := copy(p[n:], h.credits.Oldest())
+		h.credits.Consume(copied)
+		n += copied
 	}
-	return nil
+	h.growWindow(n)
+	return n
 }
+
+// discard drops up to count unread bytes.
+func (h *receiveHalf) discard(count int) {
+	count -= h.overflow.Drop(count)
+	for count > 0 && h.credits.Unread() > 0 {
+		length := min(count, len(h.credits.Oldest()))
+		h.credits.Consume(length)
+		count -= length
+	}
+}
+
+// discardAll reports whether it dropped any bytes that nobody has seen.
+func (h *receiveHalf) discardAll() bool {
+	unread := h.unread()
+	if h.windowPeeked {
+		h.moveWindow(grown{})
+	}
+	h.discard(unread)
+	return unread > h.peeked
+}
+
+// keepWindowOpen frees half of a full window for a peer that would otherwise wait for
+// the program.
+func (h *receiveHalf) keepWindowOpen() {
+	if h.credits.Full() && !h.windowPeeked && h.overflow.Len()+len(h.credits.Oldest()) <= overflowLimit {
+		h.spillOldest()
+	}
+}
+
+func (h *receiveHalf) spillOldest() {
+	bytes := h.credits.Oldest()
+	h.overflow.Append(bytes)
+	h.credits.Consume(len(bytes))
+}
+
+// update returns the request that tells the peer of its credits and the window.
+func (h *receiveHalf) update() (verbs.SendRequest, verbs.Segment) {
+	update := h.credits.Update(h.memory.scratch)
+	request := messageRequest(update.Message)
+	request.Remote = remoteOf(update.Entry)
+	return request, h.memory.private.Segment(h.memory.scratchAt()+update.Offset, int(update.Entry.Length))
+}
+
+// release keeps the unread bytes and the count, and lets go of all registered memory.
+func (h *receiveHalf) release() {
+	for h.credits.Unread() > 0 {
+		h.spillOldest()
+	}
+	*h = receiveHalf{overflow: h.overflow, received: h.received, peeked: h.peeked, tuner: tuner{steps: windowSteps, fixed: true}}
+}
+
+// growWindow counts bytes that the program has read, not those that have
+// arrived, so that a peer alone cannot make us pin more.
+func (h *receiveHalf) growWindow(read int) {
+	if h.tuner.strained(read + h.unread()) {
+		// Older bytes do not count: the peer takes recalls without new data for a flood.
+		arrived := int(min(h.received-h.shrunkAt, maxPressure))
+		h.tuner.pressure = min(h.tuner.pressure+read, arrived)
+		h.tuner.grow(0)
+	}
+}
+
+// shrink reports whether it has gone back to the base window.
+func (h *receiveHalf) shrink() bool {
+	// Unread bytes will overflow, and that has its limit.
+	if h.tuner.region == nil || h.unread() > overflowLimit {
+		return false
+	}
+	h.moveWindow(grown{})
+	h.shrunkAt = h.received
+	return true
+}
+
+// moveWindow has later publications come from another region.
+func (h *receiveHalf) moveWindow(to grown) {
+	h.tuner.replace(to, 0)
+	h.windowPeeked = false // the old region is never published again
+	if to.region == nil {
+		h.credits.MoveTo(h.memory.window())
+	} else {
+		h.credits.MoveTo(windowOf(to.region, to.size))
+	}
+}
+
+func (h *receiveHalf) inUse(window retired) bool { return h.credits.Uses(keyOf(window.region)) }
+
+func (h *receiveHalf) freeRetired() { h.tuner.freeRetired(h.inUse) }

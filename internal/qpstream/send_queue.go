@@ -1,53 +1,66 @@
 package qpstream
 
-import "github.com/rdmaconn/rdmaconn/verbs"
+import (
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
 
 // batchSize is the most requests that go with one post.
 const batchSize = 8
 
-// A mark is how far the stream had come with some request.
-type mark struct {
-	position position
-	ended    bool // the request is, or follows, a shutdown or a goodbye
-}
+// An ordinal counts a stream's send requests, and wraps.
+type ordinal uint16
 
-// A sendQueue batches a stream's send requests, decides which are signalled,
-// and learns from those what the peer has acknowledged.
+// A sendQueue batches a stream's send requests, decides which are signalled, and learns
+// from those what the peer has acknowledged. It is a part of the sendHalf.
 type sendQueue struct {
-	serial serial
+	qp     sendPoster
+	baseID verbs.RequestID
 	depth  ordinal
 
 	// The latest request of each kind: completed ≤ signalled ≤ queued.
 	completed, signalled, queued ordinal
-	// marks is indexed by ordinal. Its length divides the ordinals' range.
-	marks     []mark
-	confirmed mark
+	// marks says how far the stream had come with each request. It is indexed by ordinal,
+	// and its length divides their range.
+	marks     []socket.Mark
+	confirmed socket.Mark
 
 	batch    [batchSize]verbs.SendRequest
 	segments [batchSize]verbs.Segment
 	batched  int
+
+	doorbells uint64
+	err       error // of a post, after which there is no more room
 }
 
-func newSendQueue(owner serial, depth int) sendQueue {
-	return sendQueue{serial: owner, depth: ordinal(depth), marks: make([]mark, powerOfTwo(depth+1))}
+type sendPoster interface {
+	PostSend([]verbs.SendRequest) (int, error)
 }
 
-func (q *sendQueue) mark(o ordinal) *mark { return &q.marks[int(o)&(len(q.marks)-1)] }
+func newSendQueue(qp sendPoster, baseID verbs.RequestID, depth int) sendQueue {
+	return sendQueue{qp: qp, baseID: baseID, depth: ordinal(depth), marks: make([]socket.Mark, powerOfTwo(depth+1))}
+}
 
-func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < q.depth }
+func (q *sendQueue) mark(o ordinal) *socket.Mark { return &q.marks[int(o)&(len(q.marks)-1)] }
+
+func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < q.depth && q.err == nil }
 func (q *sendQueue) idle() bool          { return q.queued == q.completed }
 func (q *sendQueue) signalPending() bool { return q.signalled != q.completed }
 
 func (q *sendQueue) outstanding(o ordinal) bool { return q.queued-o < q.queued-q.completed }
 
 // signalledUpTo is what will be confirmed without any further request.
-func (q *sendQueue) signalledUpTo() position { return q.mark(q.signalled).position }
+func (q *sendQueue) signalledUpTo() position { return q.mark(q.signalled).Position }
 
-// add puts a request in a batch that is not full. A segment is its payload
-// unless the length is zero.
+func (q *sendQueue) hasConfirmed(goal socket.Mark) bool {
+	return q.confirmed.Position >= goal.Position && (q.confirmed.Ended || !goal.Ended)
+}
+
+// add puts a request in the batch, and posts that if it is full. The payload counts
+// unless its length is zero.
 //
 // Enough requests are signalled that a full queue always has a completion to wait for.
-func (q *sendQueue) add(request verbs.SendRequest, segment verbs.Segment, reached mark) {
+func (q *sendQueue) add(request verbs.SendRequest, payload verbs.Segment, reached socket.Mark) {
 	q.queued++
 	*q.mark(q.queued) = reached
 	if q.queued-q.signalled >= signalEvery {
@@ -56,21 +69,30 @@ func (q *sendQueue) add(request verbs.SendRequest, segment verbs.Segment, reache
 	if request.Flags&verbs.Signaled != 0 {
 		q.signalled = q.queued
 	}
-	if segment.Length > 0 {
-		q.segments[q.batched] = segment
+	if payload.Length > 0 {
+		q.segments[q.batched] = payload
 		request.Segments = q.segments[q.batched : q.batched+1]
 	}
-	request.ID = sendID(q.serial, q.queued)
+	request.ID = q.baseID | verbs.RequestID(q.queued)
 	q.batch[q.batched] = request
-	q.batched++
+	if q.batched++; q.batched == batchSize {
+		q.post()
+	}
 }
 
-func (q *sendQueue) post(pair Pair) error {
+// flush rings the doorbell, if there is a batch.
+func (q *sendQueue) flush() {
+	if q.batched > 0 {
+		q.post()
+	}
+}
+
+func (q *sendQueue) post() {
 	batch := q.batch[:q.batched]
-	_, err := pair.PostSend(batch)
+	_, q.err = q.qp.PostSend(batch)
 	clear(batch) // lets go of the caller's buffer
 	q.batched = 0
-	return err
+	q.doorbells++
 }
 
 // complete retires a request and all before it. It reports false for one that

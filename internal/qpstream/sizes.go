@@ -1,82 +1,123 @@
 package qpstream
 
 import (
-	"time"
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// The default sizes of a stream that has not grown. Its two regions take two pages each.
+// Sizes are what a user may choose. They are named and explained in rconn.Config,
+// and zero means the default.
+type Sizes struct {
+	SendDepth, ReceiveDepth   int
+	InlineSize                int
+	SendBuffer, ReceiveBuffer int
+	PeerMappings              int
+}
+
+// The ranges that hold on any device.
 const (
-	// queueDepth is the depth of both queues. Soft-RoCE wastes nothing on 2ⁿ-1.
-	queueDepth = 31
-	// slotSize is the largest SEND that we take.
-	slotSize = 128
-	// inlineSize is what we ask for: about as much as descriptors of 256 bytes hold.
-	inlineSize = 192
-
-	// peerMappings is how many buffers the peer can have mapped at once.
-	peerMappings = 8
-
-	// The window is where the peer's bytes land.
-	baseWindow = 8<<10 - rsocket.TableSize - peerMappings*rsocket.MappingSize
-	// The ring is how far Write can run ahead of the peer's acknowledgements.
-	baseRing = 4 << 10
-
-	// backlogLimit is how much more is held, unpinned, for a reader who is away.
-	backlogLimit = 320 << 10
+	// A shallower queue could fill with no request signalled.
+	minDepth = signalEvery
+	// maxDepth is half the range of ordinals and credits.
+	maxDepth             = 1<<15 - 1
+	minInline, maxInline = 16, 64 << 10
+	minBuffer, maxBuffer = 4 << 10, 512 << 20
 )
 
-// A step is a size to grow to, once enough bytes have passed in pieces large
-// enough to strain the size before.
-type step struct{ size, after, piece int }
+// Check names every size that is out of range.
+func (z Sizes) Check() error {
+	return errors.Join(
+		checkSize("SendDepth", z.SendDepth, minDepth, maxDepth),
+		checkSize("ReceiveDepth", z.ReceiveDepth, minDepth, maxDepth),
+		checkSize("InlineSize", z.InlineSize, minInline, maxInline),
+		checkSize("SendBuffer", z.SendBuffer, minBuffer, maxBuffer),
+		checkSize("ReceiveBuffer", z.ReceiveBuffer, minBuffer, maxBuffer),
+		checkSize("PeerMappings", z.PeerMappings, 1, rsocket.MaxMappings),
+	)
+}
 
-// A stream takes the largest step that is due and that it can have. The last window
-// fits, beside the one that it replaces and the last ring, in half of the usual
-// memlock limit.
-var (
-	windowSteps = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}, {1 << 20, 1 << 20, 4 << 10}, {2 << 20, 1 << 20, 4 << 10}}
-	ringSteps   = []step{{64 << 10, 16 << 10, 512}, {512 << 10, 512 << 10, 4 << 10}, {1 << 20, 2 << 20, 4 << 10}}
-)
+func checkSize(name string, value, least, most int) error {
+	if value != 0 && (value < least || value > most) {
+		return fmt.Errorf("%s is %d; the range is %d to %d, or 0 for the default", name, value, least, most)
+	}
+	return nil
+}
 
-// A direction shrinks again after an idleTick in which it moved less than busyBytes.
-const (
-	idleTick  = time.Second
-	busyBytes = 64 << 10
-)
+// A LimitError says that a size is more than a device or transport can give. That
+// is for the user to put right, so it is no reason to fall back.
+type LimitError struct {
+	Option       string
+	Value, Limit int
+	// Of names what has the limit.
+	Of string
+}
 
-// When requests are signalled, and writes merged or split.
-const (
-	// A request is signalled once this many, or a quarter of the ring, have gone without.
-	signalEvery = 16
+func (e *LimitError) Error() string {
+	return fmt.Sprintf("%s is %d; the limit of %s is %d", e.Option, e.Value, e.Of, e.Limit)
+}
 
-	// Writes of up to smallWrite bytes may wait for more, up to mergeLimit in all.
-	smallWrite = 1 << 10
-	mergeLimit = 16 << 10
+// BeyondLimit reports whether err has a LimitError.
+func BeyondLimit(err error) bool { return errors.As(err, new(*LimitError)) }
 
-	// directPiece is the most that goes in one request straight from the caller's
-	// buffer, so that the peer reads one piece while we copy the next.
-	directPiece = 64 << 10
-)
+// Capacity is that of a stream's queue pair.
+func (z Sizes) Capacity() verbs.Capacity {
+	return verbs.Capacity{
+		SendDepth: cmp.Or(z.SendDepth, queueDepth), RecvDepth: cmp.Or(z.ReceiveDepth, queueDepth),
+		SendSegments: 1, RecvSegments: 1, Inline: cmp.Or(z.InlineSize, inlineSize),
+	}
+}
 
-const (
-	// maxMapping is the size of the largest mapping.
-	maxMapping = 1 << 30
-	// unmapWait is how long a peer has to stop writing to a buffer. Our notice and its
-	// answer may each take a whole run of retries, and its timeout is unknown to us.
-	unmapWait = 2 * retryRun
-	// retryRun is a request and its seven retries, at the longest timeout.
-	retryRun = 8 * 2150 * time.Millisecond
-)
+// Footprint bounds what a new stream pins, with the rings of any adapter.
+func (z Sizes) Footprint() int {
+	const (
+		sendHeader, receiveEntry = 64, 32
+		// slack is for whole pages and doorbell records.
+		slack = 15 << 10
+	)
+	layout, inline := z.layout(), z.Capacity().Inline
+	// Adapters round both entries and rings up, and some add entries first.
+	sendRing := 2 * int64(powerOfTwo(layout.sendDepth+1)) * int64(powerOfTwo(inline+sendHeader))
+	rest := powerOfTwo(layout.receiveDepth+1)*receiveEntry + layout.sharedSize() + layout.privateSize() + slack
+	return int(min(sendRing, maxBuffer)) + rest
+}
 
-// How long the end of a stream takes.
-const (
-	// closeWait is how long Close waits for the peer to confirm written bytes.
-	closeWait = 250 * time.Millisecond
-	// lingerLimit is how long a closed stream then goes on without progress.
-	lingerLimit = time.Minute
-	// hangUpWait is how long the queue pair stays up for the sake of a last
-	// message, which is acknowledged only while both pairs are up. It covers two
-	// retransmissions at the slowest usual timeout.
-	hangUpWait = 5 * time.Second
-)
+func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
+
+// A layout is checked Sizes with the defaults filled in.
+type layout struct {
+	sendDepth, receiveDepth int
+	// The sizes of the base window and ring. One that the user chose never grows.
+	windowSize, ringSize   int
+	fixedWindow, fixedRing bool
+	peerMappings           int
+}
+
+func (z Sizes) layout() layout {
+	capacity := z.Capacity()
+	return layout{
+		sendDepth: capacity.SendDepth, receiveDepth: capacity.RecvDepth,
+		windowSize: cmp.Or(z.ReceiveBuffer+z.ReceiveBuffer%2, baseWindow), fixedWindow: z.ReceiveBuffer != 0,
+		ringSize: powerOfTwo(cmp.Or(z.SendBuffer, baseRing)), fixedRing: z.SendBuffer != 0,
+		peerMappings: cmp.Or(z.PeerMappings, peerMappings),
+	}
+}
+
+// credits leaves the rest of the receive queue to control messages.
+func (l *layout) credits() uint16 { return uint16(l.receiveDepth - rsocket.ControlMargin) }
+
+// completions is what a stream can put in a CQ at once: a failure completes every
+// request in both of its queues.
+func (l *layout) completions() int { return l.sendDepth + l.receiveDepth }
+
+// The places in the two regions, which baseMemory describes. The table is aligned for atomic loads.
+func (l *layout) tableAt() int     { return (l.windowSize + 7) &^ 7 }
+func (l *layout) mappingsAt() int  { return l.tableAt() + rsocket.TableSize }
+func (l *layout) sharedSize() int  { return l.mappingsAt() + l.peerMappings*rsocket.MappingSize }
+func (l *layout) receivesAt() int  { return l.ringSize }
+func (l *layout) scratchAt() int   { return l.receivesAt() + l.receiveDepth*receiveSize }
+func (l *layout) privateSize() int { return l.scratchAt() + rsocket.TableSize }

@@ -1,159 +1,155 @@
-// Package qpstream carries a byte stream over a connected queue pair, with the
+// Package qpstream carries a byte stream over one connected queue pair (QP), with the
 // rsocket protocol.
 //
-// Written bytes go inline, or through a ring in registered memory, to the
-// peer's window. Arrived bytes wait in our window until they are read, and move
-// to an unpinned backlog if that would stall the peer. Whoever polls a
-// completion, be it a queue's goroutine or a blocked caller, does the work that
-// follows from it, so progress never depends on the application.
+// Written bytes go inline, or through a ring in registered memory, to the peer's window.
+// Arrived bytes wait in our window until they are read, and overflow to the heap if that
+// would stall the peer.
 //
-// Locks are taken in this order: a stream's readMu or writeMu, a queue's mu, a
-// stream's mu. None of them is held across a kernel command, other than the
-// doorbells of a software device: see pin.go.
+// A Stream joins parts that each own their state:
+//
+//	socket.Socket  the life cycle, deadlines and blocked callers; the lock
+//	sendHalf       the ring, the peer's credits and the send queue
+//	receiveHalf    the window, our credits and the receive queue
+//	poller.Slot    a share of a CQ
+//	registrar      the kernel's commands for memory, off the data path
+//	mappings       buffers for direct placement
+//	dialect        what the peer speaks: rsockets as C does, or with our extension
+//	framer         how the device carries a message
+//
+// Calls come from above through protocol.go, and completions from below through
+// complete.go. Both end in progress.go, which posts whatever has become due.
+//
+// The socket's lock guards all parts. It comes after the poller's and the registrar's,
+// and is held across no kernel command, other than the doorbells of a software device.
 package qpstream
 
 import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/deadline"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A Stream is one end of a connection. Its errors are bare causes, such as
-// net.ErrClosed, for package rconn to dress up.
+// A Stream is one end of a connection.
 type Stream struct {
+	*socket.Socket
+
+	// These do not change after the handshake.
+	pool          *Pool
 	connector     Connector
-	pair          Pair
-	dozing        DozingPair // the pair, if it is one
 	local, remote netip.AddrPort
 	route         Route
-	seat          seat
-	shape         shape
+	slot          poller.Slot
+	qp            QP
+	framer        framer
+	dialect       dialect
+	stopWatching  func() bool // the connector's context
 
-	// One Read and one Write run at a time, and sleep on their waiter.
-	readMu, writeMu sync.Mutex
-	reader, writer  waiter
-	standIns        [2]atomic.Pointer[StandIn]
-
-	// pinMu is held across the pair's commands for memory. It comes before mu, and
-	// the data path never takes it.
-	pinMu sync.Mutex
-
-	mu sync.Mutex
-	memory
-	growth
-	pins
-	extended bool // the peer is this library too
-	inbound
-	outbound
-	life
-	maps      mappings
+	memory    baseMemory
+	registrar registrar
+	out       sendHalf
+	in        receiveHalf
+	mappings  mappings
 	keepAlive keepAlive
-	counters  Counters
-	stalled   bool
-	stalledAt time.Time
+	// early is what has completed before Start. On iWARP the kernel connects a dialler's
+	// QP before the dialler has seen the reply.
+	early []verbs.Completion
+	// shrinkTimer is nil unless a direction has grown.
+	shrinkTimer *time.Timer
+
+	// These need no lock.
+	policies [2]poller.Policy // by socket.Direction; each is the blocked caller's
+	staged   stagedState
+	bounces  [2]atomic.Pointer[Bounce]
 }
 
 // Open makes a stream, of checked sizes, that is ready for its handshake.
-func (p *Pool) Open(connector Connector, sizes Sizes) (*Stream, error) {
-	s := &Stream{
-		connector: connector,
-		shape:     sizes.shape(),
-		route:     connector.Route(),
-		local:     connector.LocalAddr(),
-		remote:    connector.RemoteAddr(),
-		reader:    waiter{Waiter: deadline.NewWaiter()},
-		writer:    waiter{Waiter: deadline.NewWaiter()},
-	}
-	var err error
-	if s.seat, err = p.reserve(s.remote.Addr(), s.shape.completions()); err != nil {
+func (p *Pool) Open(connector Connector, sizes Sizes) (_ *Stream, err error) {
+	s := &Stream{pool: p, connector: connector, local: connector.LocalAddr(), remote: connector.RemoteAddr(), route: connector.Route()}
+	s.dialect = extendedDialect{s}
+	layout, framing := sizes.layout(), connector.Framing()
+	if s.slot, err = p.Reserve(layout.completions()); err != nil {
 		return nil, err
 	}
-	s.pair, err = connector.CreatePair(s.seat.queue.cq, sizes.Capacity())
-	if err != nil {
-		s.seat.leave()
+	if s.qp, err = connector.CreateQP(s.slot.CQ(), framing.Capacity(sizes.Capacity())); err != nil {
+		s.slot.Free()
 		return nil, err
 	}
-	if err := s.furnish(); err != nil {
-		err = errors.Join(err, s.pair.Close())
-		s.seat.leave()
+	if err := s.assemble(framing, layout); err != nil {
+		err = errors.Join(err, s.qp.Close())
+		s.slot.Free()
 		return nil, err
 	}
-	s.dozing, _ = s.pair.(DozingPair)
-	s.seat.queue.attach(s)
+	s.Socket = socket.New(protocol{s}, &p.peers, socket.PeerID{Host: s.remote.Addr()})
+	s.registrar = registrar{qp: s.qp, socket: s.Socket, grown: s.grown}
+	p.add(s)
+	s.slot.Attach(handler{s})
 	return s, nil
 }
 
-func (s *Stream) furnish() (err error) {
-	if s.memory, err = allocMemory(s.pair, &s.shape); err != nil {
+func (s *Stream) assemble(framing Framing, layout layout) (err error) {
+	if s.framer, err = framing.newFramer(s); err != nil {
 		return err
 	}
-	s.receiver = rsocket.NewReceiver(s.baseWindow(), s.shape.credits())
-	s.sends = newSendQueue(s.seat.serial, s.shape.sendDepth)
-	s.spentSlots = s.shape.receiveDepth
-	return s.repostReceives()
+	if s.memory, err = allocBaseMemory(s.qp, layout, s.framer.windowAccess()); err != nil {
+		return err
+	}
+	s.out.init(&s.memory, newSendQueue(s.framer, s.slot.BaseID(), layout.sendDepth), &s.registrar)
+	s.in.init(&s.memory, newReceiveQueue(s.qp, s.slot.BaseID(), &s.memory), &s.registrar)
+	s.mappings = mappings{registrar: &s.registrar}
+	return s.in.queue.repost()
 }
 
 // Hello returns our private data. Before Meet it is a request, which offers the
 // extension; after Meet it is the reply to that peer.
 func (s *Stream) Hello() rsocket.Hello {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var extension rsocket.Extension
-	if s.extended || !s.met {
-		extension = rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: slotSize}
-	}
-	hello := s.receiver.Hello(s.tableBuffer(), extension)
-	hello.Mappings = s.shape.peerMappings
-	return s.helloOnIWARP(hello)
+	s.Lock()
+	defer s.Unlock()
+	hello := s.in.credits.Hello(s.memory.tableBuffer(), s.dialect.extension())
+	hello.Mappings = s.memory.peerMappings
+	return s.framer.hello(hello)
 }
 
-// Meet takes in the peer's private data.
+// Meet takes in the peer's private data, and chooses all that depends on the peer.
 func (s *Stream) Meet(peer rsocket.Hello) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.met, s.extended = true, peer.Extended()
-	s.receiver.Meet(peer)
-	s.maps.peerTable, s.maps.peerOrder = peer.MappingTable(), peer.Order()
-	s.sender = rsocket.NewSender(peer)
-	s.maxInline = s.pair.MaxInline()
-	s.maxSend = min(s.maxInline, int(peer.Extension.SlotSize))
-	s.meetOnIWARP(peer)
-	if len(s.early) > 0 {
-		s.handleCompletions(s.early)
-		s.early = nil
+	s.Lock()
+	defer s.Unlock()
+	if !peer.Extended() {
+		s.dialect = plainDialect{s}
 	}
+	s.framer.meet(peer)
+	inline := s.qp.MaxInline()
+	s.out.meet(peer, inline, s.framer.maxPayload(min(inline, int(peer.Extension.SlotSize))), s.dialect)
+	s.in.credits.Meet(peer)
+	s.mappings.peerTable, s.mappings.peerOrder = peer.MappingTable(), peer.Order()
 }
 
-// Start says that the pair can send. The stream owns the connector from now on.
+// Start says that the QP can send. The stream owns the connector from now on.
 // keepAlive is the time between probes: the default if zero, and none if negative.
 func (s *Stream) Start(keepAlive time.Duration) {
-	s.enrol()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.started = true
-	s.startKeepAlive(keepAlive)
-	s.startOnIWARP()
+	registry.add(s)
+	s.Lock()
+	defer s.ProgressAndUnlock()
 	lost := s.connector.Context()
-	s.stopWatching = context.AfterFunc(lost, func() { s.connectionLost(context.Cause(lost)) })
-	if s.stopping {
-		go s.finish()
-	}
-	s.pump()
+	s.stopWatching = context.AfterFunc(lost, func() {
+		s.fail(&socket.Error{Errno: syscall.ECONNRESET, Cause: context.Cause(lost).Error(), Symptom: true})
+	})
+	s.Establish()
+	s.keepAlive.start(keepAlive, s.keepAliveTick)
+	s.framer.start()
+	s.complete(s.early)
+	s.early = nil
 }
 
 // Abandon frees a stream whose handshake has failed.
-func (s *Stream) Abandon() {
-	s.mu.Lock()
-	s.closed, s.stopping, s.silent = true, true, true
-	s.mu.Unlock()
-	s.release()
-}
+func (s *Stream) Abandon() { s.release() }
 
 // Route says what carries the stream.
 func (s *Stream) Route() Route { return s.route }
@@ -164,19 +160,9 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 // RemoteAddr returns the address of the peer.
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
-// SetReadDeadline sets the deadline of present and future Reads.
-func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(s.reader.Waiter, t) }
-
-// SetWriteDeadline sets the deadline of present and future Writes.
-func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(s.writer.Waiter, t) }
-
-// setDeadline holds the lock so that no timer can be started after Close.
-func (s *Stream) setDeadline(waiter *deadline.Waiter, t time.Time) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return errClosed
-	}
-	waiter.Set(t)
-	return nil
+// Confirmed returns how many bytes the peer is known to have.
+func (s *Stream) Confirmed() uint64 {
+	s.Lock()
+	defer s.Unlock()
+	return uint64(s.out.queue.confirmed.Position)
 }

@@ -17,19 +17,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // settle waits until every completion has been handled.
 func settle() {
-	time.Sleep(2 * standByTick)
+	time.Sleep(2 * poller.StandByTick)
 	synctest.Wait()
 }
 
 // linger waits until every closed stream has given up.
 func linger() {
-	time.Sleep(lingerLimit + 3*hangUpWait)
+	time.Sleep(socket.LingerLimit + 3*socket.HangUpWait)
 	synctest.Wait()
 }
 
@@ -95,7 +97,7 @@ func (e *end) writeRandomly(random *rand.Rand, data []byte) {
 	for len(data) > 0 {
 		if random.IntN(8) == 0 {
 			e.setStalled(true)
-			time.AfterFunc(time.Duration(random.IntN(int(standByTick))), func() { e.setStalled(false) })
+			time.AfterFunc(time.Duration(random.IntN(int(poller.StandByTick))), func() { e.setStalled(false) })
 		}
 		if random.IntN(30) == 0 {
 			e.reclaim()
@@ -118,12 +120,12 @@ func (e *end) writeSomehow(random *rand.Rand, data []byte) (int, error) {
 		n, err := e.WriteBuffers([][]byte{data[:split], nil, data[split:]})
 		return int(n), err
 	case 1:
-		var loan Loan
-		if err := e.Reserve(&loan, make([]byte, len(data)), random.IntN(2) == 0); err != nil {
+		var view View
+		if err := e.Reserve(&view, make([]byte, len(data)), random.IntN(2) == 0); err != nil {
 			return 0, err
 		}
 		dawdle(random)
-		return e.Commit(&loan, copy(loan.Bytes, data))
+		return e.Commit(&view, copy(view.Bytes, data))
 	}
 	return e.Write(data)
 }
@@ -131,7 +133,7 @@ func (e *end) writeSomehow(random *rand.Rand, data []byte) (int, error) {
 // dawdle now and then takes long enough for a stream to shrink.
 func dawdle(random *rand.Rand) {
 	if random.IntN(8) == 0 {
-		time.Sleep(time.Duration(random.Int64N(int64(standByTick) << random.IntN(10))))
+		time.Sleep(time.Duration(random.Int64N(int64(poller.StandByTick) << random.IntN(10))))
 	}
 }
 
@@ -139,13 +141,13 @@ func (e *end) readRandomly(random *rand.Rand, want []byte) {
 	var got bytes.Buffer
 	var err error
 	for err == nil {
-		var loan Loan
+		var view View
 		if dawdle(random); random.IntN(2) == 0 {
 			_, err = io.CopyN(&got, e, int64(randomSize(random)))
-		} else if err = e.Peek(&loan, make([]byte, 1000), Copier); err == nil {
+		} else if err = e.Peek(&view, make([]byte, 1000), socket.Copier); err == nil {
 			dawdle(random)
-			n, _ := got.Write(loan.Bytes[:random.IntN(len(loan.Bytes)+1)])
-			err = e.Discard(&loan, n)
+			n, _ := got.Write(view.Bytes[:random.IntN(len(view.Bytes)+1)])
+			err = e.Consume(&view, n)
 		}
 	}
 	assert.Same(e.t, io.EOF, err)
@@ -159,8 +161,8 @@ func TestHowAWriteTravels(t *testing.T) {
 		op     verbs.SendOp
 		inline bool
 	}{
-		{false, slotSize, verbs.OpSendImmediate, true},
-		{false, slotSize + 1, verbs.OpWriteImmediate, true},
+		{false, receiveSize, verbs.OpSendImmediate, true},
+		{false, receiveSize + 1, verbs.OpWriteImmediate, true},
 		{false, inlineSize + 1, verbs.OpWriteImmediate, false},
 		{true, 1, verbs.OpWriteImmediate, true},
 	} {
@@ -218,7 +220,7 @@ func TestReaderWhoIsAwayTakesABoundedAmount(t *testing.T) {
 }
 
 // takenUnread is what a stream takes if it is never read.
-const takenUnread = baseWindow + backlogLimit/(baseWindow/2)*(baseWindow/2)
+const takenUnread = baseWindow + overflowLimit/(baseWindow/2)*(baseWindow/2)
 
 // clog writes more than a peer takes without reading.
 func (e *end) clog() []byte {
@@ -237,13 +239,13 @@ func TestCloseWaitsOnceForAPeerThatIsNotReading(t *testing.T) {
 			data = writers[i].clog()
 		}
 		closing := func(i int) time.Duration { return elapsed(func() { require.NoError(t, writers[i].Close()) }) }
-		assert.Equal(t, closeWait, closing(0))
+		assert.Equal(t, socket.CloseWait, closing(0))
 		assert.Zero(t, closing(1))
 
 		readers[0].requireRest(data, nil) // and so the peer is heard from
-		assert.Equal(t, closeWait, closing(2))
+		assert.Equal(t, socket.CloseWait, closing(2))
 
-		time.Sleep(lingerLimit / 2)
+		time.Sleep(socket.LingerLimit / 2)
 		readers[1].requireRest(data, nil)
 		require.NoError(t, writers[1].Drain(t.Context()))
 
@@ -313,11 +315,11 @@ func TestCIsSentDisconnectInPlaceOfReset(t *testing.T) {
 
 func TestFailureComesAfterTheDataAndNamesItsCause(t *testing.T) {
 	fail := func(e *end, statuses ...verbs.Status) {
-		e.seat.queue.mu.Lock() // so that they are polled together
-		defer e.seat.queue.mu.Unlock()
+		var together []verbs.Completion
 		for _, status := range statuses {
-			e.cq.add(verbs.Completion{ID: receiveID(e.seat.serial), Status: status})
+			together = append(together, verbs.Completion{ID: e.slot.BaseID() | receiveBit, Status: status})
 		}
+		e.cq.add(together...)
 	}
 	for _, c := range []struct {
 		breakIt func(*end)
@@ -327,7 +329,7 @@ func TestFailureComesAfterTheDataAndNamesItsCause(t *testing.T) {
 		{func(e *end) { e.lose(net.ErrClosed) }, syscall.ECONNRESET, "closed"},
 		{func(e *end) { fail(e, verbs.Flushed, verbs.RetriesExceeded) }, syscall.ETIMEDOUT, "stopped acknowledging"},
 		{func(e *end) { fail(e, 999, verbs.Flushed) }, syscall.ECONNRESET, "status 999"},
-		{func(e *end) { e.cq.add(verbs.Completion{ID: sendID(e.seat.serial, 40)}) }, syscall.ECONNABORTED, "not outstanding"},
+		{func(e *end) { e.cq.add(verbs.Completion{ID: e.slot.BaseID() | 40}) }, syscall.ECONNABORTED, "not outstanding"},
 		{func(e *end) { e.cq.fail(errors.New("overrun")) }, syscall.ECONNABORTED, "overrun"},
 	} {
 		inBubble(t, func(t *testing.T, n *network) {
@@ -351,11 +353,11 @@ func TestStreamsShareAFewQueues(t *testing.T) {
 		for range 83 {
 			n.connect()
 		}
-		var seats []int
-		for _, q := range n.pools[0].queues {
-			seats = append(seats, len(q.streams))
+		var slots []int
+		for _, q := range n.pools[0].Usage() {
+			slots = append(slots, q.Slots)
 		}
-		assert.Equal(t, []int{16, 66, 1}, seats)
+		assert.Equal(t, []int{16, 66, 1}, slots)
 	})
 }
 
@@ -376,7 +378,7 @@ func TestKeepAliveProbesAtItsPeriod(t *testing.T) {
 	}
 }
 
-func TestPairThatDiesInSilenceTimesOut(t *testing.T) {
+func TestQPThatDiesInSilenceTimesOut(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		a, _ := n.connect()
 		a.setStalled(true)
@@ -387,7 +389,7 @@ func TestPairThatDiesInSilenceTimesOut(t *testing.T) {
 func TestOneDisconnectReportedTwice(t *testing.T) {
 	reports := [2]func(*end){
 		func(e *end) { e.lose(errors.New("hung up")) },
-		func(e *end) { e.cq.add(verbs.Completion{ID: receiveID(e.seat.serial), Status: verbs.Flushed}) },
+		func(e *end) { e.cq.add(verbs.Completion{ID: e.slot.BaseID() | receiveBit, Status: verbs.Flushed}) },
 	}
 	for first := range reports {
 		for _, pause := range []time.Duration{0, time.Second} {
@@ -396,7 +398,7 @@ func TestOneDisconnectReportedTwice(t *testing.T) {
 				a.write([]byte("before"))
 				reports[first](b)
 				time.Sleep(pause)
-				c, d := n.connect() // takes the seat that b has left
+				c, d := n.connect() // takes the slot that b has left
 				reports[1-first](b)
 				b.requireRest([]byte("before"), syscall.ECONNRESET)
 
@@ -421,7 +423,7 @@ func TestRetiredPoolEndsItsStreams(t *testing.T) {
 	})
 }
 
-// On iWARP the kernel connects the dialler's pair before the dialler sees the reply.
+// On iWARP the kernel connects the dialler's QP before the dialler sees the reply.
 func TestMessagesThatOvertakeTheReplyAreKept(t *testing.T) {
 	for _, likeC := range []bool{true, false} {
 		inBubble(t, func(t *testing.T, n *network) {

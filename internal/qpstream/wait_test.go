@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 )
 
 func TestPollingCallerLetsOtherGoroutinesRunOnOneCPU(t *testing.T) {
@@ -14,10 +16,10 @@ func TestPollingCallerLetsOtherGoroutinesRunOnOneCPU(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		a, b := n.connect()
 		ranDuringTheSpin := 0
-		for range courtesyEvery / 2 {
+		for range poller.YieldEvery / 2 {
 			var writing sync.WaitGroup
 			writing.Go(func() {
-				if b.seat.queue.spinning.Load() {
+				if n.pools[1].Usage()[0].CallerPolling {
 					ranDuringTheSpin++
 				}
 				_, err := a.Write([]byte("x"))
@@ -27,7 +29,7 @@ func TestPollingCallerLetsOtherGoroutinesRunOnOneCPU(t *testing.T) {
 			require.NoError(t, err)
 			writing.Wait()
 		}
-		assert.Greater(t, ranDuringTheSpin, courtesyEvery/4)
+		assert.Greater(t, ranDuringTheSpin, poller.YieldEvery/4)
 	})
 }
 
@@ -56,21 +58,4 @@ func TestMoreWaitersThanCPUsAreAllWoken(t *testing.T) {
 			}))
 		})
 	}
-}
-
-func TestSpinsInVainBecomeRare(t *testing.T) {
-	var b backoff
-	spins := 0
-	for range 1000 {
-		if b.allows() {
-			spins++
-			b.learn(false)
-		}
-	}
-	assert.Less(t, spins, 25)
-	for !b.allows() {
-		continue
-	}
-	b.learn(true)
-	assert.True(t, b.allows(), "one success should bring them back")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -29,16 +30,16 @@ type memoryCQ struct {
 	fail    context.CancelCauseFunc
 }
 
-func newMemoryCQ(int) (CompletionQueue, error) {
+func newMemoryCQ(int) (poller.CQ, error) {
 	cq := &memoryCQ{events: make(chan struct{}, 1)}
 	cq.failed, cq.fail = context.WithCancelCause(context.Background())
 	return cq, nil
 }
 
-func (cq *memoryCQ) add(completion verbs.Completion) {
+func (cq *memoryCQ) add(completions ...verbs.Completion) {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
-	cq.entries = append(cq.entries, completion)
+	cq.entries = append(cq.entries, completions...)
 	if cq.armed && len(cq.events) == 0 {
 		cq.events <- struct{}{}
 	}
@@ -77,8 +78,8 @@ func (cq *memoryCQ) Close() error {
 type region struct {
 	bytes []byte
 	key   uint32
-	// lendable memory keeps its bytes when it is freed.
-	lendable bool
+	// Memory on the heap keeps its bytes when it is freed.
+	onHeap bool
 }
 
 func (r region) Bytes() []byte { return r.bytes }
@@ -91,16 +92,16 @@ func (r region) Remote(offset int) verbs.Remote {
 	return verbs.Remote{Address: uint64(offset), Key: verbs.RemoteKey(r.key)}
 }
 
-// An end is a stream's Connector and, as an endPair, its Pair.
+// An end is a stream's Connector and, as an endQP, its QP.
 type end struct {
 	*Stream
 	t      *testing.T
 	wire   *sync.Mutex // guards the rest, at both ends
 	peer   *end
 	inline int
-	scarce bool // it has no spare memory
-	// lendsNothing leaves it only spare memory that cannot be lent.
-	lendsNothing bool
+	scarce bool // it has no memory to grow
+	// noHeap leaves it no memory to grow on the heap.
+	noHeap bool
 	// On iWARP it matters which end has dialled.
 	iwarp, dialled bool
 
@@ -120,18 +121,19 @@ type end struct {
 
 type (
 	endConnector struct{ *end }
-	endPair      struct{ *end }
+	endQP        struct{ *end }
 )
 
-func (c endConnector) CreatePair(cq CompletionQueue, capacity verbs.Capacity) (Pair, error) {
-	create := func(capacity verbs.Capacity) (Pair, error) {
-		c.cq, c.capacity = cq.(*memoryCQ), capacity
-		return endPair(c), nil
-	}
+func (c endConnector) CreateQP(cq poller.CQ, capacity verbs.Capacity) (QP, error) {
+	c.cq, c.capacity = cq.(*memoryCQ), capacity
+	return endQP(c), nil
+}
+
+func (c endConnector) Framing() Framing {
 	if c.iwarp {
-		return CreateIWARPPair(create, capacity, c.dialled)
+		return IWARP{Dialled: c.dialled}
 	}
-	return create(capacity)
+	return Immediate{}
 }
 
 func (endConnector) Route() Route               { return Route{} }
@@ -144,32 +146,32 @@ func (c endConnector) Close() error {
 	return nil
 }
 
-func (p endPair) Alloc(size int, _ verbs.Access) (Memory, error) { return p.alloc(size, false), nil }
+func (p endQP) Alloc(size int, _ verbs.Access) (Memory, error) { return p.alloc(size, false), nil }
 
-func (p endPair) alloc(size int, lendable bool) Memory {
+func (p endQP) alloc(size int, onHeap bool) Memory {
 	p.wire.Lock()
 	defer p.wire.Unlock()
-	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions)), lendable})
+	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions)), onHeap})
 	return p.regions[len(p.regions)-1]
 }
 
-func (p endPair) CanSpare(_ int, _ verbs.Access, lendable bool) bool {
-	return !p.scarce && (!lendable || !p.lendsNothing)
+func (p endQP) CanAlloc(_ int, _ verbs.Access, onHeap bool) bool {
+	return !p.scarce && (!onHeap || !p.noHeap)
 }
 
-func (p endPair) Spare(size int, access verbs.Access, lendable bool) Memory {
-	if !p.CanSpare(size, access, lendable) {
+func (p endQP) TryAlloc(size int, access verbs.Access, onHeap bool) Memory {
+	if !p.CanAlloc(size, access, onHeap) {
 		return nil
 	}
-	return p.alloc(size, lendable)
+	return p.alloc(size, onHeap)
 }
 
-func (p endPair) AllocOnHeap(size int, _ verbs.Access) (Memory, error) {
+func (p endQP) AllocOnHeap(size int, _ verbs.Access) (Memory, error) {
 	return p.alloc(size, true), nil
 }
 
 // Free makes any later use by the device a panic, but a plain write an error.
-func (p endPair) Free(memory Memory) error {
+func (p endQP) Free(memory Memory) error {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	r := &p.regions[memory.(region).key]
@@ -180,7 +182,7 @@ func (p endPair) Free(memory Memory) error {
 }
 
 func (r region) scribble() {
-	if !r.lendable {
+	if !r.onHeap {
 		clear(r.bytes)
 	}
 }
@@ -203,9 +205,10 @@ func (e *end) inRegion(bytes []byte) bool {
 	})
 }
 
-func (p endPair) MaxInline() int { return p.inline }
+func (p endQP) MaxInline() int { return p.inline }
+func (endQP) Wake()            {}
 
-func (p endPair) PostRecv(requests []verbs.RecvRequest) (int, error) {
+func (p endQP) PostRecv(requests []verbs.RecvRequest) (int, error) {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	for _, request := range requests {
@@ -216,7 +219,7 @@ func (p endPair) PostRecv(requests []verbs.RecvRequest) (int, error) {
 	return len(requests), nil
 }
 
-func (p endPair) PostSend(requests []verbs.SendRequest) (int, error) {
+func (p endQP) PostSend(requests []verbs.SendRequest) (int, error) {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	for _, request := range requests {
@@ -275,7 +278,7 @@ func (e *end) take(request verbs.SendRequest, payload []byte) {
 	e.cq.add(verbs.Completion{ID: receive.ID, Kind: kind, Length: uint32(len(payload)), Immediate: request.Immediate, HasImmediate: true})
 }
 
-func (p endPair) Fail() error {
+func (p endQP) Fail() error {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	p.failed = true
@@ -283,7 +286,7 @@ func (p endPair) Fail() error {
 }
 
 // Close scribbles on the memory, so that the race detector sees any later use.
-func (p endPair) Close() error {
+func (p endQP) Close() error {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	for _, r := range p.regions {
@@ -327,13 +330,13 @@ type network struct {
 func newNetwork(t *testing.T) *network {
 	n := &network{t: t, inline: [2]int{inlineSize, inlineSize}}
 	for i := range n.pools {
-		n.pools[i] = NewPool(2*maxDepth, newMemoryCQ)
+		n.pools[i] = NewPool(poller.NewPool(2*maxDepth, newMemoryCQ))
 		t.Cleanup(func() {
-			assert.Empty(t, n.pools[i].peers)
-			assert.LessOrEqual(t, len(n.pools[i].queues), 1)
-			for _, q := range n.pools[i].queues {
-				assert.Zero(t, q.reliant.Load())
-				assert.Zero(t, q.taken)
+			assert.Zero(t, n.pools[i].peers.Len())
+			assert.LessOrEqual(t, len(n.pools[i].Usage()), 1)
+			for _, q := range n.pools[i].Usage() {
+				assert.Zero(t, q.Subscribers)
+				assert.Zero(t, q.Reserved)
 			}
 			assert.NoError(t, n.pools[i].Close())
 			settle()
@@ -358,7 +361,7 @@ func (n *network) connect() (a, b *end) {
 	}
 	b.Meet(request)
 	reply := b.Hello()
-	reply.Credits = b.shape.credits() // only the real C copes with the none that it gets on iWARP
+	reply.Credits = b.memory.credits() // only the real C copes with the none that it gets on iWARP
 	if n.early != nil {
 		b.Start(n.keepAlive)
 		b.write(n.early)
@@ -373,7 +376,7 @@ func (n *network) connect() (a, b *end) {
 	n.t.Cleanup(func() {
 		_, _ = a.Close(), b.Close()
 		linger()
-		assert.True(n.t, a.freed && b.freed, "a pair was never closed")
+		assert.True(n.t, a.freed && b.freed, "a QP was never closed")
 	})
 	settle()
 	return a, b

@@ -8,10 +8,9 @@ import (
 	"os"
 	"syscall"
 	"time"
-)
 
-// lingerLimit is how long a closed stream waits for the peer to take another byte.
-const lingerLimit = time.Minute
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
 
 var errLingered = os.NewSyscallError("write", syscall.ETIMEDOUT)
 
@@ -33,10 +32,10 @@ func newEnding() ending {
 
 // CloseRead makes Read give EOF, and drops whatever the peer sends.
 func (s *Stream) CloseRead() error {
-	if s.closed.Load() {
+	if s.handle.Is(socket.Closed) {
 		return net.ErrClosed
 	}
-	s.readShut.Store(true)
+	s.handle.Shut(socket.ShutRead)
 	return s.wire.carrier.CloseRead()
 }
 
@@ -44,7 +43,7 @@ func (s *Stream) CloseRead() error {
 func (s *Stream) CloseWrite() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Load() {
+	if s.handle.Is(socket.Closed) {
 		return net.ErrClosed
 	}
 	s.shutWrite()
@@ -53,17 +52,16 @@ func (s *Stream) CloseWrite() error {
 
 // shutWrite needs mu.
 func (s *Stream) shutWrite() {
-	if s.writeShut.Swap(true) {
+	if !s.handle.Shut(socket.ShutWrite) {
 		return
 	}
 	s.wire.limitWrites(longAgo)
-	s.writer.Wake()
 	go func() {
 		defer close(s.ended)
 		trailer, err := s.sendEOF()
 		close(s.sent)
-		if socket, ok := s.wire.carrier.(tcp); ok && err == nil {
-			err = socket.awaitAcknowledgement(s.patience, trailer)
+		if kernel, ok := s.wire.carrier.(tcp); ok && err == nil {
+			err = kernel.awaitAcknowledgement(s.patience, trailer)
 		}
 		if err != nil {
 			s.outcome = cmp.Or(context.Cause(s.patience), err)
@@ -97,20 +95,20 @@ func (s *Stream) sendEOF() (trailer int, _ error) {
 // writerLeft waits for a Write that has been woken, and reports whether it has left the
 // rest of a record behind.
 func (s *Stream) writerLeft() (stalled bool) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	sending, _ := s.wire.backlog()
+	s.handle.Writer.Lock()
+	defer s.handle.Writer.Unlock()
+	sending, _ := s.wire.pending()
 	return sending != nil
 }
 
 // Drain waits until the peer has all that was written, and the EOF if there is one.
 func (s *Stream) Drain(ctx context.Context) error {
-	if !s.writeShut.Load() {
+	if !s.handle.Is(socket.ShutWrite) {
 		err := s.wire.handOver(ctx)
-		if socket, ok := s.wire.carrier.(tcp); ok && err == nil {
-			err = socket.awaitAcknowledgement(ctx, 0)
+		if kernel, ok := s.wire.carrier.(tcp); ok && err == nil {
+			err = kernel.awaitAcknowledgement(ctx, 0)
 		}
-		if !s.writeShut.Load() { // or else err may be about the EOF alone
+		if !s.handle.Is(socket.ShutWrite) { // or else err may be about the EOF alone
 			return err
 		}
 	}
@@ -148,10 +146,10 @@ func (s *Stream) Close() error {
 		s.linger()
 	}()
 
-	if socket, ok := s.wire.carrier.(tcp); !ok {
+	if kernel, ok := s.wire.carrier.(tcp); !ok {
 		s.wire.carrier.AwaitBriefly(gone)
 	} else if !stalled {
-		socket.AwaitBriefly(s.sent) // and the kernel sends for a process that has exited
+		kernel.AwaitBriefly(s.sent) // and the kernel sends for a process that has exited
 	}
 	return nil
 }
@@ -165,12 +163,9 @@ func (s *Stream) Reset() {
 func (s *Stream) markClosed() (wasOpen bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Swap(true) {
+	if !s.handle.Shut(socket.Closed) {
 		return false
 	}
-	s.reader.Set(time.Time{})
-	s.writer.Set(time.Time{})
-	s.writer.Wake()
 	s.wire.limitWrites(longAgo)
 	_ = s.wire.carrier.SetReadDeadline(longAgo)
 	return true
@@ -178,15 +173,15 @@ func (s *Stream) markClosed() (wasOpen bool) {
 
 // hasUnread also takes a close_notify off the carrier, which would reset for it.
 func (s *Stream) hasUnread() bool {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
+	s.handle.Reader.Lock()
+	defer s.handle.Reader.Unlock()
 	_ = s.wire.carrier.SetReadDeadline(time.Time{})
-	if s.readShut.Load() {
+	if s.handle.Is(socket.ShutRead) {
 		return false
 	}
-	s.wire.peeking = true
-	defer func() { s.wire.peeking = false }()
-	return len(s.held) > 0 && !s.lent || s.readByte()
+	s.wire.nonblocking = true
+	defer func() { s.wire.nonblocking = false }()
+	return len(s.held) > 0 && !s.peeking || s.readByte()
 }
 
 func (s *Stream) readByte() bool {
@@ -199,15 +194,15 @@ func (s *Stream) readByte() bool {
 func (s *Stream) linger() {
 	defer s.wire.hangUp()
 	go func() {
-		if !s.readShut.Load() && s.readByte() {
+		if !s.handle.Is(socket.ShutRead) && s.readByte() {
 			s.wire.reset()
 		}
 	}()
-	for confirmed, since := s.wire.carrier.Confirmed(), time.Now(); time.Since(since) < lingerLimit; {
+	for confirmed, since := s.wire.carrier.Confirmed(), time.Now(); time.Since(since) < socket.LingerLimit; {
 		select {
 		case <-s.ended:
 			return
-		case <-time.After(lingerLimit / 12):
+		case <-time.After(socket.LingerLimit / 12):
 		}
 		if now := s.wire.carrier.Confirmed(); now != confirmed {
 			confirmed, since = now, time.Now()

@@ -4,61 +4,51 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/deadline"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // maxRecord is the most that one of TLS's records holds.
 const maxRecord = 16 << 10
 
-var (
-	errTruncated = os.NewSyscallError("read", syscall.ECONNRESET)
-	errBorrowed  = errors.New("the bytes to be read are lent to a ReadInPlace that has not returned")
-)
+var errTruncated = os.NewSyscallError("read", syscall.ECONNRESET)
 
-// A Stream is TLS on a carrier. Its errors are bare causes too.
+// A Stream is TLS on a carrier. It is a layer and no socket.Protocol, since crypto/tls
+// blocks in the carrier. Its errors are bare causes too.
 type Stream struct {
-	wire *wire
-	tls  *tls.Conn
+	handle socket.Handle
+	wire   *wire
+	tls    *tls.Conn
 	// ours says that the peer is this library, which always ends with close_notify.
 	ours bool
 
-	readMu sync.Mutex // held for a whole call, but not while the bytes are lent
-	held   []byte     // decrypted for ReadInPlace, and not consumed
-	buffer []byte
-	lent   bool
-
-	writeMu sync.Mutex
+	// The lock of the handle's Reader guards these. It is not held during a peek.
+	held    []byte // decrypted for ReadInPlace, and not consumed
+	buffer  []byte
+	peeking bool
 
 	// mu orders the setting of a deadline with the closes, which wake calls by one.
-	mu                          sync.Mutex
-	reader, writer              *deadline.Waiter
-	closed, readShut, writeShut atomic.Bool
+	mu sync.Mutex
 
 	ending
 }
 
 func newStream(w *wire, conn *tls.Conn, ours bool) *Stream {
-	return &Stream{
-		wire: w, tls: conn, ours: ours,
-		reader: deadline.NewWaiter(), writer: deadline.NewWaiter(), ending: newEnding(),
-	}
+	return &Stream{handle: socket.NewHandle(), wire: w, tls: conn, ours: ours, ending: newEnding()}
 }
 
 // Read gives bytes or an error, never both.
 func (s *Stream) Read(p []byte) (int, error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
-	if len(p) == 0 && !s.closed.Load() {
+	s.handle.Reader.Lock()
+	defer s.handle.Reader.Unlock()
+	if len(p) == 0 && !s.handle.Is(socket.Closed) {
 		return 0, nil
 	}
 	if err := s.whyNotReadable(); err != nil {
@@ -73,14 +63,12 @@ func (s *Stream) Read(p []byte) (int, error) {
 }
 
 func (s *Stream) whyNotReadable() error {
-	switch {
-	case s.closed.Load():
-		return net.ErrClosed
-	case s.reader.Expired():
-		return os.ErrDeadlineExceeded
-	case s.lent:
-		return errBorrowed
-	case s.readShut.Load():
+	switch err := s.handle.CheckRead(); {
+	case err != nil:
+		return err
+	case s.peeking:
+		return socket.ErrPeeking
+	case s.handle.Is(socket.ShutRead):
 		return io.EOF
 	}
 	return nil
@@ -91,9 +79,9 @@ func (s *Stream) decrypt(p []byte) (int, error) {
 	switch {
 	case n > 0:
 		return n, nil // crypto/tls keeps an error that lasts
-	case s.closed.Load():
+	case s.handle.Is(socket.Closed):
 		return 0, net.ErrClosed
-	case s.readShut.Load():
+	case s.handle.Is(socket.ShutRead):
 		return 0, io.EOF
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && s.wire.sawEOF && s.ours:
 		return 0, errTruncated // anybody on the path can forge the carrier's EOF
@@ -101,26 +89,26 @@ func (s *Stream) decrypt(p []byte) (int, error) {
 	return 0, err
 }
 
-// ReadInPlace lends use the next bytes, and consumes as many as it returns.
+// ReadInPlace shows use the next bytes, and consumes as many as it returns.
 func (s *Stream) ReadInPlace(use func([]byte) int) (consumed int, err error) {
-	arrived, err := s.lend()
+	arrived, err := s.peek()
 	if err != nil {
 		return 0, err
 	}
 	defer func() { // after a panic too
-		s.readMu.Lock()
-		defer s.readMu.Unlock()
-		if consumed < 0 || consumed > len(arrived) {
-			consumed, err = 0, fmt.Errorf("a count of %d is outside the %d bytes that were lent", consumed, len(arrived))
+		s.handle.Reader.Lock()
+		defer s.handle.Reader.Unlock()
+		if err = socket.CheckCount(consumed, arrived); err != nil {
+			consumed = 0
 		}
-		s.held, s.lent = s.held[consumed:], false
+		s.held, s.peeking = s.held[consumed:], false
 	}()
 	return use(arrived), nil
 }
 
-func (s *Stream) lend() ([]byte, error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
+func (s *Stream) peek() ([]byte, error) {
+	s.handle.Reader.Lock()
+	defer s.handle.Reader.Unlock()
 	if err := s.whyNotReadable(); err != nil {
 		return nil, err
 	}
@@ -134,14 +122,14 @@ func (s *Stream) lend() ([]byte, error) {
 		}
 		s.held = s.buffer[:n:n]
 	}
-	s.lent = true
+	s.peeking = true
 	return s.held, nil
 }
 
 // Write counts a record as taken once it is encrypted. The wire then sees to it.
 func (s *Stream) Write(p []byte) (int, error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
+	s.handle.Writer.Lock()
+	defer s.handle.Writer.Unlock()
 	return s.write(p)
 }
 
@@ -154,8 +142,8 @@ func (s *Stream) WriteBuffers(buffers [][]byte) (total int64, err error) {
 	if length <= maxRecord {
 		buffers = [][]byte{bytes.Join(buffers, nil)}
 	}
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
+	s.handle.Writer.Lock()
+	defer s.handle.Writer.Unlock()
 	for i := 0; i < len(buffers) && err == nil; i++ {
 		var n int
 		n, err = s.write(buffers[i])
@@ -178,20 +166,16 @@ func (s *Stream) write(p []byte) (total int, err error) {
 
 func (s *Stream) awaitWritable() error {
 	for {
-		sending, err := s.wire.backlog()
-		switch {
-		case s.closed.Load():
-			return net.ErrClosed
-		case s.writer.Expired():
-			return os.ErrDeadlineExceeded
-		case s.writeShut.Load():
-			return errBrokenPipe
-		case sending == nil:
+		if err := s.handle.CheckWrite(); err != nil {
+			return err
+		}
+		sending, err := s.wire.pending()
+		if sending == nil {
 			return err
 		}
 		select {
 		case <-sending:
-		case <-s.writer.Woken():
+		case <-s.handle.Writer.Woken():
 		}
 	}
 }
@@ -200,10 +184,9 @@ func (s *Stream) awaitWritable() error {
 func (s *Stream) SetReadDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Load() {
-		return net.ErrClosed
+	if err := s.handle.SetReadDeadline(t); err != nil {
+		return err
 	}
-	s.reader.Set(t)
 	return s.wire.carrier.SetReadDeadline(t)
 }
 
@@ -211,14 +194,11 @@ func (s *Stream) SetReadDeadline(t time.Time) error {
 func (s *Stream) SetWriteDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed.Load() {
-		return net.ErrClosed
-	}
-	s.writer.Set(t)
-	if !s.writeShut.Load() {
+	err := s.handle.SetWriteDeadline(t)
+	if err == nil && !s.handle.Is(socket.ShutWrite) {
 		s.wire.limitWrites(t)
 	}
-	return nil
+	return err
 }
 
 // LocalAddr returns the carrier's.

@@ -6,46 +6,45 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // tcp is a socket as a Carrier.
-type tcp struct{ socket *net.TCPConn }
+type tcp struct{ conn *net.TCPConn }
 
 // OverTCP returns a carrier that takes the socket over.
-func OverTCP(socket *net.TCPConn) Carrier { return tcp{socket} }
+func OverTCP(conn *net.TCPConn) Carrier { return tcp{conn} }
 
 func (t tcp) Read(p []byte) (int, error) {
-	n, err := t.socket.Read(p)
+	n, err := t.conn.Read(p)
 	return n, bare(err)
 }
 
 func (t tcp) Write(p []byte) (int, error) {
-	n, err := t.socket.Write(p)
+	n, err := t.conn.Write(p)
 	return n, bare(err)
 }
 
-func (t tcp) Close() error      { return bare(t.socket.Close()) }
-func (t tcp) CloseRead() error  { return bare(t.socket.CloseRead()) }
-func (t tcp) CloseWrite() error { return bare(t.socket.CloseWrite()) }
-func (t tcp) Reset()            { _, _ = t.socket.SetLinger(0), t.socket.Close() }
+func (t tcp) Close() error      { return bare(t.conn.Close()) }
+func (t tcp) CloseRead() error  { return bare(t.conn.CloseRead()) }
+func (t tcp) CloseWrite() error { return bare(t.conn.CloseWrite()) }
+func (t tcp) Reset()            { _, _ = t.conn.SetLinger(0), t.conn.Close() }
 
 // Drain has nothing to wait for: the kernel keeps order, and outlives the process.
 func (tcp) Drain(context.Context) error { return nil }
 
-func (t tcp) SetReadDeadline(d time.Time) error  { return bare(t.socket.SetReadDeadline(d)) }
-func (t tcp) SetWriteDeadline(d time.Time) error { return bare(t.socket.SetWriteDeadline(d)) }
+func (t tcp) SetReadDeadline(d time.Time) error  { return bare(t.conn.SetReadDeadline(d)) }
+func (t tcp) SetWriteDeadline(d time.Time) error { return bare(t.conn.SetWriteDeadline(d)) }
 
-func (t tcp) LocalAddr() netip.AddrPort  { return addrPortOf(t.socket.LocalAddr()) }
-func (t tcp) RemoteAddr() netip.AddrPort { return addrPortOf(t.socket.RemoteAddr()) }
+func (t tcp) LocalAddr() netip.AddrPort  { return addrPortOf(t.conn.LocalAddr()) }
+func (t tcp) RemoteAddr() netip.AddrPort { return addrPortOf(t.conn.RemoteAddr()) }
 
-// closeWait is how long Close waits for room in the socket, as long as the other
-// carriers wait for their peer.
-const closeWait = 250 * time.Millisecond
-
+// AwaitBriefly waits for room in the kernel as long as other carriers do for their peer.
 func (tcp) AwaitBriefly(done <-chan struct{}) {
 	select {
 	case <-done:
-	case <-time.After(closeWait):
+	case <-time.After(socket.CloseWait):
 	}
 }
 
@@ -57,7 +56,7 @@ func (t tcp) awaitAcknowledgement(ctx context.Context, last int) error {
 		case count <= last:
 			return nil
 		case dead:
-			return errBrokenPipe
+			return socket.ErrBrokenPipe
 		}
 		select {
 		case <-time.After(pause):

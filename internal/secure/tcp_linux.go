@@ -38,6 +38,6 @@ func (t tcp) unacknowledged() (count int, dead bool) {
 }
 
 func (t tcp) ask(question func(fd int)) (open bool) {
-	raw, err := t.socket.SyscallConn()
+	raw, err := t.conn.SyscallConn()
 	return err == nil && raw.Control(func(fd uintptr) { question(int(fd)) }) == nil
 }

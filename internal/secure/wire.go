@@ -8,8 +8,9 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // A Carrier is a transport's connection. Its errors are bare causes, and a Write that
@@ -37,10 +38,7 @@ type Carrier interface {
 // asks for them and does not read.
 const maxUnsent = 4 * maxRecord
 
-var (
-	errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
-	longAgo       = time.Unix(1, 0)
-)
+var longAgo = time.Unix(1, 0)
 
 // A wire is a carrier as crypto/tls sees it. That cannot go on after a record has been
 // cut short, so a wire's Write never times out: it keeps the rest, and sends it in the
@@ -50,8 +48,8 @@ type wire struct {
 	hangingUp sync.Once
 
 	// These are the reader's.
-	peeking bool // Read does not wait
-	sawEOF  bool
+	nonblocking bool
+	sawEOF      bool
 
 	mu       sync.Mutex
 	deadline time.Time // the carrier's for writing, whenever nothing is unsent
@@ -63,7 +61,7 @@ type wire struct {
 func newWire(carrier Carrier) *wire { return &wire{carrier: carrier} }
 
 func (w *wire) Read(p []byte) (int, error) {
-	if w.peeking && !w.carrier.Unread() {
+	if w.nonblocking && !w.carrier.Unread() {
 		return 0, os.ErrDeadlineExceeded
 	}
 	n, err := w.carrier.Read(p)
@@ -73,7 +71,7 @@ func (w *wire) Read(p []byte) (int, error) {
 
 // Write has one caller at a time, by crypto/tls's lock.
 func (w *wire) Write(p []byte) (n int, err error) {
-	if sending, err := w.backlog(); err != nil {
+	if sending, err := w.pending(); err != nil {
 		return 0, err
 	} else if sending == nil {
 		if n, err = w.carrier.Write(p); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -83,7 +81,7 @@ func (w *wire) Write(p []byte) (n int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.unsent) > maxUnsent {
-		return n, errBrokenPipe
+		return n, socket.ErrBrokenPipe
 	}
 	w.unsent = append(w.unsent, p[n:]...)
 	if w.sent == nil && w.err == nil {
@@ -104,7 +102,7 @@ func (w *wire) sendRest() {
 		_, err := w.carrier.Write(rest)
 		w.mu.Lock()
 		if errors.Is(err, net.ErrClosed) {
-			err = errBrokenPipe
+			err = socket.ErrBrokenPipe
 		}
 		w.err = err
 	}
@@ -113,8 +111,8 @@ func (w *wire) sendRest() {
 	w.sent = nil
 }
 
-// backlog returns a channel to wait on if bytes are unsent, or why they never will be.
-func (w *wire) backlog() (sending <-chan struct{}, err error) {
+// pending returns a channel to wait on if bytes are unsent, or why they never will be.
+func (w *wire) pending() (sending <-chan struct{}, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.sent, w.err
@@ -122,14 +120,14 @@ func (w *wire) backlog() (sending <-chan struct{}, err error) {
 
 // handOver is the carrier's Drain, with the unsent bytes included.
 func (w *wire) handOver(ctx context.Context) error {
-	if sending, _ := w.backlog(); sending != nil {
+	if sending, _ := w.pending(); sending != nil {
 		select {
 		case <-sending:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	if _, err := w.backlog(); err != nil {
+	if _, err := w.pending(); err != nil {
 		return err
 	}
 	return w.carrier.Drain(ctx)

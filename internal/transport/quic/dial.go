@@ -17,6 +17,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -51,15 +52,15 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	c := &icmpErrors{}
 	ctx, c.abandon = context.WithCancelCause(ctx)
 	defer c.abandon(nil)
-	socket := newSocket(udp, c.undeliverable)
-	socket.firstAnswer = func() {
+	packets := newUDPSocket(udp, c.undeliverable)
+	packets.firstAnswer = func() {
 		attempt.Waiting(errStalled)
 		attempt.Heard()
 	}
-	endpoint := &quic.Transport{Conn: socket}
+	endpoint := &quic.Transport{Conn: packets}
 	l := link{
 		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()),
-		peer:    peerID{host: remote.Addr(), service: remote.Port(), isServer: true},
+		peer:    socket.PeerID{Host: remote.Addr(), Service: remote.Port(), IsServer: true},
 		release: func() { _, _ = endpoint.Close(), udp.Close() },
 	}
 
@@ -71,7 +72,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 		if errors.Is(context.Cause(ctx), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 			return nil, ctx.Err()
 		}
-		return nil, d.dialError(cmp.Or(context.Cause(ctx), err), socket.answered.Load())
+		return nil, d.dialError(cmp.Or(context.Cause(ctx), err), packets.answered.Load())
 	}
 	s := start(l, peerWindow, d.KeepAlive)
 	c.stream.Store(s)
@@ -92,7 +93,7 @@ func (c *icmpErrors) undeliverable(errno syscall.Errno) {
 	case errno == syscall.ECONNREFUSED:
 		c.abandon(errRefused)
 	case errno == syscall.EMSGSIZE:
-		c.abandon(&brokenError{errno: errno, cause: "QUIC needs a path that carries 1,200 bytes of UDP"})
+		c.abandon(&socket.Error{Errno: errno, Cause: "QUIC needs a path that carries 1,200 bytes of UDP"})
 	case errno == syscall.EHOSTUNREACH, errno == syscall.ENETUNREACH, errno == syscall.EACCES:
 		c.abandon(os.NewSyscallError("connect", errno))
 	}
@@ -151,7 +152,7 @@ func (d Dialer) dialError(err error, answered bool) error {
 	)
 	switch {
 	case errors.As(err, &failed) && failed.ErrorCode == noApplicationProtocol:
-		return &brokenError{errno: syscall.ECONNREFUSED, cause: "the QUIC server on that port does not speak " + alpn}
+		return &socket.Error{Errno: syscall.ECONNREFUSED, Cause: "the QUIC server on that port does not speak " + alpn}
 	case failed != nil && (failed.ErrorCode == certificateRequired || failed.ErrorCode.IsCryptoError() && d.TLS != nil):
 		for _, cause := range failed.Unwrap() {
 			if cause != nil && !errors.Is(cause, net.ErrClosed) {

@@ -3,53 +3,49 @@ package quic
 import (
 	"errors"
 	"io"
-	"os"
 	"syscall"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 var (
-	errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
-
-	errReset    = &brokenError{errno: syscall.ECONNRESET, cause: "the peer aborted the connection, or closed it with data unread"}
-	errBounced  = &brokenError{errno: syscall.ECONNRESET, cause: "the peer's UDP port is closed"}
-	errVanished = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer stopped answering", code: codeTimeout}
-	errLingered = &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer did not confirm Close", code: codeTimeout}
-	errSilent   = &brokenError{errno: syscall.ETIMEDOUT, cause: "no answer over QUIC; check that the network passes UDP to that port"}
-	errStalled  = &brokenError{errno: syscall.ETIMEDOUT, cause: "the QUIC handshake did not finish; the server's backlog may be full"}
-	errRefused  = &brokenError{errno: syscall.ECONNREFUSED, cause: "nothing takes QUIC connections on that port"}
+	errBounced  = &socket.Error{Errno: syscall.ECONNRESET, Cause: "the peer's UDP port is closed"}
+	errVanished = &socket.Error{Errno: syscall.ETIMEDOUT, Cause: "the peer stopped answering"}
+	errSilent   = &socket.Error{Errno: syscall.ETIMEDOUT, Cause: "no answer over QUIC; check that the network passes UDP to that port"}
+	errStalled  = &socket.Error{Errno: syscall.ETIMEDOUT, Cause: "the QUIC handshake did not finish; the server's backlog may be full"}
+	errRefused  = &socket.Error{Errno: syscall.ECONNREFUSED, Cause: "nothing takes QUIC connections on that port"}
 )
 
-// A brokenError gives the errno that TCP would, and says what really happened.
-// It hides the cause's own identity, for all of quic-go's match net.ErrClosed.
-type brokenError struct {
-	errno syscall.Errno
-	cause string
-	code  quic.ApplicationErrorCode // for the peer; zero stands for codeReset
+// A protocolError is a failure that the peer is to blame for.
+type protocolError struct{ error }
+
+func (e protocolError) Unwrap() error { return e.error }
+
+func violation(what string) error {
+	return protocolError{&socket.Error{Errno: syscall.ECONNRESET, Cause: "the peer broke the protocol: " + what}}
 }
 
-func (e *brokenError) Error() string   { return e.errno.Error() + ": " + e.cause }
-func (e *brokenError) Unwrap() error   { return e.errno }
-func (e *brokenError) Timeout() bool   { return e.errno == syscall.ETIMEDOUT }
-func (e *brokenError) Temporary() bool { return e.Timeout() }
-
-// Detail is empty for the one failure that is exactly a socket's.
-func (e *brokenError) Detail() string {
-	if e == errReset {
-		return ""
+// codeOf is what the peer is told of a failure.
+func codeOf(failure error) quic.ApplicationErrorCode {
+	switch {
+	case errors.As(failure, new(protocolError)):
+		return codeProtocol
+	case errors.Is(failure, syscall.ETIMEDOUT):
+		return codeTimeout
 	}
-	return e.cause
+	return codeReset
 }
 
-func violation(what string) *brokenError {
-	return &brokenError{errno: syscall.ECONNRESET, cause: "the peer broke the protocol: " + what, code: codeProtocol}
-}
-
-// translate turns what ended a QUIC stream into what would have ended a socket.
-func translate(err error) *brokenError {
-	if broken, ok := errors.AsType[*brokenError](err); ok {
-		return broken
+// translate turns what ended a QUIC stream into what would have ended a socket. It hides
+// the cause's own identity, for all of quic-go's match net.ErrClosed.
+func translate(err error) error {
+	if errors.As(err, new(protocolError)) {
+		return err
+	}
+	if failure, ok := errors.AsType[*socket.Error](err); ok {
+		return failure
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return violation("its QUIC stream ended")
@@ -60,10 +56,10 @@ func translate(err error) *brokenError {
 	if closed, ok := errors.AsType[*quic.ApplicationError](err); ok && closed.Remote {
 		switch closed.ErrorCode {
 		case codeReset, codeRefused:
-			return errReset
+			return socket.ErrReset
 		case codeTimeout:
-			return &brokenError{errno: syscall.ETIMEDOUT, cause: "the peer gave up waiting for this end"}
+			return &socket.Error{Errno: syscall.ETIMEDOUT, Cause: "the peer gave up waiting for this end"}
 		}
 	}
-	return &brokenError{errno: syscall.ECONNRESET, cause: err.Error()}
+	return &socket.Error{Errno: syscall.ECONNRESET, Cause: err.Error()}
 }

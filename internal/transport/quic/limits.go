@@ -24,12 +24,6 @@ const (
 	// dialLimit bounds the dial of one address.
 	dialLimit = 30 * time.Second
 
-	// closeWait is how long Close waits for the answer to its goodbye.
-	closeWait = 250 * time.Millisecond
-	// lingerLimit is how long the background does.
-	lingerLimit = time.Minute
-	// hangUpWait is how long the end that answered repeats that answer.
-	hangUpWait = 5 * time.Second
 	// bounceWait lets packets that came before an ICMP error be read. The kernel
 	// reports the error first.
 	bounceWait = 250 * time.Millisecond

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // A Listener runs the handshakes of those who dial one address.
@@ -85,7 +86,7 @@ func (l *Listener) offer(conn *quic.Conn) {
 
 func (l *Listener) admit(conn *quic.Conn) {
 	link := link{conn: conn, local: addrPortOf(conn.LocalAddr()), remote: addrPortOf(conn.RemoteAddr()), release: l.port.release}
-	link.peer = peerID{host: link.remote.Addr(), service: link.local.Port()}
+	link.peer = socket.PeerID{Host: link.remote.Addr(), Service: link.local.Port()}
 	if ip := link.local.Addr(); ip.IsLinkLocalUnicast() && ip.Zone() == "" { // a wildcard socket is not told
 		link.local = netip.AddrPortFrom(ip.WithZone(link.remote.Addr().Zone()), link.local.Port())
 	}
@@ -153,10 +154,9 @@ func (l *Listener) reject(link link, err error, late bool) {
 		return
 	}
 	failure := translate(err)
-	code := cmp.Or(failure.code, codeReset)
 	if late {
-		failure, code = errStalled, codeTimeout
+		failure = errStalled
 	}
-	_ = link.conn.CloseWithError(code, "")
+	_ = link.conn.CloseWithError(codeOf(failure), "")
 	l.refused(link.remote, failure)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/deadline"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 var (
@@ -49,7 +49,7 @@ const oneWay = 10 * time.Millisecond
 func simulate(t *testing.T, test func(t *testing.T, n *network)) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() {
-			time.Sleep(2 * lingerLimit)
+			time.Sleep(2 * socket.LingerLimit)
 			ports.Lock()
 			defer ports.Unlock()
 			require.NotContains(t, ports.open, portName{address: serverAddress})
@@ -78,7 +78,7 @@ func (n *network) open(address netip.AddrPort) *simSocket {
 		n.lastPort++
 		address = netip.AddrPortFrom(address.Addr(), n.lastPort)
 	}
-	s := &simSocket{network: n, address: address, waiter: deadline.NewWaiter()}
+	s := &simSocket{network: n, address: address, waiter: socket.NewWaiter()}
 	n.sockets[address] = s
 	return s
 }
@@ -114,7 +114,7 @@ func (n *network) link(host netip.Addr) (l link, peerWindow uint64, err error) {
 	transport := n.transport(host)
 	l = link{
 		local: addrPortOf(transport.Conn.LocalAddr()), remote: serverAddress,
-		peer: peerID{host: serverAddress.Addr(), isServer: true}, release: func() { _ = transport.Close() },
+		peer: socket.PeerID{Host: serverAddress.Addr(), IsServer: true}, release: func() { _ = transport.Close() },
 	}
 	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), claimAtOnce); err != nil {
 		err = Dialer{}.dialError(err, true)
@@ -152,7 +152,7 @@ type simSocket struct {
 	net.PacketConn // for the methods that quic-go does not call
 	network        *network
 	address        netip.AddrPort
-	waiter         *deadline.Waiter
+	waiter         *socket.Waiter
 	queue          []datagram // guarded by the network
 }
 

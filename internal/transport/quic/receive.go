@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // receive takes frames until the stream should hang up. It returns nil if that
 // is because the peer has answered our goodbye.
-func (s *Stream) receive() *brokenError {
+func (s *Stream) receive() error {
 	frames := bufio.NewReader(s.frames)
 	for {
 		header, err := frames.Peek(headerSize)
@@ -55,33 +57,33 @@ func (s *Stream) receiveData(frames *bufio.Reader, length int) error {
 }
 
 func (s *Stream) takeData(p []byte) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.Lock()
+	defer s.ProgressAndUnlock()
 	s.hear()
 	switch {
-	case s.peerEOF || s.peerGone:
+	case s.PeerEOF() || s.PeerGone():
 		return violation("data after its end")
-	case s.closed || s.over: // the status in our goodbye says that these were not taken
-	case s.incoming.length+len(p) > window:
+	case s.Is(socket.Closed) || s.stopped(): // the status in our goodbye says that these were not taken
+	case s.incoming.Len()+len(p) > window:
 		return violation("more data than it had room for")
-	case s.readShut:
+	case s.Is(socket.ShutRead):
 		s.ours.taken += uint64(len(p))
 		s.free(len(p))
 	default:
 		s.ours.taken += uint64(len(p))
-		s.incoming.write(p)
-		s.reader.Wake()
+		s.incoming.Append(p)
+		s.WakeReader()
 	}
 	return nil
 }
 
 func (s *Stream) takeControl(kind frameType, theirs status) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.over {
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	if s.stopped() {
 		return nil
 	}
-	sent := s.written - uint64(s.outgoing.length)
+	sent := s.written - uint64(s.outgoing.Len())
 	if theirs.taken < s.theirs.taken || theirs.taken > s.end() ||
 		theirs.freed < s.theirs.freed || theirs.freed > min(theirs.taken, sent) {
 		return violation(fmt.Sprintf("it has taken %d and freed %d of %d bytes", theirs.taken, theirs.freed, sent))
@@ -94,27 +96,37 @@ func (s *Stream) takeControl(kind frameType, theirs status) error {
 		s.due.status = true
 	case frameEOF:
 		s.takeEOF()
-	case frameClose:
-		s.takeEOF()
-		s.peerLeft()
-	case frameReset:
-		s.fail(errReset)
-		s.peerLeft()
+	case frameClose, frameReset:
+		s.takeGoodbye(kind)
 	case frameGoodbye:
-		if !s.closed {
+		if !s.Is(socket.Closed) {
 			return violation("an answer to no goodbye")
 		}
 	}
-	s.wakeAll()
+	s.WakeAll()
 	return nil
 }
 
+// takeGoodbye answers the first. Nothing else is worth sending any more.
+func (s *Stream) takeGoodbye(kind frameType) {
+	switch {
+	case s.PeerGone():
+		return
+	case kind == frameReset:
+		s.ReceivedReset()
+	default:
+		s.takeEOF()
+		s.ReceivedGoodbye(false) // its status says how far it has come
+	}
+	s.outgoing, s.due = socket.Buffer{}, due{goodbye: true}
+}
+
 func (s *Stream) takeEOF() {
-	if s.peerEOF || s.peerGone {
+	if s.PeerEOF() || s.PeerGone() {
 		return
 	}
-	s.peerEOF = true
-	if !s.closed {
+	s.ReceivedEOF()
+	if !s.Is(socket.Closed) {
 		s.ours.taken++
 	}
 }

@@ -1,18 +1,25 @@
 package quic
 
+import "sync"
+
 // due lists the frames that are waiting to be sent. They are flags, so a peer
 // that asks faster than it listens makes nothing grow.
 type due struct {
 	status, query, eof, close, reset, goodbye bool
 }
 
+// A chunk is room for the frames of one write to QUIC.
+type chunk [16 << 10]byte
+
+var chunks = sync.Pool{New: func() any { return new(chunk) }}
+
 // send runs until the stream hangs up.
 func (s *Stream) send() {
 	for {
 		scratch := chunks.Get().(*chunk)
-		s.mu.Lock()
-		frames, over := s.nextFrames(scratch), s.over
-		s.mu.Unlock()
+		s.Lock()
+		frames, stopped := s.nextFrames(scratch), s.stopped()
+		s.Unlock()
 
 		var err error
 		if len(frames) > 0 {
@@ -22,7 +29,7 @@ func (s *Stream) send() {
 		if err != nil {
 			s.hangUp(translate(err))
 		}
-		if over {
+		if stopped {
 			return
 		}
 		if len(frames) == 0 {
@@ -34,7 +41,7 @@ func (s *Stream) send() {
 func (s *Stream) nextFrames(scratch *chunk) []byte {
 	const controlRoom = 6 * (headerSize + statusSize)
 	frames := scratch[:0]
-	if s.over {
+	if s.stopped() {
 		return frames
 	}
 	control := func(due *bool, kind frameType) {
@@ -44,12 +51,12 @@ func (s *Stream) nextFrames(scratch *chunk) []byte {
 		}
 	}
 	control(&s.due.status, frameStatus)
-	if s.outgoing.length > 0 {
+	if s.outgoing.Len() > 0 {
 		start := len(frames) + headerSize
-		n := s.outgoing.read(scratch[start : len(scratch)-controlRoom])
+		n := s.outgoing.Take(scratch[start : len(scratch)-controlRoom])
 		frames = appendHeader(frames, frameData, n)[:start+n]
 	}
-	if s.outgoing.length == 0 { // these speak of all that was written
+	if s.outgoing.Len() == 0 { // these speak of all that was written
 		control(&s.due.eof, frameEOF)
 		control(&s.due.query, frameQuery)
 		control(&s.due.close, frameClose)

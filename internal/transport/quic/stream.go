@@ -4,42 +4,37 @@
 // delivered, and forgets what has arrived when its connection ends. So each end
 // keeps buffers of its own, and two goroutines move frames between those and
 // the one QUIC stream. Write takes only what the peer has promised room for.
-// The frames therefore never wait for an application, and nor does a goodbye.
+// The frames therefore never wait for a program, and nor does a goodbye.
 package quic
 
 import (
-	"io"
-	"net"
 	"net/netip"
-	"os"
-	"sync"
 	"time"
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/rdmaconn/rdmaconn/internal/deadline"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// A Stream is one connection. Its errors are bare causes, with no operation or address.
+// A Stream is one connection. The socket's lock guards it. Programs reach it through
+// protocol.go, and the peer through receive.go.
 type Stream struct {
+	*socket.Socket
 	link
 	peerWindow uint64
-	hangingUp  sync.Once
+	sender     *socket.Waiter // where the goroutine that sends sleeps
+	released   chan struct{}
 
-	readMu, writeMu sync.Mutex // held for a whole call
-	reader, writer  *deadline.Waiter
-	sender          *deadline.Waiter
-
-	mu       sync.Mutex
-	incoming buffer
-	outgoing buffer
+	incoming socket.Buffer
+	outgoing socket.Buffer
 	written  uint64 // bytes that Write has taken
+	ended    bool   // the EOF follows them
 	ours     status
 	reported status // ours, as last sent
 	theirs   status
 	due      due
-	life
-	watch
+
+	keepAlive keepAlive
 }
 
 // A link is a QUIC connection on which the preambles have been exchanged.
@@ -47,16 +42,19 @@ type link struct {
 	conn          *quic.Conn
 	frames        *quic.Stream
 	local, remote netip.AddrPort
-	peer          peerID
-	release       func() // gives up the socket
+	peer          socket.PeerID
+	release       func() // gives up the UDP socket
 }
 
+var peers socket.Peers
+
 func start(l link, peerWindow uint64, keepAlive time.Duration) *Stream {
-	s := &Stream{
-		link: l, peerWindow: min(peerWindow, window),
-		reader: deadline.NewWaiter(), writer: deadline.NewWaiter(), sender: deadline.NewWaiter(),
-	}
-	s.startWatch(keepAlive)
+	s := &Stream{link: l, peerWindow: min(peerWindow, window), sender: socket.NewWaiter(), released: make(chan struct{})}
+	s.Socket = socket.New(protocol{Stream: s}, &peers, l.peer)
+	s.Lock()
+	defer s.Unlock()
+	s.Establish()
+	s.startKeepAlive(keepAlive)
 	go s.send()
 	go func() { s.hangUp(s.receive()) }()
 	return s
@@ -68,31 +66,29 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 // RemoteAddr returns the address that the peer started with.
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
-// Read gives bytes or an error, never both.
-func (s *Stream) Read(p []byte) (int, error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for {
-		switch {
-		case s.closed:
-			return 0, net.ErrClosed
-		case len(p) == 0:
-			return 0, nil
-		case s.reader.Expired():
-			return 0, os.ErrDeadlineExceeded
-		case s.incoming.length > 0:
-			n := s.incoming.read(p)
-			s.free(n)
-			return n, nil
-		case s.peerEOF || s.readShut:
-			return 0, io.EOF
-		case s.err != nil:
-			return 0, s.err
-		}
-		s.sleep(s.reader)
+// Reset drops what is in flight, and returns when the UDP socket has been given up.
+func (s *Stream) Reset() {
+	s.Socket.Reset()
+	s.hangUp(socket.ErrReset)
+	<-s.released
+}
+
+// hangUp is Stop for a caller who does not have the lock.
+func (s *Stream) hangUp(failure error) {
+	s.Lock()
+	defer s.Unlock()
+	s.Stop(failure)
+}
+
+// stopped reports whether nothing more is sent or taken.
+func (s *Stream) stopped() bool { return s.State() >= socket.Stopping }
+
+// end is the position that the peer reaches by taking everything.
+func (s *Stream) end() uint64 {
+	if s.ended {
+		return s.written + 1
 	}
+	return s.written
 }
 
 // free gives the peer room, in steps that are worth a packet.
@@ -100,65 +96,5 @@ func (s *Stream) free(n int) {
 	s.ours.freed += uint64(n)
 	if s.ours.freed-s.reported.freed >= window/4 {
 		s.due.status = true
-		s.sender.Wake()
 	}
-}
-
-// Write returns when all of p is buffered. On an error, the count is exact.
-func (s *Stream) Write(p []byte) (total int, err error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for {
-		switch {
-		case s.closed:
-			return total, net.ErrClosed
-		case s.writer.Expired():
-			return total, os.ErrDeadlineExceeded
-		case s.writeShut:
-			return total, errBrokenPipe
-		case s.err != nil:
-			return total, s.err
-		case s.peerGone && (s.wroteInVain || total > 0 || len(p) > window):
-			return total, errBrokenPipe
-		case s.peerGone:
-			// TCP learns only from the answer to this one, and TLS's Close counts on that.
-			s.wroteInVain = len(p) > 0
-			s.written += uint64(len(p))
-			return len(p), nil
-		}
-		if n := min(len(p)-total, int(s.theirs.freed+s.peerWindow-s.written)); n > 0 {
-			s.outgoing.write(p[total : total+n])
-			s.written += uint64(n)
-			total += n
-			s.sender.Wake()
-		}
-		if total == len(p) {
-			return total, nil
-		}
-		s.sleep(s.writer)
-	}
-}
-
-func (s *Stream) sleep(on *deadline.Waiter) {
-	s.mu.Unlock()
-	<-on.Woken()
-	s.mu.Lock()
-}
-
-// SetReadDeadline sets the deadline of present and future Reads.
-func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(s.reader, t) }
-
-// SetWriteDeadline sets the deadline of present and future Writes.
-func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(s.writer, t) }
-
-func (s *Stream) setDeadline(of *deadline.Waiter, t time.Time) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return net.ErrClosed
-	}
-	of.Set(t)
-	return nil
 }

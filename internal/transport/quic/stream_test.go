@@ -16,6 +16,8 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 var badLink = faults{delay: 20 * time.Millisecond, jitter: 5 * time.Millisecond, loss: 0.03}
@@ -208,7 +210,7 @@ func TestBothEndsCloseAtOnce(t *testing.T) {
 		client, server := n.pair()
 		began, closed := time.Now(), inBackground(client.Close)
 		require.NoError(t, errors.Join(server.Close(), <-closed))
-		assert.Less(t, time.Since(began), closeWait)
+		assert.Less(t, time.Since(began), socket.CloseWait)
 	})
 }
 
@@ -227,7 +229,7 @@ func TestClosesWaitOnceForAStoppedPeer(t *testing.T) {
 			write(t, server, []byte("bye"))
 			require.NoError(t, server.Close())
 		}
-		assert.Equal(t, closeWait, time.Since(began))
+		assert.Equal(t, socket.CloseWait, time.Since(began))
 
 		n.mend()
 		requireEcho(t, clients[0], servers[0])

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -116,13 +117,7 @@ func (c *connector) abandon(s *qpstream.Stream) (hangUp func() error) {
 	}
 }
 
-func (c *connector) CreatePair(shared qpstream.CompletionQueue, capacity verbs.Capacity) (qpstream.Pair, error) {
-	create := func(capacity verbs.Capacity) (qpstream.Pair, error) { return c.createPair(shared, capacity) }
-	if c.family == IWARP {
-		return qpstream.CreateIWARPPair(create, capacity, c.dialled)
-	}
-	return create(capacity)
-}
+func (c *connector) Framing() qpstream.Framing { return c.family.framing(c.dialled) }
 
 // onEvent passes over the events after which a queue pair goes on working.
 func (c *connector) onEvent(event verbs.Event) {
@@ -132,7 +127,7 @@ func (c *connector) onEvent(event verbs.Event) {
 	}
 }
 
-func (c *connector) createPair(shared qpstream.CompletionQueue, capacity verbs.Capacity) (qpstream.Pair, error) {
+func (c *connector) CreateQP(shared poller.CQ, capacity verbs.Capacity) (qpstream.QP, error) {
 	// A domain of its own keeps the peer from other connections' memory, even
 	// if it guesses their keys.
 	pd, err := c.device.AllocPD()
@@ -147,7 +142,7 @@ func (c *connector) createPair(shared qpstream.CompletionQueue, capacity verbs.C
 	if err != nil {
 		return nil, errors.Join(err, pd.Close())
 	}
-	p := &pair{QP: qp, pd: pd, host: c.host, maxInline: cmp.Or(c.sizes.InlineSize, qp.Capacity().Inline)}
+	p := &queuePair{QP: qp, pd: pd, host: c.host, maxInline: cmp.Or(c.sizes.InlineSize, qp.Capacity().Inline)}
 	if err := c.Attach(qp); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}

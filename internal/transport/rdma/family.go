@@ -29,19 +29,24 @@ func (f Family) Transport() string {
 	return "rdma"
 }
 
-// requests is how many of the device's requests one of a stream's can become.
-func (f Family) requests() int {
+func (f Family) framing(dialled bool) qpstream.Framing {
 	if f == IWARP {
-		return qpstream.IWARPRequests
+		return qpstream.IWARP{Dialled: dialled}
 	}
-	return 1
+	return qpstream.Immediate{}
+}
+
+// requests is how many of the device's requests one of a stream's can become.
+func (f Family) requests() int { return f.framing(false).Requests() }
+
+// sendDepth is what the device must give for a stream to have this capacity.
+func (f Family) sendDepth(capacity verbs.Capacity) int {
+	return f.framing(false).Capacity(capacity).SendDepth
 }
 
 // footprint bounds what a new stream pins.
 func (f Family) footprint(sizes qpstream.Sizes) int {
-	if f == IWARP {
-		sizes.SendDepth = qpstream.IWARPCapacity(sizes.Capacity()).SendDepth
-	}
+	sizes.SendDepth = f.sendDepth(sizes.Capacity())
 	return sizes.Footprint()
 }
 

@@ -33,9 +33,7 @@ func (h *Host) checkLimits(device *verbs.Device, sizes qpstream.Sizes) error {
 	family := familyOf(device.Info())
 	return checkQueues(device, sizes, func(capacity verbs.Capacity) bool {
 		completions := (capacity.SendDepth + capacity.RecvDepth) * family.requests()
-		if family == IWARP {
-			capacity.SendDepth = qpstream.IWARPCapacity(capacity).SendDepth
-		}
+		capacity.SendDepth = family.sendDepth(capacity)
 		qp, err := pd.CreateQP(verbs.QPConfig{SendCQ: cq, RecvCQ: cq, Capacity: capacity})
 		if err == nil {
 			_ = qp.Close() // it was never used

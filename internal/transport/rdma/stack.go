@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -52,9 +53,9 @@ func (s *stack) placeOf(conn *cm.Conn, family Family) (*verbs.Device, *qpstream.
 	}
 	if s.pools[device] == nil {
 		scale := family.requests()
-		s.pools[device] = qpstream.NewPool(device.Limits().CQEntries/scale, func(entries int) (qpstream.CompletionQueue, error) {
+		s.pools[device] = qpstream.NewPool(poller.NewPool(device.Limits().CQEntries/scale, func(entries int) (poller.CQ, error) {
 			return device.CreateCQ(entries * scale)
-		})
+		}))
 	}
 	return device, s.pools[device], nil
 }

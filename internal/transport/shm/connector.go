@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -27,7 +28,7 @@ type connector struct {
 	local, remote netip.AddrPort
 
 	segment []byte // nil until the handshake has mapped it
-	pair    *pair
+	qp      *queuePair
 
 	lost   context.Context
 	cancel context.CancelCauseFunc
@@ -58,17 +59,19 @@ func (c *connector) RemoteAddr() netip.AddrPort { return c.remote }
 func (c *connector) Context() context.Context   { return c.lost }
 func (c *connector) Route() qpstream.Route      { return qpstream.Route{Transport: "shm"} }
 
+func (*connector) Framing() qpstream.Framing { return qpstream.Immediate{} }
+
 func (c *connector) lose(cause error) { c.cancel(cause) }
 func (c *connector) ring()            { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
 
-func (c *connector) CreatePair(cq qpstream.CompletionQueue, capacity verbs.Capacity) (qpstream.Pair, error) {
-	c.pair = newPair(cq.(*queue), c, c.segment, c.ours, capacity) // acquirePool made the queue
-	return c.pair, nil
+func (c *connector) CreateQP(cq poller.CQ, capacity verbs.Capacity) (qpstream.QP, error) {
+	c.qp = newQueuePair(cq.(*queue), c, c.segment, c.ours, capacity) // acquirePool made the queue
+	return c.qp, nil
 }
 
 // start hands the connector to a stream that has met its peer.
 func (c *connector) start(s *qpstream.Stream, keepAlive time.Duration) {
-	c.pair.queue.open(c.pair)
+	c.qp.queue.open(c.qp)
 	go c.readDoorbells()
 	s.Start(keepAlive)
 }
@@ -79,11 +82,11 @@ func (c *connector) readDoorbells() {
 			c.lose(errHungUp)
 			return
 		}
-		c.pair.queue.alert(c.pair)
+		c.qp.queue.alert(c.qp)
 	}
 }
 
-// Close must follow that of the pair.
+// Close must follow that of the QP.
 func (c *connector) Close() error {
 	defer releasePool()
 	c.cancel(net.ErrClosed)

@@ -56,7 +56,7 @@ func parseGreeting(packet []byte) (greeting, error) {
 // meet learns how many cells the peer uses, and has the stream send nothing in a
 // SEND that a cell cannot hold.
 func (c *connector) meet(s *qpstream.Stream, peer rsocket.Hello) {
-	c.pair.out.fit(int(peer.Credits) + rsocket.ControlMargin)
+	c.qp.out.fit(int(peer.Credits) + rsocket.ControlMargin)
 	peer.Extension.SlotSize = min(peer.Extension.SlotSize, maxPayload)
 	s.Meet(peer)
 }

@@ -12,23 +12,23 @@ import (
 )
 
 const (
-	// spareLimit bounds the spare memory of all streams together.
-	spareLimit = 256 << 20
-	// A spare region must leave room for spareHeadroom more of its size, so that
+	// optionalLimit bounds the optional memory of all streams together.
+	optionalLimit = 256 << 20
+	// An optional region must leave room for headroom more of its size, so that
 	// a few large ones cannot starve many small ones.
-	spareHeadroom = 64
+	headroom = 64
 )
 
-var spareInUse atomic.Int64
+var optionalInUse atomic.Int64
 
-// A region is a pair's memory: a part of the arena if the peer may write it, and
+// A region is a QP's memory: a part of the arena if the peer may write it, and
 // otherwise on the heap.
 type region struct {
-	bytes  []byte
-	key    verbs.LocalKey
-	shared bool
-	start  int // in the arena
-	spare  bool
+	bytes    []byte
+	key      verbs.LocalKey
+	shared   bool
+	start    int // in the arena
+	optional bool
 }
 
 func (r *region) Bytes() []byte { return r.bytes }
@@ -47,7 +47,7 @@ func wholePages(size int) int {
 	return (size + page - 1) / page * page
 }
 
-// regions are the memory of one pair. One call at a time changes them, beside posts.
+// regions are the memory of one QP. One call at a time changes them, beside posts.
 type regions struct {
 	arena []byte
 	// list has the shared ones in the order of their places. It is replaced, never edited.
@@ -108,23 +108,23 @@ var errNoMappings = fmt.Errorf("%w: shm has no direct placement, since shared pa
 
 func (m *regions) AllocOnHeap(int, verbs.Access) (qpstream.Memory, error) { return nil, errNoMappings }
 
-func (m *regions) CanSpare(size int, access verbs.Access, lendable bool) bool {
-	return canSpare(spareInUse.Load()+int64(size), size, access, lendable)
+func (m *regions) CanAlloc(size int, access verbs.Access, onHeap bool) bool {
+	return canAlloc(optionalInUse.Load()+int64(size), size, access, onHeap)
 }
 
-// canSpare has no lendable windows, because the heap cannot be shared.
-func canSpare(inUse int64, size int, access verbs.Access, lendable bool) bool {
-	return (!lendable || access&verbs.RemoteWrite == 0) && inUse+spareHeadroom*int64(size) <= spareLimit
+// canAlloc has no windows on the heap, because the heap cannot be shared.
+func canAlloc(inUse int64, size int, access verbs.Access, onHeap bool) bool {
+	return (!onHeap || access&verbs.RemoteWrite == 0) && inUse+headroom*int64(size) <= optionalLimit
 }
 
-func (m *regions) Spare(size int, access verbs.Access, lendable bool) qpstream.Memory {
-	if canSpare(spareInUse.Add(int64(size)), size, access, lendable) {
+func (m *regions) TryAlloc(size int, access verbs.Access, onHeap bool) qpstream.Memory {
+	if canAlloc(optionalInUse.Add(int64(size)), size, access, onHeap) {
 		if r, err := m.alloc(size, access); err == nil {
-			r.spare = true
+			r.optional = true
 			return r
 		}
 	}
-	spareInUse.Add(-int64(size))
+	optionalInUse.Add(-int64(size))
 	return nil
 }
 
@@ -137,10 +137,10 @@ func (m *regions) Free(memory qpstream.Memory) error {
 }
 
 func (m *regions) giveBack(r *region) {
-	if !r.spare {
+	if !r.optional {
 		return
 	}
-	spareInUse.Add(-int64(len(r.bytes)))
+	optionalInUse.Add(-int64(len(r.bytes)))
 	if r.shared {
 		discard(m.pagesOf(r))
 	}
@@ -167,7 +167,7 @@ func (m *regions) resolve(segments []verbs.Segment) ([]byte, error) {
 			return bytes, nil
 		}
 	}
-	return nil, fmt.Errorf("a request has %d segments, or one outside the pair's memory", len(segments))
+	return nil, fmt.Errorf("a request has %d segments, or one outside the QP's memory", len(segments))
 }
 
 func within(bytes []byte, offset uint64, length int) (_ []byte, inside bool) {

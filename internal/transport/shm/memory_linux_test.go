@@ -32,14 +32,14 @@ func TestWindowsTakeMemoryOnlyWhileTheyLast(t *testing.T) {
 	defer m.freeAll()
 
 	const size = 1 << 20
-	first, second, third := m.Spare(size, verbs.RemoteWrite, false), m.Spare(size, verbs.RemoteWrite, false), m.Spare(size, verbs.RemoteWrite, false)
-	require.Nil(t, m.Spare(size, verbs.RemoteWrite, false), "the arena is full")
+	first, second, third := m.TryAlloc(size, verbs.RemoteWrite, false), m.TryAlloc(size, verbs.RemoteWrite, false), m.TryAlloc(size, verbs.RemoteWrite, false)
+	require.Nil(t, m.TryAlloc(size, verbs.RemoteWrite, false), "the arena is full")
 	second.Bytes()[0] = 1
 	before := resident()
 	require.NoError(t, m.Free(second))
 	assert.Less(t, resident(), before)
 
-	again := m.Spare(size, verbs.RemoteWrite, false)
+	again := m.TryAlloc(size, verbs.RemoteWrite, false)
 	assert.Equal(t, second.Remote(0).Address, again.Remote(0).Address)
 	assert.NotEqual(t, second.Remote(0).Key, again.Remote(0).Key)
 	assert.Zero(t, again.Bytes()[0])
@@ -48,16 +48,16 @@ func TestWindowsTakeMemoryOnlyWhileTheyLast(t *testing.T) {
 	require.NoError(t, m.Free(third))
 	require.NoError(t, m.Free(again))
 	assert.Zero(t, resident())
-	assert.Nil(t, m.Spare(size, verbs.RemoteWrite, true), "the heap cannot be shared")
-	assert.NotNil(t, m.Spare(size, 0, true))
+	assert.Nil(t, m.TryAlloc(size, verbs.RemoteWrite, true), "the heap cannot be shared")
+	assert.NotNil(t, m.TryAlloc(size, 0, true))
 }
 
-func TestLargeSparesLeaveRoomForSmallOnes(t *testing.T) {
-	const others = spareLimit - spareHeadroom<<20
-	spareInUse.Add(others)
-	defer spareInUse.Add(-others)
+func TestLargeRegionsLeaveRoomForSmallOnes(t *testing.T) {
+	const others = optionalLimit - headroom<<20
+	optionalInUse.Add(others)
+	defer optionalInUse.Add(-others)
 	var m regions
 	defer m.freeAll()
-	assert.Nil(t, m.Spare(1<<20, 0, false))
-	assert.NotNil(t, m.Spare(64<<10, 0, false))
+	assert.Nil(t, m.TryAlloc(1<<20, 0, false))
+	assert.NotNil(t, m.TryAlloc(64<<10, 0, false))
 }

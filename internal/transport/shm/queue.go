@@ -10,27 +10,27 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A pair is watched until that has cost about as much as being woken for it.
+// A QP is watched until that has cost about as much as being woken for it.
 // The unit is one look at an empty ring.
 const (
 	quietLimit = 4096
 	armCost    = quietLimit / 8
 )
 
-// A queue is a completion queue that no device fills: Poll sweeps the pairs
+// A queue is a completion queue that no device fills: Poll sweeps the QPs
 // themselves. It watches only those that have been busy of late, so that idle
-// ones cost nothing. The peers of the others ring their bells.
+// ones cost nothing. The peers of the others ring their doorbells.
 type queue struct {
 	events chan struct{}
 	closed chan struct{}
-	// armed changes under mu. While it is set, no pair is attentive unless its
-	// bell has been rung.
+	// armed changes under mu. While it is set, no QP is attentive unless its
+	// doorbell has been rung.
 	armed atomic.Bool
 
 	mu      sync.Mutex
-	watched []*pair
+	watched []*queuePair
 	// swept is what the last sweep found. The next waits until all that has been
-	// handed out, so no pair can crowd the others out.
+	// handed out, so no QP can crowd the others out.
 	swept  []verbs.Completion
 	handed int
 }
@@ -54,7 +54,7 @@ func (q *queue) handOut(completions []verbs.Completion) int {
 	return count
 }
 
-// sweep takes all that the watched pairs have.
+// sweep takes all that the watched QPs have.
 func (q *queue) sweep() {
 	q.swept, q.handed = q.swept[:0], 0
 	tired := false
@@ -71,7 +71,7 @@ func (q *queue) sweep() {
 }
 
 func (q *queue) dropQuiet() {
-	q.watched = slices.DeleteFunc(q.watched, func(p *pair) bool {
+	q.watched = slices.DeleteFunc(q.watched, func(p *queuePair) bool {
 		if p.quiet <= quietLimit {
 			return false
 		}
@@ -113,22 +113,22 @@ func (q *queue) Close() error {
 	return nil
 }
 
-// open lets a new pair take messages, from its first bell on.
-func (q *queue) open(p *pair) {
+// open lets a new QP take messages, from its first doorbell on.
+func (q *queue) open(p *queuePair) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p.state = pairOpen
+	p.state = qpOpen
 }
 
-// watch has Poll look at a pair.
-func (q *queue) watch(p *pair) {
+// watch has Poll look at a QP.
+func (q *queue) watch(p *queuePair) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.add(p)
 }
 
-func (q *queue) add(p *pair) {
-	if p.state != pairOpen || p.watched.Load() {
+func (q *queue) add(p *queuePair) {
+	if p.state != qpOpen || p.watched.Load() {
 		return
 	}
 	q.watched = append(q.watched, p)
@@ -139,14 +139,14 @@ func (q *queue) add(p *pair) {
 	}
 }
 
-// alert is watch for a pair that has news, and so ends a Wait.
-func (q *queue) alert(p *pair) {
+// alert is watch for a QP that has news, and so ends a Wait.
+func (q *queue) alert(p *queuePair) {
 	q.mu.Lock()
 	q.add(p)
 	wasArmed := q.armed.Swap(false)
 	if wasArmed {
 		for _, other := range q.watched {
-			other.in.attentive.Store(1) // one bell is enough
+			other.in.attentive.Store(1) // one doorbell is enough
 		}
 	}
 	q.mu.Unlock()
@@ -158,10 +158,10 @@ func (q *queue) alert(p *pair) {
 	}
 }
 
-func (q *queue) remove(p *pair) {
+func (q *queue) remove(p *queuePair) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p.state = pairClosed
+	p.state = qpClosed
 	if i := slices.Index(q.watched, p); i >= 0 {
 		q.watched = slices.Delete(q.watched, i, i+1)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A stream that ends polls only so much before it takes its pair for empty.
+// A stream that ends polls only so much before it takes its QP for empty.
 func TestNoCompletionWaitsBehindMoreThanTwoSweeps(t *testing.T) {
 	const neighbours, inFlight, last = 8, cellCount / 4, 1 << 20
 	q := newQueue()

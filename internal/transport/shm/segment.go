@@ -27,7 +27,7 @@ type mailbox struct {
 	_ structs.HostLayout
 
 	// attentive is zero if the owner must be woken for the next message. The
-	// sender that sets it rings the bell.
+	// sender that sets it rings the doorbell.
 	attentive atomic.Uint32
 	// closed is set when the owner no longer promises to take messages.
 	closed atomic.Uint32

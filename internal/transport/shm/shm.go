@@ -10,12 +10,13 @@
 // The peer can rewrite any of the segment at any time, so a word of it is read
 // once and then checked.
 //
-// A completion queue's lock comes after all of package qpstream's.
+// A completion queue's lock comes after all of package qpstream's and poller's.
 package shm
 
 import (
 	"sync"
 
+	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
@@ -30,7 +31,7 @@ func acquirePool() *qpstream.Pool {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.users++; shared.users == 1 {
-		shared.pool = qpstream.NewUnboundedPool(func() qpstream.CompletionQueue { return newQueue() })
+		shared.pool = qpstream.NewPool(poller.NewUnboundedPool(func() poller.CQ { return newQueue() }))
 	}
 	return shared.pool
 }

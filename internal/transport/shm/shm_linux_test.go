@@ -54,7 +54,7 @@ func nothingIsLeft(t *assert.CollectT) {
 		target, _ := os.Readlink("/proc/self/fd/" + fd.Name())
 		assert.NotContains(t, target, "memfd:")
 	}
-	assert.Zero(t, spareInUse.Load())
+	assert.Zero(t, optionalInUse.Load())
 	shared.Lock()
 	defer shared.Unlock()
 	assert.Zero(t, shared.users)

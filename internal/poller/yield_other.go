@@ -1,0 +1,7 @@
+//go:build !linux
+
+package poller
+
+import "runtime"
+
+func yieldCPU() { runtime.Gosched() }

@@ -1,0 +1,63 @@
+package qpstream
+
+import (
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+	"github.com/rdmaconn/rdmaconn/verbs"
+)
+
+// progress posts all that is due and fits, with one doorbell for each batch. It needs the
+// socket's lock, and ProgressAndUnlock runs it after every change.
+func (s *Stream) progress() {
+	out := &s.out
+	if !s.ReaderWaiting() { // who would make room with one copy less
+		s.in.keepWindowOpen()
+	}
+	if s.Is(socket.ShutWrite) || s.State() != socket.Established {
+		out.stopMerging()
+	}
+
+	before := out.posted
+	for s.CanSend() && out.queue.hasRoom() && s.queueNext() {
+		continue
+	}
+	if out.queue.flush(); out.queue.err != nil {
+		s.Stop(localFailure(out.queue.err))
+	}
+	if out.posted != before {
+		s.WakeWriter() // the bytes in its way may have left with no completion to follow
+	}
+
+	staged := out.staged() > 0 && s.CanSend()
+	s.staged.note(staged, &s.slot)
+	out.stall.note((staged || s.WriterWaiting() && s.CanSend()) && out.credits.Room() == 0)
+	if len(out.tuner.retired)+len(s.in.tuner.retired) > 0 && s.State() < socket.Stopping {
+		out.freeRetired()
+		s.in.freeRetired()
+	}
+}
+
+// queueNext adds the most pressing request to the batch, if any is due.
+func (s *Stream) queueNext() bool {
+	out := &s.out
+	switch {
+	case out.returnDue:
+		out.returnDue = false
+		out.add(messageRequest(rsocket.Returned), verbs.Segment{})
+	case s.in.credits.UpdateDue():
+		out.add(s.in.update())
+	case len(s.mappings.notices) > 0 && s.dialect.queueNotice():
+	case out.queueStaged():
+	case s.State() != socket.Established && s.dialect.queueGoodbye():
+		s.SentGoodbye()
+	case s.Is(socket.ShutWrite) && !out.ended && out.staged() == 0 && len(s.mappings.notices) == 0:
+		out.end(rsocket.Shutdown)
+	case s.keepAlive.probeDue || out.confirmationDue():
+		s.keepAlive.probeDue = false
+		// An empty write is acknowledged by the peer's device, unseen by the peer.
+		out.add(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled}, verbs.Segment{})
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,73 @@
+package qpstream
+
+import "github.com/rdmaconn/rdmaconn/internal/socket"
+
+// protocol is a stream as its socket sees it. socket.Protocol says when each method is
+// called, and which have the lock.
+type protocol struct{ *Stream }
+
+func (s protocol) Buffered() int        { return s.in.unread() }
+func (s protocol) Receive(p []byte) int { return s.in.read(p) }
+func (s protocol) Discard()             { s.in.discardAll() }
+
+func (s protocol) Send(p []byte, offset int, more bool) int {
+	return s.out.write(p[offset:], len(p) > smallWrite, more)
+}
+
+func (s protocol) Progress() { s.progress() }
+
+func (s protocol) Confirm() socket.Mark {
+	s.out.hurry()
+	return socket.Mark{Position: s.out.written, Ended: s.Is(socket.ShutWrite)}
+}
+
+func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
+	switch {
+	case s.out.queue.hasConfirmed(goal):
+		return true, nil
+	case s.PeerClosed():
+		return s.dialect.deliveredBeforeGoodbye()
+	}
+	return false, nil
+}
+
+func (s protocol) Close() {
+	s.mappings.dropAll()
+	if s.in.discardAll() {
+		s.dialect.refuseData()
+	}
+}
+
+func (s protocol) Settled(drained bool) bool { return drained || s.out.written == 0 }
+
+func (s protocol) Release() {
+	s.stopWatching()
+	s.release()
+	registry.remove(s.Stream)
+	_ = s.connector.Close() // the outcome is settled, and nobody is left to tell
+}
+
+func (s protocol) Poll() {
+	s.qp.Wake()
+	s.slot.Drain()
+}
+
+func (s protocol) Wait(direction socket.Direction, woken <-chan struct{}) {
+	s.qp.Wake()
+	s.slot.Wait(&s.policies[direction], woken)
+}
+
+func (s protocol) Push() {
+	if !s.staged.some.Load() {
+		return
+	}
+	s.slot.TryPoll() // what they wait for may have come
+	if s.staged.unattended() {
+		s.Lock()
+		defer s.Unlock()
+		s.staged.attend(&s.slot)
+	}
+}
+
+func (s protocol) Subscribe()   { s.slot.Subscribe() }
+func (s protocol) Unsubscribe() { s.slot.Unsubscribe() }

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package qpstream
-
-import "runtime"
-
-func yieldCPU() { runtime.Gosched() }

@@ -1,0 +1,125 @@
+package qpstream
+
+import "github.com/rdmaconn/rdmaconn/internal/socket"
+
+// Callers can work in the ring and the window themselves. They are shown only regions on
+// the Go heap, so a slice that is kept too long can never fault. And none is waited for: a
+// stream that needs the memory moves to another region, and leaves the old one to the
+// caller. Where there is no such region, the bytes go through a bounce buffer.
+
+// A View is memory that a caller may use with no lock held.
+type View struct {
+	Bytes []byte
+}
+
+// A Bounce is a view, with a bounce buffer for it.
+type Bounce struct {
+	View
+	Buffer []byte
+}
+
+// TakeBounce returns one of at least size bytes that has served no other stream.
+func (s *Stream) TakeBounce(size int) *Bounce {
+	for i := range s.bounces {
+		if own := s.bounces[i].Swap(nil); own != nil && len(own.Buffer) >= size {
+			return own
+		}
+	}
+	return &Bounce{Buffer: make([]byte, size)}
+}
+
+// KeepBounce saves one for the next call.
+func (s *Stream) KeepBounce(own *Bounce) {
+	own.View = View{}
+	_ = s.bounces[0].CompareAndSwap(nil, own) || s.bounces[1].CompareAndSwap(nil, own)
+}
+
+// Reserve sets a view to room for the next bytes to write: exactly as much as
+// the bounce buffer has or, unless exact, more. Commit must follow a success.
+func (s *Stream) Reserve(view *View, bounce []byte, exact bool) error {
+	s.BeginWrite()
+	defer s.Writer.Unlock() // in place of EndWrite, since nothing is written
+	defer s.Unlock()
+	for {
+		view.Bytes = bounce
+		if err := s.Writable(); err != nil || !s.CanSend() || s.out.reserve(view, exact) {
+			return err
+		}
+		s.WaitWritable()
+	}
+}
+
+// reserve moves a view from its bounce buffer to the ring, if that can be. It reports
+// false if the caller should wait for room there.
+func (h *sendHalf) reserve(view *View, exact bool) bool {
+	h.tuner.wantHeap = true
+	if !h.tuner.onHeap || h.reserved != nil {
+		return true
+	}
+	room := h.ring.run(h.written, h.ring.chunk())
+	if len(room) < len(view.Bytes) {
+		return true // a reader of datagrams would drop what does not fit
+	}
+	if exact {
+		room = room[:len(view.Bytes)]
+	}
+	if len(room) > h.ringFree() {
+		return false
+	}
+	view.Bytes, h.reserved = room[:len(room):len(room)], view
+	return true
+}
+
+// Commit ends a reservation, and writes the first length bytes of it.
+func (s *Stream) Commit(view *View, length int) (int, error) {
+	s.BeginWrite()
+	defer s.EndWrite()
+	inRing := s.out.reserved == view
+	if inRing {
+		s.out.reserved = nil
+	}
+	switch err := socket.CheckCount(length, view.Bytes); {
+	case err != nil || length == 0:
+		return 0, err
+	case !inRing || !s.CanSend() || s.Writable() != nil:
+		return s.WriteLocked(view.Bytes[:length], false)
+	}
+	s.out.stage(length, length > smallWrite)
+	s.out.growRing(0)
+	return length, nil
+}
+
+// Peek waits as Read does, and sets a view to the next unread bytes. Consume must
+// follow a success.
+func (s *Stream) Peek(view *View, bounce []byte, by socket.Peeker) error {
+	return s.BeginPeek(by, func() { view.Bytes = s.in.peek(bounce) })
+}
+
+func (h *receiveHalf) peek(bounce []byte) (bytes []byte) {
+	h.tuner.wantHeap = true
+	switch oldest := h.credits.Oldest(); {
+	case h.overflow.Len() > 0:
+		bytes = bounce[:h.overflow.Peek(bounce)]
+	case h.tuner.onHeap && h.credits.OldestIn(keyOf(h.tuner.region)):
+		bytes, h.windowPeeked = oldest[:len(oldest):len(oldest)], true
+	default:
+		bytes = bounce[:copy(bounce, oldest)]
+	}
+	h.peeked = len(bytes)
+	return bytes
+}
+
+// Consume ends a peek, and takes the first count bytes of it as read.
+func (s *Stream) Consume(view *View, count int) error {
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	s.EndPeek()
+	s.in.peeked, s.in.windowPeeked = 0, false
+	err := socket.CheckCount(count, view.Bytes)
+	if err == nil {
+		// Meanwhile they may have overflowed, or been dropped by a close.
+		s.in.discard(count)
+		s.in.growWindow(count)
+	}
+	return err
+}

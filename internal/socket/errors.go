@@ -1,0 +1,59 @@
+package socket
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+)
+
+// The errors that are the same on every protocol.
+var (
+	ErrBrokenPipe error = os.NewSyscallError("write", syscall.EPIPE)
+	ErrReset      error = &Error{Errno: syscall.ECONNRESET, Cause: "the peer aborted the connection, or closed it with data unread"}
+	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer took no more data after Close"}
+	// ErrPeeking is what a read gives from within another's callback.
+	ErrPeeking = errors.New("the bytes to be read are lent to a ReadInPlace that has not returned")
+)
+
+// An Error is what has ended a connection. It gives the errno that TCP would, and says
+// what really happened. It hides the cause's own identity: no remote failure may match
+// net.ErrClosed or io.EOF.
+type Error struct {
+	Errno syscall.Errno
+	Cause string
+	// Symptom marks one that many causes share, and that should give way to any of them.
+	Symptom bool
+}
+
+func (e *Error) Error() string { return e.Errno.Error() + ": " + e.Cause }
+
+// Unwrap returns the errno.
+func (e *Error) Unwrap() error { return e.Errno }
+
+// Timeout is as in net.Error.
+func (e *Error) Timeout() bool { return e.Errno == syscall.ETIMEDOUT }
+
+// Temporary is as in net.Error.
+func (e *Error) Temporary() bool { return e.Timeout() }
+
+// Detail is empty for the one failure that is exactly TCP's.
+func (e *Error) Detail() string {
+	if error(e) == ErrReset { //nolint:errorlint // that very one
+		return ""
+	}
+	return e.Cause
+}
+
+func isSymptom(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Symptom
+}
+
+// CheckCount checks what a callback says that it has done with a buffer.
+func CheckCount(count int, buffer []byte) error {
+	if count < 0 || count > len(buffer) {
+		return fmt.Errorf("a count of %d is outside the %d bytes of the buffer", count, len(buffer))
+	}
+	return nil
+}

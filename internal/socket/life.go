@@ -1,0 +1,200 @@
+package socket
+
+import "time"
+
+// This file is a connection's life cycle. The socket's lock guards it, and all of these
+// methods need that. A Protocol calls them to say what has happened.
+//
+// The end that closes sends a goodbye after its data, and stops when that is
+// acknowledged. The other end stops when the first hangs up.
+//
+//	Connecting → Established → Closing → (Aborting) → LastAck → Stopping → Released
+//	                  └──────→ Disconnected ──────────────────────┘
+//
+// Reset and a peer's violation lead straight to Aborting, and a failure to Stopping.
+
+// A State is how far a connection is on its way from handshake to release.
+type State uint8
+
+// The states, in the order in which they are passed.
+const (
+	// Connecting sends nothing, and only notes a failure.
+	Connecting State = iota
+	// Established lasts through half-closes.
+	Established
+	// Closing follows Close: the written bytes are on their way, and a goodbye is due.
+	Closing
+	// Aborting has a reset due in place of the goodbye.
+	Aborting
+	// LastAck sends nothing more, and waits for its last message to be acknowledged.
+	LastAck
+	// Disconnected has had the peer's goodbye, and waits for it to hang up.
+	Disconnected
+	// Stopping is giving up what carries the connection. Messages may still come in.
+	Stopping
+	// Released keeps only the unread bytes and the outcome.
+	Released
+)
+
+// How long the end of a connection takes.
+const (
+	// CloseWait is how long Close waits for the peer.
+	CloseWait = 250 * time.Millisecond
+	// LingerLimit is how long a closed connection then goes on without progress.
+	LingerLimit = time.Minute
+	// HangUpWait is how long a connection stays up for the sake of a last message, which
+	// is acknowledged only while both ends are. It covers two retransmissions at the
+	// slowest usual timeout.
+	HangUpWait = 5 * time.Second
+)
+
+// DefaultKeepAlive is the time between a protocol's probes of an idle peer, as in package net.
+const DefaultKeepAlive = 15 * time.Second
+
+type life struct {
+	state State
+	// outcome is what Write gives, and Read after the last byte. As in a kernel's socket,
+	// it is ErrBrokenPipe once the peer has closed in good order.
+	outcome error
+	// failure is why the connection is stopping. It becomes the outcome on release, once
+	// the messages that came before it have been seen.
+	failure error
+	peerEOF bool // the peer has sent all that it will
+	lost    bool // bytes that Write took came too late for a peer that has closed
+
+	linger      *time.Timer
+	lingerLimit time.Duration
+}
+
+// State returns the state.
+func (l *life) State() State { return l.state }
+
+// CanSend reports whether the state lets anything be sent.
+func (l *life) CanSend() bool { return Established <= l.state && l.state <= Aborting }
+
+// PeerEOF reports whether the peer has ended its direction.
+func (l *life) PeerEOF() bool { return l.peerEOF }
+
+// PeerClosed reports whether the peer has closed in good order.
+func (l *life) PeerClosed() bool { return l.outcome == ErrBrokenPipe } //nolint:errorlint // never wrapped
+
+// PeerGone reports whether the peer has closed or reset the connection.
+func (l *life) PeerGone() bool { return l.PeerClosed() || l.outcome == ErrReset } //nolint:errorlint // never wrapped
+
+// Err returns what has broken the connection, or nil.
+func (l *life) Err() error {
+	if l.outcome == nil || l.PeerClosed() {
+		return nil
+	}
+	return l.outcome
+}
+
+// Failure returns why the connection is stopping, or nil if all has gone well.
+func (l *life) Failure() error { return l.failure }
+
+// Establish ends the handshake.
+func (s *Socket) Establish() {
+	if s.state = Established; s.failure != nil {
+		s.Stop(s.failure)
+	}
+}
+
+// Abort makes a reset due, unless the last message has been sent.
+func (s *Socket) Abort() {
+	if s.state == Established || s.state == Closing {
+		s.state = Aborting
+		s.Linger(HangUpWait)
+	}
+}
+
+// SentGoodbye says that the goodbye or the reset is on its way.
+func (s *Socket) SentGoodbye() { s.state = LastAck }
+
+// ReceivedEOF says that the peer has ended its direction.
+func (s *Socket) ReceivedEOF() {
+	s.peerEOF = true
+	s.WakeReader()
+}
+
+// ReceivedGoodbye says that the peer has closed, and whether that was too soon for some
+// of the written bytes.
+func (s *Socket) ReceivedGoodbye(lost bool) {
+	s.peerEOF, s.lost = true, lost
+	s.peerLeft(ErrBrokenPipe)
+}
+
+// ReceivedReset says that the peer has aborted.
+func (s *Socket) ReceivedReset() { s.peerLeft(ErrReset) }
+
+func (s *Socket) peerLeft(outcome error) {
+	switch s.outcome = outcome; s.state {
+	case Established:
+		s.state = Disconnected
+	case Closing, Aborting: // both ends have closed, so neither may wait for the other
+		s.state = LastAck
+	}
+	s.Linger(HangUpWait)
+	s.WakeAll()
+}
+
+// ReceivedViolation says that the peer has broken the protocol. An EOF of its own that
+// Read has not reported no longer counts.
+func (s *Socket) ReceivedViolation(violation error) {
+	s.outcome, s.peerEOF = violation, false
+	s.Abort()
+	s.WakeAll()
+}
+
+// Linger bounds the time that the connection has left.
+func (s *Socket) Linger(limit time.Duration) {
+	switch s.lingerLimit = limit; {
+	case s.state >= Stopping:
+	case s.linger == nil:
+		s.linger = time.AfterFunc(limit, s.lingered)
+	default:
+		s.linger.Reset(limit)
+	}
+}
+
+// ExtendLinger says that the peer has taken more bytes, which earns it more time unless
+// the connection is being reset.
+func (s *Socket) ExtendLinger() {
+	if s.lingerLimit == LingerLimit {
+		s.Linger(LingerLimit)
+	}
+}
+
+func (s *Socket) lingered() {
+	s.mu.Lock()
+	defer s.ProgressAndUnlock()
+	if s.state == Closing {
+		s.failure = ErrLingered
+		s.Abort()
+	} else {
+		s.Stop(ErrLingered)
+	}
+}
+
+// Stop starts the release. The failure is nil once the goodbye has been heard. The first
+// one is kept, unless that is a symptom and this one a cause.
+func (s *Socket) Stop(failure error) {
+	if s.failure == nil && s.state < Stopping || isSymptom(s.failure) && failure != nil && !isSymptom(failure) {
+		s.failure = failure
+	}
+	if s.state != Connecting && s.state < Stopping {
+		s.state = Stopping
+		go s.protocol.Release()
+	}
+}
+
+// Finish ends the release, or a handshake that has failed.
+func (s *Socket) Finish() {
+	if s.state = Released; s.outcome == nil {
+		s.outcome = s.failure
+	}
+	if s.linger != nil {
+		s.linger.Stop()
+	}
+	s.peer.leave()
+	s.WakeAll()
+}

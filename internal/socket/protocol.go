@@ -1,0 +1,85 @@
+package socket
+
+// A Protocol moves a socket's bytes. Its methods are called with the lock held and do
+// not block, but for Release and those of Poller.
+type Protocol interface {
+	Poller
+
+	// Buffered returns how many bytes have arrived and are not read.
+	Buffered() int
+	// Receive moves some of those to p, and returns how many.
+	Receive(p []byte) int
+	// Discard drops them all. It follows CloseRead.
+	Discard()
+
+	// Send takes what it can of p from an offset on, and returns how much that was.
+	// If more is set, another buffer follows at once.
+	Send(p []byte, offset int, more bool) int
+	// Progress sends all that is due and fits: bytes, credits, the EOF or the goodbye.
+	Progress()
+
+	// Confirm has the peer acknowledge all that is written, and says where that ends.
+	Confirm() Mark
+	// Delivered reports whether it is known yet if the peer has all up to a mark, and
+	// with an error that it has not.
+	Delivered(Mark) (known bool, _ error)
+
+	// Close drops the unread bytes, before the state changes.
+	Close()
+	// Settled reports whether Close may stop waiting. Drained says whether Drain would.
+	Settled(drained bool) bool
+	// Release runs once, on a goroutine of its own, in the state Stopping. It gives up
+	// what carries the connection, and calls Finish.
+	Release()
+}
+
+// A Mark is a place in the outgoing stream.
+type Mark struct {
+	Position Position
+	// Ended puts it behind the EOF or the goodbye.
+	Ended bool
+}
+
+// A Position counts the bytes of a stream.
+type Position uint64
+
+// A Poller lets callers look for news themselves, which is faster than being woken.
+type Poller interface {
+	// Poll takes in all that the peer has seen acknowledged.
+	Poll()
+	// Wait returns when it has received from woken.
+	Wait(_ Direction, woken <-chan struct{})
+	// Push ends a Write, and sees to it that bytes which are still queued will leave.
+	Push()
+	// Subscribe has news taken in as it comes, though nobody polls, until Unsubscribe.
+	// These two may be called with the lock held.
+	Subscribe()
+	Unsubscribe()
+}
+
+// A Direction is that of a blocked caller.
+type Direction uint8
+
+// The directions.
+const (
+	Reading Direction = iota
+	Writing
+)
+
+// Unpolled is the Poller of a protocol whose own goroutines take all news in.
+type Unpolled struct{}
+
+// Wait sleeps.
+func (Unpolled) Wait(_ Direction, woken <-chan struct{}) { <-woken }
+
+// Poll does nothing.
+func (Unpolled) Poll() {}
+
+// Push does nothing.
+func (Unpolled) Push() {}
+
+// Subscribe does nothing.
+func (Unpolled) Subscribe() {}
+
+// Unsubscribe does nothing.
+func (Unpolled) Unsubscribe() {}

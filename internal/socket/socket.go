@@ -1,0 +1,51 @@
+// Package socket is what a program expects of a TCP socket, whatever moves the
+// bytes: blocking reads and writes with deadlines, half-close, Close, Drain and
+// the errors of each. A Protocol does the moving, and never blocks.
+//
+// A connection has one lock, the Socket's, which guards its Protocol's state too.
+// Read, Write and the other methods for programs take it, and call the Protocol.
+// The Protocol takes it when news comes, and calls the methods that say they need it.
+// It comes after a Side's lock, and is never held while a caller sleeps.
+package socket
+
+import "sync"
+
+// A Socket is one end of a connection. Its errors are bare causes, such as
+// net.ErrClosed, to which package netconn adds the operation and the addresses.
+type Socket struct {
+	Handle
+	protocol Protocol
+
+	mu sync.Mutex
+	life
+	peer peerLink
+
+	readerWaiting, writerWaiting bool
+	peeker                       Peeker
+	// news is made when somebody calls Await, and closed to wake them all.
+	news chan struct{}
+}
+
+// New returns a socket in the state Connecting. It is one of the peer's until Finish.
+func New(protocol Protocol, peers *Peers, peer PeerID) *Socket {
+	return &Socket{Handle: NewHandle(), protocol: protocol, peer: peers.join(peer)}
+}
+
+// Lock takes the connection's lock.
+func (s *Socket) Lock() { s.mu.Lock() }
+
+// Unlock is for a holder who has changed nothing that the peer has to be told.
+func (s *Socket) Unlock() { s.mu.Unlock() }
+
+// ProgressAndUnlock is for any other, so that nothing which is due stays unsent.
+func (s *Socket) ProgressAndUnlock() {
+	s.protocol.Progress()
+	s.mu.Unlock()
+}
+
+// WakeAll has every blocked caller look again. It needs the lock.
+func (s *Socket) WakeAll() {
+	s.Reader.Wake()
+	s.Writer.Wake()
+	s.WakeAwaiters()
+}
