@@ -2,8 +2,7 @@ package trace
 
 import (
 	"errors"
-
-	"github.com/mdlayher/netlink"
+	"net/netip"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/nldev"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
@@ -13,28 +12,19 @@ import (
 func existingEnds() (ends []*end, err error) {
 	devices, err := uverbs.Host{}.Kernel().Devices()
 	for _, device := range devices {
-		err = errors.Join(err, nldev.IDs.Each(device.Index, func(entry *netlink.AttributeDecoder) {
-			if c := decodeEnd(device.Name, entry); c.qp.number != 0 {
-				ends = append(ends, c)
+		ids, listErr := nldev.CMIDs(device.Index)
+		err = errors.Join(err, listErr)
+		for _, id := range ids {
+			if id.QP != 0 {
+				ends = append(ends, &end{qp: qpName{device.Name, id.QP}, local: addrPortOf(id.Source), remote: addrPortOf(id.Destination)})
 			}
-		}))
+		}
 	}
 	return ends, err
 }
 
-func decodeEnd(device string, entry *netlink.AttributeDecoder) *end {
-	c := &end{qp: qpName{device: device}}
-	for entry.Next() {
-		var address sockaddr
-		copy(address[:], entry.Bytes())
-		switch entry.Type() {
-		case nldev.LocalQP:
-			c.qp.number = entry.Uint32()
-		case nldev.Source:
-			c.local = address.addrPort()
-		case nldev.Destination:
-			c.remote = address.addrPort()
-		}
-	}
-	return c
+func addrPortOf(storage []byte) netip.AddrPort {
+	var address sockaddr
+	copy(address[:], storage)
+	return address.addrPort()
 }

@@ -1,4 +1,5 @@
-// Package nldev lists what the kernel keeps on an RDMA device, as `rdma resource` does.
+// Package nldev asks the kernel about its RDMA devices over netlink, as the rdma
+// command does: which there are, and what resources each holds.
 package nldev
 
 import (
@@ -6,67 +7,61 @@ import (
 	"github.com/mdlayher/netlink/nlenc"
 )
 
-// A Table is a kind of resource. The numbers are from the kernel's rdma/rdma_netlink.h.
-type Table struct {
-	command   netlink.HeaderType
-	attribute uint16
+// A client is one netlink socket. It sees the devices of the network namespace
+// in which it was opened.
+type client struct{ *netlink.Conn }
+
+func dial() (client, error) {
+	conn, err := netlink.Dial(familyRDMA, nil)
+	return client{conn}, err
 }
 
-// The tables.
-var (
-	QueuePairs = Table{10, 19}
-	IDs        = Table{11, 30} // of the connection manager
-)
+// An attributeFunc takes one attribute of a reply, at which the decoder stands.
+type attributeFunc func(*netlink.AttributeDecoder)
 
-// The attributes of their entries.
-const (
-	LocalQP     = 21
-	Type        = 26
-	State       = 27
-	Source      = 33
-	Destination = 34
-)
-
-// Each calls visit for every entry that the process may see on the device.
-func (t Table) Each(device uint32, visit func(entry *netlink.AttributeDecoder)) error {
-	const family, client, deviceIndex = 20, 5 << 10, 1
-	conn, err := netlink.Dial(family, nil)
-	if err != nil {
+// get asks about one object, and passes each attribute of the reply to take.
+func (c client) get(command netlink.HeaderType, take attributeFunc, query ...netlink.Attribute) error {
+	replies, err := c.execute(command, netlink.Request, query)
+	if err != nil || len(replies) == 0 {
 		return err
 	}
-	defer conn.Close()
-
-	query, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: deviceIndex, Data: nlenc.Uint32Bytes(device)}})
-	if err != nil {
-		return err
-	}
-	replies, err := conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: client | t.command, Flags: netlink.Request | netlink.Dump}, Data: query,
-	})
-	for i := 0; i < len(replies) && err == nil; i++ {
-		err = t.decode(replies[i].Data, visit)
-	}
-	return err
+	return decode(replies[0], take)
 }
 
-func (t Table) decode(reply []byte, visit func(*netlink.AttributeDecoder)) error {
-	attributes, err := netlink.NewAttributeDecoder(reply)
+// dump asks about all objects of a kind.
+func (c client) dump(command netlink.HeaderType, query ...netlink.Attribute) ([]netlink.Message, error) {
+	return c.execute(command, netlink.Request|netlink.Dump, query)
+}
+
+func (c client) execute(command netlink.HeaderType, flags netlink.HeaderFlags, query []netlink.Attribute) ([]netlink.Message, error) {
+	data, err := netlink.MarshalAttributes(query)
+	if err != nil {
+		return nil, err
+	}
+	return c.Execute(netlink.Message{Header: netlink.Header{Type: command, Flags: flags}, Data: data})
+}
+
+func uint32Attribute(kind uint16, value uint32) netlink.Attribute {
+	return netlink.Attribute{Type: kind, Data: nlenc.Uint32Bytes(value)}
+}
+
+func decode(reply netlink.Message, take attributeFunc) error {
+	attributes, err := netlink.NewAttributeDecoder(reply.Data)
 	if err != nil {
 		return err
 	}
 	for attributes.Next() {
-		if attributes.Type() != t.attribute {
-			continue
-		}
-		attributes.Nested(func(entries *netlink.AttributeDecoder) error {
-			for entries.Next() {
-				entries.Nested(func(entry *netlink.AttributeDecoder) error {
-					visit(entry)
-					return nil
-				})
-			}
-			return nil
-		})
+		take(attributes)
 	}
 	return attributes.Err()
+}
+
+// decodeNested is decode for an attribute that holds others. An error stays in outer.
+func decodeNested(outer *netlink.AttributeDecoder, take attributeFunc) {
+	outer.Nested(func(attributes *netlink.AttributeDecoder) error {
+		for attributes.Next() {
+			take(attributes)
+		}
+		return nil
+	})
 }

@@ -46,21 +46,3 @@ type ioctlAttr struct {
 	_      uint16
 	Data   uint64 // an address, or an input of up to 8 bytes itself, or a new descriptor
 }
-
-// The messages and attributes of device discovery, from <rdma/rdma_netlink.h>.
-const (
-	netlinkGetDevices = 5<<10 + 1
-	netlinkGetChardev = 5<<10 + 15
-
-	netlinkDevIndex    = 1
-	netlinkDevName     = 2
-	netlinkNodeGUID    = 6
-	netlinkNodeType    = 14
-	netlinkChardevType = 69
-	netlinkChardevName = 70
-	netlinkChardevABI  = 71
-	netlinkDriverID    = 73
-)
-
-// nodeTypeRNIC is the netlinkNodeType of an iWARP device.
-const nodeTypeRNIC = 4

@@ -10,7 +10,7 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 	abitest.Check(t, abitest.ABI{
 		Headers: []string{
 			"rdma/ib_user_verbs.h", "rdma/ib_user_ioctl_cmds.h", "rdma/ib_user_ioctl_verbs.h",
-			"rdma/rdma_user_ioctl_cmds.h", "rdma/rdma_user_cm.h", "rdma/rdma_netlink.h",
+			"rdma/rdma_user_ioctl_cmds.h", "rdma/rdma_user_cm.h",
 		},
 		Structs: []abitest.Struct{
 			abitest.Is[ioctlHeader]("ib_uverbs_ioctl_hdr"),
@@ -136,18 +136,6 @@ func TestLayoutsMatchTheKernelHeaders(t *testing.T) {
 
 			"sizeof(struct ib_uverbs_send_wr)":       sendWRSize,
 			"sizeof(struct rdma_ucm_create_id_resp)": uint64(len(Bytes(new(CMID)))),
-
-			"RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET)":         netlinkGetDevices,
-			"RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV)": netlinkGetChardev,
-
-			"RDMA_NLDEV_ATTR_DEV_INDEX":        netlinkDevIndex,
-			"RDMA_NLDEV_ATTR_DEV_NAME":         netlinkDevName,
-			"RDMA_NLDEV_ATTR_NODE_GUID":        netlinkNodeGUID,
-			"RDMA_NLDEV_ATTR_DEV_NODE_TYPE":    netlinkNodeType,
-			"RDMA_NLDEV_ATTR_CHARDEV_TYPE":     netlinkChardevType,
-			"RDMA_NLDEV_ATTR_CHARDEV_NAME":     netlinkChardevName,
-			"RDMA_NLDEV_ATTR_CHARDEV_ABI":      netlinkChardevABI,
-			"RDMA_NLDEV_ATTR_UVERBS_DRIVER_ID": netlinkDriverID,
 
 			"IB_USER_VERBS_CMD_GET_CONTEXT":         uint64(CmdWriteGetContext),
 			"IB_USER_VERBS_CMD_QUERY_DEVICE":        uint64(CmdQueryDevice),
