@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/iwcm"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
@@ -32,7 +33,7 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 		return err
 	}
 	if in.iwarp != nil {
-		err = in.qp.Established(in.reads.issued)
+		err = iwcm.Established(in.qp, in.reads.issued)
 	} else {
 		err = in.activate(ctx)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/iwcm"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
@@ -117,7 +118,7 @@ func (o *Outgoing) Establish() error {
 		return errNotAttached
 	}
 	if o.iwarp != nil {
-		return o.qp.Established(o.reads.issued)
+		return iwcm.Established(o.qp, o.reads.issued)
 	}
 	if err := o.activate(context.Background()); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/device/iwcm"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
@@ -50,6 +51,7 @@ type QP struct {
 	number   QPNumber
 	capacity Capacity
 	receives bool // it has a receive queue of its own
+	iwcmHandler
 
 	// commandMu is held across each command, which can be slow. Posts never take it.
 	commandMu sync.Mutex
@@ -110,7 +112,7 @@ func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) error
 		return err
 	}
 	granted := qp.backend.Caps()
-	qp.number = qp.backend.Number()
+	qp.number, qp.iwcmHandler = qp.backend.Number(), iwcm.NewHandler(qp.established)
 	qp.capacity = Capacity{
 		SendDepth: int(granted.MaxSendWR), SendSegments: int(granted.MaxSendSGE), Inline: int(granted.MaxInlineData),
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestBarriersReachADevice(t *testing.T) {
-	ToDevice()
+	toDevice()
 	FromDevice()
 	for function, want := range map[string]trap.Fence{"mmio.toDevice": "DMB OSHST", "mmio.fromDevice": "DMB OSHLD"} {
 		fences, err := trap.Fences(function)

@@ -8,6 +8,6 @@ package mmio
 //
 // On the other architectures, no real device is opened.
 
-func toDevice() {}
+func toDevice() {} //nolint:unused // on amd64, only a build for the race detector calls it
 
 func fromDevice() {}

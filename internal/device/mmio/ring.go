@@ -14,9 +14,6 @@ func Publish32(word *uint32, value uint32) { publish32(word, value) }
 // Publish64 is Publish32 for a record of 64 bits, which must be aligned.
 func Publish64(word *uint64, value uint64) { publish64(word, value) }
 
-// ToDevice makes the device see earlier stores to rings before later ones.
-func ToDevice() { toDevice() }
-
 // FromDevice keeps later loads from rings behind the load that found an entry
 // valid.
 func FromDevice() { fromDevice() }
