@@ -93,7 +93,7 @@ func recordAPI(ctx context.Context) error {
 	return forEachKeptPackage(ctx, func(tool apiTool, pkg string) error {
 		if _, err := os.Stat(recordOf(pkg)); err == nil {
 			report, err := tool.changes(ctx, pkg, "-incompatible")
-			if report = unannounced(report, string(changelog)); err != nil || report != "" {
+			if report = unannounced(pkg, report, string(changelog)); err != nil || report != "" {
 				return errors.Join(err, fmt.Errorf("%s has changed in a way that would break programs, and that CHANGELOG.md does not name:\n%s", pkg, report))
 			}
 		}
@@ -101,13 +101,36 @@ func recordAPI(ctx context.Context) error {
 	})
 }
 
-// unannounced takes lines such as "- Type.Field: removed".
-func unannounced(report, changelog string) string {
+// unannounced returns the breaks that the changelog does not name. It takes
+// apidiff's lines, such as "- (*QP).Close: removed".
+func unannounced(pkg, report, changelog string) string {
+	if pkg == aliased {
+		pkg = "verbs"
+	}
 	var rest strings.Builder
 	for line := range strings.Lines(report) {
-		if name, _, _ := strings.Cut(strings.TrimPrefix(line, "- "), ":"); !strings.Contains(changelog, "`"+name+"`") {
+		name, change, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "- ")), ": ")
+		if !names(changelog, pkg, name) && !onlyMoved(change) {
 			rest.WriteString(line)
 		}
 	}
 	return rest.String()
+}
+
+// names looks for `verbs.QP.Close`, or `QP.Close`. A name with no dot needs its
+// package, since a word such as `Listen` is in the changelog for other reasons.
+func names(changelog, pkg, name string) bool {
+	name = strings.NewReplacer("(*", "", ")", "").Replace(name)
+	return strings.Contains(changelog, "`"+pkg+"."+name+"`") ||
+		strings.Contains(name, ".") && strings.Contains(changelog, "`"+name+"`")
+}
+
+var internalFolders = regexp.MustCompile(regexp.QuoteMeta(module) + `/internal/(\w+/)*`)
+
+// onlyMoved recognizes a type whose internal package is in another folder now. No
+// program can tell, since none can spell that path.
+func onlyMoved(change string) bool {
+	types, changed := strings.CutPrefix(internalFolders.ReplaceAllString(change, ""), "changed from ")
+	before, after, _ := strings.Cut(types, " to ")
+	return changed && before == after
 }
