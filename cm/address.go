@@ -81,17 +81,17 @@ func zoneName(index uint32) string {
 	return strconv.FormatUint(uint64(index), 10)
 }
 
-// placement is where the kernel has put an id.
-type placement struct {
+// A binding is the addresses and the device that the kernel has given an id.
+type binding struct {
 	local, remote netip.AddrPort
 	deviceIndex   uint32
 }
 
-func (i *id) placement(ctx context.Context) (placement, error) {
+func (i *id) binding(ctx context.Context) (binding, error) {
 	var response uverbs.CMQueryAddrResponse
 	err := i.command(ctx, "query", uverbs.CMQuery, uverbs.Bytes(&uverbs.CMQueryRequest{ID: i.number}), uverbs.Bytes(&response))
 	local, remote := decodeAddress(&response.SrcAddr), decodeAddress(&response.DstAddr)
-	return placement{withZone(local, local.Addr()), withZone(remote, local.Addr()), response.IbdevIndex}, err
+	return binding{withZone(local, local.Addr()), withZone(remote, local.Addr()), response.IbdevIndex}, err
 }
 
 // withZone gives a link-local address the zone that the kernel leaves out of

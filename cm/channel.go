@@ -21,23 +21,25 @@ type channel struct {
 	jobs       chan func()
 	readable   chan struct{}
 	stopped    chan struct{}
-	spares     chan struct{} // a token for each thread that is destroying an id
+	destroying chan struct{} // a token for each thread that is destroying an id
 	connecting chan struct{} // and for each that is inside iWARP's CONNECT
 	lastUID    atomic.Uint64
 
-	// turn is a lock whose waiters can leave. It is held by the channel's thread
-	// while it works, or by a visitor in its place, and guards what follows.
-	turn chan struct{}
+	// lock guards what follows. It is a channel so that waiters can leave. The
+	// channel's thread holds it for each job, and so does a caller in doDirectly.
+	lock chan struct{}
 
-	file     uverbs.CMFile // nil once closed
-	retired  []uverbs.CMFile
-	ids      map[uid]*id
-	visited  bool
-	confined bool // the credentials have changed, so visits would be refused
+	file    uverbs.CMFile // nil once closed
+	retired []uverbs.CMFile
+	ids     map[uid]*id
+	// direct says that the job under way is on its caller's thread.
+	direct bool
+	// credentialsChanged says that the kernel would refuse such a job.
+	credentialsChanged bool
 }
 
-// maxSpares bounds the threads and descriptors that are destroying ids.
-const maxSpares = 4
+// maxDestroying bounds the threads and descriptors that are destroying ids.
+const maxDestroying = 4
 
 // maxCredentialChanges bounds the tries of one command. Dropping root takes three
 // changes: groups, group and user.
@@ -49,9 +51,9 @@ func openChannel(kernel uverbs.Kernel) (*channel, error) {
 		jobs:       make(chan func()),
 		readable:   make(chan struct{}, 1),
 		stopped:    make(chan struct{}),
-		spares:     make(chan struct{}, maxSpares),
+		destroying: make(chan struct{}, maxDestroying),
 		connecting: make(chan struct{}, maxConnecting),
-		turn:       make(chan struct{}, 1),
+		lock:       make(chan struct{}, 1),
 		ids:        map[uid]*id{},
 	}
 	opened := make(chan error)
@@ -61,14 +63,14 @@ func openChannel(kernel uverbs.Kernel) (*channel, error) {
 		defer close(c.stopped)
 
 		var err error
-		c.work(func() { err = c.openFile() })
+		c.locked(func() { err = c.openFile() })
 		opened <- err
 		for c.file != nil {
 			select {
 			case job := <-c.jobs:
-				c.work(job)
+				c.locked(job)
 			case <-c.readable:
-				c.work(c.readEvents)
+				c.locked(c.readEvents)
 			}
 		}
 	}()
@@ -100,7 +102,7 @@ func (c *channel) close() error {
 	})
 }
 
-// The methods below run on the channel's thread, or during a visit.
+// The methods below run on the channel's thread, or in doDirectly.
 
 // openFile replaces the descriptor, if there is one, and moves the ids.
 func (c *channel) openFile() error {
@@ -109,32 +111,32 @@ func (c *channel) openFile() error {
 		return err
 	}
 	if c.file != nil {
-		c.retired, c.confined = append(c.retired, c.file), true
+		c.retired, c.credentialsChanged = append(c.retired, c.file), true
 	}
 	c.file = file
 	for _, id := range c.ids {
-		c.pull(id.number)
+		c.migrate(id.number)
 	}
-	go file.Watch(c.visitForEvents)
+	go file.Watch(c.onReadable)
 	return nil
 }
 
 func (c *channel) noteReadable() { notify(c.readable, struct{}{}) }
 
-// pull brings an id over from whichever retired descriptor has it. If the
+// migrate brings an id over from whichever retired descriptor has it. If the
 // credentials have changed again, the next command finds out and starts over.
-func (c *channel) pull(number uverbs.CMID) {
+func (c *channel) migrate(number uverbs.CMID) {
 	for _, old := range c.retired {
-		if c.file.Adopt(number, old) == nil {
+		if c.file.Migrate(number, old) == nil {
 			return
 		}
 	}
 }
 
-// takeOver brings an id over from a spare descriptor, and closes that.
-func (c *channel) takeOver(number uverbs.CMID, spare uverbs.CMFile) {
-	c.retired = append(c.retired, spare)
-	c.pull(number)
+// migrateFrom brings an id over from a temporary descriptor, and closes that.
+func (c *channel) migrateFrom(number uverbs.CMID, temp uverbs.CMFile) {
+	c.retired = append(c.retired, temp)
+	c.migrate(number)
 	c.readEvents() // those that moved wake nobody
 }
 
@@ -151,9 +153,9 @@ func (c *channel) command(cmd uverbs.CMCommand, request, indirect []byte) error 
 		if !errors.Is(err, syscall.EACCES) || !c.lockedOut() {
 			return err
 		}
-		if c.visited {
+		if c.direct {
 			// If the descriptor was opened after the change, the thread is never refused.
-			c.confined = true
+			c.credentialsChanged = true
 			return err
 		}
 		if err := c.openFile(); err != nil {
@@ -183,7 +185,7 @@ func (c *channel) readEvents() {
 			// new id that it announces stays behind until dispatch pulls it.
 			c.closeRetired()
 			return
-		case c.visited:
+		case c.direct:
 			c.noteReadable()
 			return
 		default:
@@ -203,7 +205,7 @@ func (c *channel) dispatch(event *uverbs.CMEvent) {
 		}
 		return
 	}
-	c.pull(event.ID)
+	c.migrate(event.ID)
 	child := c.register(c.newUID(), event.ID)
 	if target == nil || !notify(target.requests, request{id: child, privateData: privateData(event), reads: readsOf(event)}) {
 		child.abandon() // which rejects the request

@@ -33,7 +33,7 @@ func TestRequestThatWaitsItsTurnIsWithdrawn(t *testing.T) {
 	}
 	i, err := c.createID(t.Context())
 	require.NoError(t, err)
-	i.connectAside(uverbs.CMConnectParams{ID: i.number})
+	i.connectInBackground(uverbs.CMConnectParams{ID: i.number})
 
 	destroyed := make(chan error, 1)
 	go func() { destroyed <- i.destroy() }()
@@ -45,27 +45,27 @@ func TestRequestThatWaitsItsTurnIsWithdrawn(t *testing.T) {
 	}
 }
 
-// A jealousFile was opened after a Setuid, so only its channel's thread may write it.
-type jealousFile struct {
+// A oneThreadFile was opened after a Setuid, so only its channel's thread may write it.
+type oneThreadFile struct {
 	uverbs.CMFile
 	channel  *channel
 	refusals atomic.Int32
 }
 
-func (f *jealousFile) Command(cmd uverbs.CMCommand, request, indirect []byte) error {
-	if f.channel.visited {
+func (f *oneThreadFile) Command(cmd uverbs.CMCommand, request, indirect []byte) error {
+	if f.channel.direct {
 		f.refusals.Add(1)
 		return syscall.EACCES
 	}
 	return f.CMFile.Command(cmd, request, indirect)
 }
 
-func TestVisitsEndWhenTheyAreRefused(t *testing.T) {
+func TestDirectCommandsEndWhenTheyAreRefused(t *testing.T) {
 	c := emulatedChannel(t)
-	file := &jealousFile{channel: c}
+	file := &oneThreadFile{channel: c}
 	require.NoError(t, c.do(t.Context(), func() error { file.CMFile, c.file = c.file, file; return nil }))
 	for range 20 {
-		c.work(func() {}) // the thread has let go
+		c.locked(func() {}) // the thread has let go
 		_, err := c.createID(t.Context())
 		require.NoError(t, err)
 	}

@@ -28,7 +28,7 @@ const (
 type Conn struct {
 	manager *Manager
 	id      *id
-	placement
+	binding
 	path PathOptions
 	qp   *verbs.QP
 	// iwarp is the queue pair's device, if that speaks iWARP.
@@ -149,8 +149,8 @@ func checkPrivateData(data []byte, limit int) error {
 
 var errNotAttached = errors.New("no queue pair is attached")
 
-// introduction is what this end tells the peer about itself.
-func (c *Conn) introduction(privateData []byte, limit int) (uverbs.CMConnParam, error) {
+// connParam is what this end tells the peer about itself.
+func (c *Conn) connParam(privateData []byte, limit int) (uverbs.CMConnParam, error) {
 	if c.qp == nil {
 		return uverbs.CMConnParam{}, errNotAttached
 	}

@@ -13,7 +13,7 @@ import (
 // network namespace of the thread that made it, as a socket does.
 func (c *channel) createID(ctx context.Context) (created *id, err error) {
 	name := c.newUID()
-	err = c.visit(ctx, func() error {
+	err = c.doDirectly(ctx, func() error {
 		number, err := create(c.command, name)
 		if err == nil {
 			created = c.register(name, number)
@@ -21,29 +21,29 @@ func (c *channel) createID(ctx context.Context) (created *id, err error) {
 		return err
 	})
 	for try := 0; try < maxCredentialChanges && errors.Is(err, syscall.EACCES); try++ {
-		created, err = c.createOnSpare(ctx, name)
+		created, err = c.createOnTempFile(ctx, name)
 	}
 	return created, err
 }
 
-// createOnSpare is for a caller whose credentials are not the channel's.
-func (c *channel) createOnSpare(ctx context.Context, name uid) (created *id, err error) {
+// createOnTempFile is for a caller whose credentials are not the channel's.
+func (c *channel) createOnTempFile(ctx context.Context, name uid) (created *id, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	spare, err := c.kernel.OpenCM()
+	temp, err := c.kernel.OpenCM()
 	if err != nil {
 		return nil, err
 	}
-	number, err := create(spare.Command, name)
+	number, err := create(temp.Command, name)
 	if err == nil {
 		err = c.do(ctx, func() error {
 			created = c.register(name, number)
-			c.takeOver(number, spare)
+			c.migrateFrom(number, temp)
 			return nil
 		})
 	}
 	if err != nil {
-		return nil, errors.Join(err, spare.Close())
+		return nil, errors.Join(err, temp.Close())
 	}
 	return created, nil
 }

@@ -38,8 +38,8 @@ type movedFile struct {
 	machine *machine
 }
 
-func (f movedFile) Adopt(id uverbs.CMID, from uverbs.CMFile) error {
-	return f.CMFile.Adopt(id, from.(movedFile).CMFile)
+func (f movedFile) Migrate(id uverbs.CMID, from uverbs.CMFile) error {
+	return f.CMFile.Migrate(id, from.(movedFile).CMFile)
 }
 
 func (f movedFile) Command(cmd uverbs.CMCommand, request, indirect []byte) error {

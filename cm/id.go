@@ -34,7 +34,7 @@ type id struct {
 	failover *time.Timer // runs followAddress
 
 	// connecting is held from an iWARP request until it has failed or established
-	// is signalled. Destroying the id would sleep as long, and hold a spare.
+	// is signalled. Destroying the id would sleep as long, and keep others waiting.
 	connecting  sync.Mutex
 	established chan struct{}
 	// withdrawn stops a request that is still waiting for its turn.
@@ -73,7 +73,7 @@ func (c *channel) register(name uid, number uverbs.CMID) *id {
 // command sends a command about the id, and names it in any error.
 func (i *id) command(ctx context.Context, name string, cmd uverbs.CMCommand, request, indirect []byte) error {
 	c := i.channel
-	return c.doQuickly(ctx, func() error {
+	return c.doOnEitherThread(ctx, func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed // its number may be another id's by now
 		}
@@ -158,18 +158,18 @@ func (i *id) abandon() <-chan struct{} {
 // destroy rejects or disconnects, as the id's state requires, and frees it.
 //
 // The kernel's command can sleep until packets have been answered. So that it
-// holds up nobody else, the id moves to a spare descriptor, which the caller's
-// thread writes.
+// holds up nobody else, the id moves to a temporary descriptor, which the
+// caller's thread writes.
 func (i *id) destroy() error {
 	notify(i.withdrawn, struct{}{})
 	i.connecting.Lock()
 	defer i.connecting.Unlock()
 	c := i.channel
-	c.spares <- struct{}{}
-	defer func() { <-c.spares }()
+	c.destroying <- struct{}{}
+	defer func() { <-c.destroying }()
 
 	var home uverbs.CMFile
-	err := c.doQuickly(context.Background(), func() error {
+	err := c.doOnEitherThread(context.Background(), func() error {
 		if c.ids[i.uid] == nil {
 			return ErrClosed
 		}
@@ -182,7 +182,7 @@ func (i *id) destroy() error {
 	}
 	i.end(ErrClosed)
 
-	if i.destroyOnSpare(home) {
+	if i.destroyOnTempFile(home) {
 		return nil
 	}
 	return c.do(context.Background(), func() error {
@@ -194,21 +194,21 @@ func (i *id) destroy() error {
 	})
 }
 
-// destroyOnSpare reports whether the id could be moved, and so is gone.
-func (i *id) destroyOnSpare(home uverbs.CMFile) bool {
+// destroyOnTempFile reports whether the id could be moved, and so is gone.
+func (i *id) destroyOnTempFile(home uverbs.CMFile) bool {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	spare, err := i.channel.kernel.OpenCM()
+	temp, err := i.channel.kernel.OpenCM()
 	if err != nil {
 		return false
 	}
-	defer spare.Close()
-	if spare.Adopt(i.number, home) != nil {
+	defer temp.Close()
+	if temp.Migrate(i.number, home) != nil {
 		return false
 	}
-	// Closing the spare destroys the id too, but only once a child process that
+	// Closing the file destroys the id too, but only once a child process that
 	// is between fork and exec has let go of its copy.
-	_ = i.destroyOn(spare)
+	_ = i.destroyOn(temp)
 	return true
 }
 

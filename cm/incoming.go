@@ -29,7 +29,7 @@ func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) 
 		return err
 	}
 	request := uverbs.CMAcceptRequest{ID: in.id.number, UID: uint64(in.id.uid)}
-	if request.ConnParam, err = in.introduction(privateData, MaxAcceptData); err != nil {
+	if request.ConnParam, err = in.connParam(privateData, MaxAcceptData); err != nil {
 		return err
 	}
 	if in.iwarp != nil {

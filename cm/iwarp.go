@@ -47,13 +47,13 @@ func (o *Outgoing) replyOnIWARP(ctx context.Context) (privateData []byte, err er
 	return reply.privateData, err
 }
 
-// connectAside sends a request in the background, because siw makes its TCP
+// connectInBackground sends a request in the background, because siw makes its TCP
 // connection inside the command, and nothing can cancel that. A failure ends the id.
-func (i *id) connectAside(request uverbs.CMConnectParams) {
+func (i *id) connectInBackground(request uverbs.CMConnectParams) {
 	i.connecting.Lock()
 	go func() {
 		defer i.connecting.Unlock()
-		if err := i.connectOnSpare(request); err != nil {
+		if err := i.connectOnTempFile(request); err != nil {
 			i.end(asConnectError(err))
 		}
 		select {
@@ -63,8 +63,8 @@ func (i *id) connectAside(request uverbs.CMConnectParams) {
 	}()
 }
 
-// connectOnSpare takes the id to a descriptor of its own, and brings it back.
-func (i *id) connectOnSpare(request uverbs.CMConnectParams) error {
+// connectOnTempFile takes the id to a descriptor of its own, and brings it back.
+func (i *id) connectOnTempFile(request uverbs.CMConnectParams) error {
 	c := i.channel
 	select {
 	case c.connecting <- struct{}{}:
@@ -76,21 +76,21 @@ func (i *id) connectOnSpare(request uverbs.CMConnectParams) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	spare, err := c.kernel.OpenCM()
+	temp, err := c.kernel.OpenCM()
 	if err != nil {
 		return err
 	}
 	var home uverbs.CMFile
 	if err = c.do(context.Background(), func() error { home = c.file; return context.Cause(i.ended) }); err == nil {
-		err = spare.Adopt(i.number, home)
+		err = temp.Migrate(i.number, home)
 	}
 	if err != nil {
-		return errors.Join(err, spare.Close())
+		return errors.Join(err, temp.Close())
 	}
-	err = spare.Command(uverbs.CMConnect, uverbs.Bytes(&request), nil)
+	err = temp.Command(uverbs.CMConnect, uverbs.Bytes(&request), nil)
 
-	if closed := c.do(context.Background(), func() error { c.takeOver(i.number, spare); return nil }); closed != nil {
-		return errors.Join(closed, spare.Close())
+	if closed := c.do(context.Background(), func() error { c.migrateFrom(i.number, temp); return nil }); closed != nil {
+		return errors.Join(closed, temp.Close())
 	}
 	return err
 }

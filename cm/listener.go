@@ -36,7 +36,7 @@ type Listener struct {
 	manager *Manager
 	id      *id
 	home    *netns.Namespace
-	bound   placement
+	bound   binding
 	path    PathOptions
 }
 
@@ -82,7 +82,7 @@ func (l *Listener) listen(ctx context.Context, address netip.AddrPort, options L
 		return err
 	}
 
-	if l.bound, err = id.placement(ctx); err != nil {
+	if l.bound, err = id.binding(ctx); err != nil {
 		return err
 	}
 	if err := id.channel.do(ctx, l.takeEvents); err != nil {
@@ -110,7 +110,7 @@ const settleTime = time.Second
 // followAddress ends the listener if a failover takes its address to another device.
 // Otherwise it must go on, since the process may have lost the right to its port.
 func (l *Listener) followAddress() {
-	var now placement
+	var now binding
 	err := l.home.Do(func() (err error) {
 		now, err = l.manager.tryBind(l.bound.local.Addr())
 		return err
@@ -138,14 +138,14 @@ func (m *Manager) canBind(ip netip.Addr) bool {
 	return err == nil
 }
 
-func (m *Manager) tryBind(ip netip.Addr) (bound placement, err error) {
+func (m *Manager) tryBind(ip netip.Addr) (bound binding, err error) {
 	ctx := context.Background()
 	probe, err := m.channel.createID(ctx)
 	if err != nil {
 		return bound, err
 	}
 	if err = probe.bind(ctx, netip.AddrPortFrom(ip, 0)); err == nil {
-		bound, err = probe.placement(ctx)
+		bound, err = probe.binding(ctx)
 	}
 	return bound, errors.Join(err, probe.destroy())
 }
@@ -176,7 +176,7 @@ func (l *Listener) Next(ctx context.Context) (*Incoming, error) {
 		case request := <-l.id.requests:
 			in := &Incoming{Conn: Conn{manager: l.manager, id: request.id, path: l.path, reads: request.reads}, privateData: request.privateData}
 			var err error
-			if in.placement, err = in.id.placement(ctx); err == nil {
+			if in.binding, err = in.id.binding(ctx); err == nil {
 				return in, nil
 			}
 			if ctx.Err() == nil || !notify(l.id.requests, request) { // or else it is there for the next call

@@ -58,7 +58,7 @@ func (o *Outgoing) resolve(ctx context.Context, local, remote netip.AddrPort) (e
 	if err := o.exchange(ctx, "resolve route", uverbs.CMResolveRoute, uverbs.Bytes(&route), uverbs.CMRouteResolved); err != nil {
 		return asSubnetError(err)
 	}
-	o.placement, err = o.id.placement(ctx)
+	o.binding, err = o.id.binding(ctx)
 	return err
 }
 
@@ -92,11 +92,11 @@ func (o *Outgoing) Request(privateData []byte) error {
 
 func (o *Outgoing) request(ctx context.Context, privateData []byte) (err error) {
 	request := uverbs.CMConnectParams{ID: o.id.number}
-	if request.ConnParam, err = o.introduction(privateData, MaxConnectData); err != nil {
+	if request.ConnParam, err = o.connParam(privateData, MaxConnectData); err != nil {
 		return err
 	}
 	if o.iwarp != nil {
-		o.id.connectAside(request)
+		o.id.connectInBackground(request)
 		return nil
 	}
 	return asPartitionError(o.id.command(ctx, "connect", uverbs.CMConnect, uverbs.Bytes(&request), nil))

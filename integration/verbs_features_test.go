@@ -100,7 +100,7 @@ func TestEmulatedVerbsFeatures(t *testing.T) {
 }
 
 func featureRead(t *testing.T, r *verbstest.Rig) {
-	a, b := r.Pair(verbs.QPConfig{}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{}, verbs.QPConfig{})
 	content := noise(30_000)
 	copy(b.Memory.Bytes()[100:], content)
 
@@ -125,7 +125,7 @@ func featureRead(t *testing.T, r *verbstest.Rig) {
 
 func featureAtomics(t *testing.T, r *verbstest.Rig) {
 	require.True(t, r.Device.Limits().Atomics)
-	a, b := r.Pair(verbs.QPConfig{}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{}, verbs.QPConfig{})
 	const first, second = 0x0102030405060708, 0x1112131415161718
 	for _, step := range []struct {
 		request       verbs.SendRequest
@@ -151,7 +151,7 @@ func inlineWrite(id verbs.RequestID, to *verbstest.End) verbs.SendRequest {
 }
 
 func featureSignalAll(t *testing.T, r *verbstest.Rig) {
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
 	a.Send(inlineWrite(1, b), inlineWrite(2, b))
 	assert.EqualValues(t, 1, a.Next().ID)
 	assert.EqualValues(t, 2, a.Next().ID)
@@ -163,7 +163,7 @@ func featureSignalAll(t *testing.T, r *verbstest.Rig) {
 }
 
 func featureSolicited(t *testing.T, r *verbstest.Rig) {
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
 	require.NoError(t, b.CQ.ArmSolicited())
 	deliver := func(flags verbs.SendFlags) {
 		b.Receive(0, b.Memory.Segment(0, 8))
@@ -179,7 +179,7 @@ func featureSolicited(t *testing.T, r *verbstest.Rig) {
 }
 
 func featureFlushAndReset(t *testing.T, r *verbstest.Rig) {
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
 	requireState := func(want verbs.QPState) {
 		state, err := b.State()
 		require.NoError(t, err)
@@ -234,13 +234,13 @@ func featureQuery(t *testing.T, r *verbstest.Rig) {
 }
 
 func probeAlternatePath(_ *testing.T, r *verbstest.Rig) error {
-	a, _ := r.Pair(verbs.QPConfig{}, verbs.QPConfig{})
+	a, _ := r.ConnectedEnds(verbs.QPConfig{}, verbs.QPConfig{})
 	return a.SetAlternatePath(verbs.AlternatePath{Path: r.Path})
 }
 
 func featureAlternatePath(t *testing.T, r *verbstest.Rig) {
 	events := make(chan verbs.EventType, 1)
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{OnEvent: func(e verbs.Event) { events <- e.Type }})
+	a, b := r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{OnEvent: func(e verbs.Event) { events <- e.Type }})
 	alternate := verbs.AlternatePath{Path: r.Path, AckTimeout: 18}
 	alternate.Path.ServiceLevel = 2
 	require.NoError(t, a.SetAlternatePath(alternate))
@@ -261,7 +261,7 @@ func featureSRQ(t *testing.T, r *verbstest.Rig) {
 	slots := verbstest.Keep(r.PD.Alloc(4096, verbs.LocalWrite))(t)
 	var senders, receivers [2]*verbstest.End
 	for i := range senders {
-		senders[i], receivers[i] = r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{SRQ: srq})
+		senders[i], receivers[i] = r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{SRQ: srq})
 	}
 	require.ErrorIs(t, srq.Close(), verbs.ErrInUse)
 	require.ErrorIs(t, failureOf(receivers[0].PostRecv(make([]verbs.RecvRequest, 1))), verbs.ErrInvalid)
@@ -292,7 +292,7 @@ func featureSRQ(t *testing.T, r *verbstest.Rig) {
 func featureSRQLimit(t *testing.T, r *verbstest.Rig) {
 	events := make(chan verbs.Event, 4)
 	srq := verbstest.Keep(r.PD.CreateSRQ(verbs.SRQConfig{Depth: 4, Segments: 1, OnEvent: func(e verbs.Event) { events <- e }}))(t)
-	a, b := r.Pair(verbs.QPConfig{}, verbs.QPConfig{SRQ: srq})
+	a, b := r.ConnectedEnds(verbs.QPConfig{}, verbs.QPConfig{SRQ: srq})
 	require.NoError(t, failureOf(srq.PostRecv(slices.Repeat([]verbs.RecvRequest{{Segments: []verbs.Segment{b.Memory.Segment(0, 8)}}}, 3))))
 	require.NoError(t, srq.SetLimit(3))
 	limit, err := srq.Limit()
@@ -313,7 +313,7 @@ func featureSRQLimit(t *testing.T, r *verbstest.Rig) {
 }
 
 func featureUC(t *testing.T, r *verbstest.Rig) {
-	a, b := r.Pair(verbs.QPConfig{Type: verbs.UC}, verbs.QPConfig{Type: verbs.UC})
+	a, b := r.ConnectedEnds(verbs.QPConfig{Type: verbs.UC}, verbs.QPConfig{Type: verbs.UC})
 	content := noise(5000)
 	copy(a.Memory.Bytes(), content)
 	b.Receive(1)
@@ -330,7 +330,7 @@ func featureUD(t *testing.T, r *verbstest.Rig) {
 	path := r.Path
 	path.DestMAC, path.ServiceLevel = [6]byte{2, 0, 0, 0, 0, 1}, 3
 	ah := verbstest.Keep(r.PD.CreateAH(path))(t)
-	a, b := r.Pair(verbs.QPConfig{Type: verbs.UD}, verbs.QPConfig{Type: verbs.UD})
+	a, b := r.ConnectedEnds(verbs.QPConfig{Type: verbs.UD}, verbs.QPConfig{Type: verbs.UD})
 	b.Receive(1, b.Memory.Segment(0, verbs.GRHSize+16))
 	a.Send(
 		verbs.SendRequest{Op: verbs.OpSend, Inline: []byte("wrong key"), To: ah.Destination(b.Number(), verbstest.QKey+1)},
@@ -354,7 +354,7 @@ func featureUD(t *testing.T, r *verbstest.Rig) {
 
 func featureResize(t *testing.T, r *verbstest.Rig) {
 	cq := verbstest.Keep(r.Device.CreateCQ(7))(t)
-	a, b := r.Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{
+	a, b := r.ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{
 		SendCQ: cq, Capacity: verbs.Capacity{SendDepth: 1, RecvDepth: 100, RecvSegments: 1},
 	})
 	var delivered, polled verbs.RequestID
@@ -389,7 +389,7 @@ func featureResize(t *testing.T, r *verbstest.Rig) {
 // The emulated adapters have no clock. The vendor comparison checks the values.
 func featureTimestamps(t *testing.T, r *verbstest.Rig) {
 	cq := verbstest.Keep(r.Device.CreateTimestampedCQ(16))(t)
-	a, b := r.Pair(verbs.QPConfig{SendCQ: cq, SignalAll: true}, verbs.QPConfig{})
+	a, b := r.ConnectedEnds(verbs.QPConfig{SendCQ: cq, SignalAll: true}, verbs.QPConfig{})
 	a.Send(inlineWrite(1, b), inlineWrite(2, b))
 	assert.EqualValues(t, 1, a.Next().ID)
 	assert.EqualValues(t, 2, a.Next().ID)

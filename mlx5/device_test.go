@@ -66,7 +66,7 @@ func TestARegisterThatIsNotOurs(t *testing.T) {
 }
 
 func TestARefusedCommandLeavesNothingBehind(t *testing.T) {
-	p := familytest.NewPair(t, emulated.New(), verbs.RC, false)
+	p := familytest.NewLoopback(t, emulated.New(), verbs.RC, false)
 	p.Deliver(1, 0)
 	before := p.Host.Usage()
 	for cmd, try := range map[uverbs.Command]func() error{
@@ -147,7 +147,7 @@ func TestQueuePairsShareRegisters(t *testing.T) {
 	const pairs, each = 35, 16
 	var ends []*verbstest.End
 	for range pairs {
-		a, b := rig.Pair(config, config)
+		a, b := rig.ConnectedEnds(config, config)
 		ends = append(ends, a, b)
 	}
 	var posters sync.WaitGroup

@@ -16,7 +16,7 @@ import (
 // The last bytes of a CQE's fields.
 const userIndex, sendOpcode, qpNumber, index, kind = 35, 56, 59, 61, 63
 
-// The CQs of a pair, in the order of their rings.
+// The CQs of a loopback, in the order of their rings.
 const sends, receives = 0, 1
 
 // message is a send of two blocks.
@@ -51,7 +51,7 @@ func TestBadCQEs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			adapter := &familytest.Tap{Family: emulated.New()}
-			p := familytest.NewPair(t, adapter, verbs.RC, test.shared)
+			p := familytest.NewLoopback(t, adapter, verbs.RC, test.shared)
 			for id := range verbs.RequestID(3) {
 				p.Offer(id, 64)
 				require.NoError(t, failure(p.From.PostSend([]verbs.SendRequest{message(id)})))
@@ -70,7 +70,7 @@ func TestBadCQEs(t *testing.T) {
 
 func TestAReceiveThatWasNotPosted(t *testing.T) {
 	adapter := &familytest.Tap{Family: emulated.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	p.Deliver(1, 0)
 	ring := adapter.CQRings[receives]
 	copy(ring[64:128], ring)
@@ -81,7 +81,7 @@ func TestAReceiveThatWasNotPosted(t *testing.T) {
 
 func TestEntriesOfAClosedQueuePairAreRefused(t *testing.T) {
 	adapter := &familytest.Tap{Family: emulated.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	p.Deliver(1, 0)
 	require.NoError(t, p.From.Close())
 	ring := adapter.CQRings[sends]
@@ -92,7 +92,7 @@ func TestEntriesOfAClosedQueuePairAreRefused(t *testing.T) {
 
 func TestAResizeWithNoMarker(t *testing.T) {
 	adapter := &familytest.Tap{Family: emulated.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	p.Deliver(1, 0)
 	adapter.CQRings[receives][kind] = 0xf0 // nothing from here on looks written
 	assert.ErrorIs(t, p.Receives.Resize(100), driver.ErrBadCompletion)
@@ -106,7 +106,7 @@ func TestRandomlySpoiledCQEs(t *testing.T) {
 	for round := range 300 {
 		t.Run("", func(t *testing.T) {
 			adapter := &familytest.Tap{Family: emulated.Config{CQEVersion0: round%2 == 0}}
-			p := familytest.NewPair(t, adapter, verbs.RC, round%3 == 0)
+			p := familytest.NewLoopback(t, adapter, verbs.RC, round%3 == 0)
 			for id := range verbs.RequestID(4) {
 				p.Offer(id+1, 64)
 				require.NoError(t, failure(p.From.PostSend([]verbs.SendRequest{message(id + 1)})))

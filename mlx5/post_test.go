@@ -18,7 +18,7 @@ import (
 
 func TestARefusedPostLeavesNoTrace(t *testing.T) {
 	adapter := &familytest.Tap{Family: emulated.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	unchanged := func(want error, post func() (int, error)) {
 		t.Helper()
 		shared := func() []byte { return slices.Concat(adapter.Rings[0], adapter.Records[0]) }
@@ -63,7 +63,7 @@ func TestWQEsThatWrap(t *testing.T) {
 		config := verbs.QPConfig{Type: kind, SignalAll: true, Capacity: verbs.Capacity{
 			SendDepth: 1, SendSegments: 30, RecvDepth: 1, RecvSegments: 1, Inline: 900,
 		}}
-		from, to := rig.Pair(config, config)
+		from, to := rig.ConnectedEnds(config, config)
 		request, header := verbs.SendRequest{Op: verbs.OpSend}, 0
 		if kind == verbs.UD {
 			request.To, header = verbstest.Keep(rig.PD.CreateAH(rig.Path))(t).Destination(to.Number(), verbstest.QKey), verbs.GRHSize

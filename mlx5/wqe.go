@@ -20,8 +20,7 @@ import (
 // A send ring is made of blocks. A WQE begins at the start of one, takes as many
 // as it needs, and may go on from the ring's end to its start.
 const (
-	blockSize    = 64
-	unitsInBlock = blockSize / mlx.Unit
+	blockSize = 64
 	// maxWQESize is all that a control segment can count.
 	maxWQESize = 63 * mlx.Unit
 

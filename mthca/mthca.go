@@ -88,11 +88,13 @@ func (d *device) setUp(context contextResponse) error {
 }
 
 func (d *device) ring(register int, first, second uint32) {
-	d.doorbells.Store64(register, pair(first, second))
+	d.doorbells.Store64(register, joinWords(first, second))
 }
 
-// pair joins two words for a store of 64 bits.
-func pair(first, second uint32) uint64 { return uint64(mlx.Big64(uint64(first)<<32 | uint64(second))) }
+// joinWords joins two words for a store of 64 bits.
+func joinWords(first, second uint32) uint64 {
+	return uint64(mlx.Big64(uint64(first)<<32 | uint64(second)))
+}
 
 func (d *device) AllocPD() (driver.PD, error) {
 	var response numberResponse

@@ -62,7 +62,7 @@ func (r record) labelFor(number uint32) uint32 { return number<<8 | uint32(r.kin
 
 // publishBoth is for the record whose two words change together.
 func (w *recordWords) publishBoth(count, label uint32) {
-	mmio.Publish64(uverbs.View[uint64](uverbs.Bytes(w)), pair(count, label))
+	mmio.Publish64(uverbs.View[uint64](uverbs.Bytes(w)), joinWords(count, label))
 }
 
 // A recordTable is one array to the adapter, which the kernel makes of our pages

@@ -75,7 +75,7 @@ func (q *qp) postBatch(batch []driver.SendRequest) {
 	if d.memFree {
 		q.memory.records[sendRecord].count.Publish(sq.posted & 0xffff)
 	}
-	d.doorbells.Store64(sendDoorbell, pair(first, second))
+	d.doorbells.Store64(sendDoorbell, joinWords(first, second))
 }
 
 // sendFlags has an entry for each combination of a request's flags.

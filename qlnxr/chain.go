@@ -35,8 +35,8 @@ type chain struct {
 	next     int       // the first that is free
 }
 
-func (c *chain) alloc(h *holdings, elements int) (err error) {
-	if c.memory, err = h.allocRing(elements * elementSize); err == nil {
+func (c *chain) alloc(res *resources, elements int) (err error) {
+	if c.memory, err = res.allocRing(elements * elementSize); err == nil {
 		c.elements = uverbs.Elements[element](c.memory)
 	}
 	return err

@@ -37,7 +37,7 @@ func (c *cursor) advance() {
 }
 
 type cq struct {
-	holdings
+	resources
 	handle   uverbs.Handle
 	doorbell doorbell
 
@@ -62,7 +62,7 @@ func (d *device) CreateCQ(request driver.CQRequest) (driver.CQ, error) {
 		return nil, fmt.Errorf("%w: a CQ of %d entries; the adapter takes at least 1 and fewer than %d",
 			driver.ErrInvalid, request.CQE, d.limits.CQEntries)
 	}
-	c := &cq{holdings: holdings{device: d}}
+	c := &cq{resources: resources{device: d}}
 	c.qps, c.xrcSRQs = driver.NewCQTable[qpHandle](request, c.discard), driver.NewCQTable[srqID](request, c.discardXRC)
 	// The kernel does the same sum, with the slot that the firmware leaves empty.
 	ring, err := c.allocRing((int(request.CQE) + 1) * cqeSize)

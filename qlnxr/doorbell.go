@@ -42,15 +42,15 @@ type doorbell struct {
 	recovery *uint64
 }
 
-func (h *holdings) mapDoorbell(offset uint32, size int, id icid, recoveryKey uint64) (doorbell, error) {
-	r, err := h.device.register(offset, size, id)
+func (res *resources) mapDoorbell(offset uint32, size int, id icid, recoveryKey uint64) (doorbell, error) {
+	r, err := res.device.register(offset, size, id)
 	if err != nil {
 		return doorbell{}, err
 	}
 	if recoveryKey == 0 { // FreeBSD, or Linux before it had recovery
 		return doorbell{r, new(uint64)}, nil
 	}
-	page, err := h.mapPage(recoveryKey)
+	page, err := res.mapPage(recoveryKey)
 	if err != nil {
 		return doorbell{}, fmt.Errorf("qlnxr: mapping a doorbell's recovery page: %w", err)
 	}

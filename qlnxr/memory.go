@@ -8,38 +8,38 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// holdings are the rings and mappings of one object, which go together.
-type holdings struct {
+// resources are the rings and mappings of one object, which go together.
+type resources struct {
 	device          *device
 	rings, mappings [][]byte
 }
 
 // allocRing returns whole pages, because the firmware knows a ring only as a
 // list of pages and wraps at the end of the last.
-func (h *holdings) allocRing(size int) ([]byte, error) {
+func (res *resources) allocRing(size int) ([]byte, error) {
 	page := os.Getpagesize()
-	ring, err := h.device.kernel.Alloc((size + page - 1) / page * page)
+	ring, err := res.device.kernel.Alloc((size + page - 1) / page * page)
 	if err != nil {
 		return nil, fmt.Errorf("qlnxr: allocating a ring: %w", err)
 	}
-	h.rings = append(h.rings, ring)
+	res.rings = append(res.rings, ring)
 	return ring, nil
 }
 
-func (h *holdings) mapPage(key uint64) ([]byte, error) {
-	page, err := h.device.file.Map(key, os.Getpagesize())
+func (res *resources) mapPage(key uint64) ([]byte, error) {
+	page, err := res.device.file.Map(key, os.Getpagesize())
 	if err == nil {
-		h.mappings = append(h.mappings, page)
+		res.mappings = append(res.mappings, page)
 	}
 	return page, err
 }
 
-func (h *holdings) release() (err error) {
-	for _, ring := range h.rings {
-		err = errors.Join(err, h.device.kernel.Free(ring))
+func (res *resources) release() (err error) {
+	for _, ring := range res.rings {
+		err = errors.Join(err, res.device.kernel.Free(ring))
 	}
-	for _, page := range h.mappings {
-		err = errors.Join(err, h.device.file.Unmap(page))
+	for _, page := range res.mappings {
+		err = errors.Join(err, res.device.file.Unmap(page))
 	}
 	return err
 }

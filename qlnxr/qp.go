@@ -13,7 +13,7 @@ import (
 type qpHandle uint64
 
 type qp struct {
-	holdings
+	resources
 	handle         qpHandle
 	kernelHandle   uverbs.Handle
 	number         driver.QPNumber
@@ -39,7 +39,7 @@ func (d *device) CreateQP(request driver.QPRequest) (driver.QP, error) {
 		return nil, err
 	}
 	q := &qp{
-		holdings: holdings{device: d}, handle: qpHandle(d.lastHandle.Add(1)),
+		resources: resources{device: d}, handle: qpHandle(d.lastHandle.Add(1)),
 		sendCQ: request.SendCQ.(*cq), recvCQ: request.RecvCQ.(*cq),
 		xrc: request.QPType == uverbs.QPTypeXRCSend, signalAll: request.SQSigAll != 0,
 	}
@@ -77,13 +77,13 @@ func (q *qp) allocRings(asked uverbs.QPCaps) error {
 	if err != nil {
 		return err
 	}
-	if err := q.send.init(&q.holdings, depth, limits.SendElements); err != nil || q.xrc || q.srq != nil {
+	if err := q.send.init(&q.resources, depth, limits.SendElements); err != nil || q.xrc || q.srq != nil {
 		return err
 	}
 	if depth, err = depthWithin("receive", asked.MaxRecvWR, limits.RecvDepth); err != nil {
 		return err
 	}
-	return q.recv.init(&q.holdings, depth, limits.RecvElements)
+	return q.recv.init(&q.resources, depth, limits.RecvElements)
 }
 
 func (q *qp) create(request uverbs.CreateQPRequest) (reply createQPResponse, err error) {

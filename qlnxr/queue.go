@@ -37,9 +37,9 @@ type counter uint32
 func (c *counter) load() uint32         { return mmio.Load32((*uint32)(c)) }
 func (c *counter) publish(value uint32) { mmio.Publish32((*uint32)(c), value) }
 
-func (w *workQueue) init(h *holdings, depth, elementsEach uint32) error {
+func (w *workQueue) init(res *resources, depth, elementsEach uint32) error {
 	w.depth, w.requests = depth, make([]pending, 1<<bits.Len32(depth-1))
-	return w.alloc(h, int(depth*elementsEach))
+	return w.alloc(res, int(depth*elementsEach))
 }
 
 func (w *workQueue) request(count uint32) *pending {

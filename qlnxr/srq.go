@@ -22,7 +22,7 @@ type producers struct {
 // An srq keeps nothing about its requests. Each descriptor starts with a header
 // that holds the request's ID, and the CQE repeats that.
 type srq struct {
-	holdings
+	resources
 	handle          uverbs.Handle
 	id              srqID
 	depth, segments int
@@ -48,7 +48,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 		return nil, fmt.Errorf("%w: XRC needs RoCE", driver.ErrNotOffered)
 	}
 	request.MaxWR = depth
-	s := &srq{holdings: holdings{device: d}, depth: int(depth), segments: int(request.MaxSGE)}
+	s := &srq{resources: resources{device: d}, depth: int(depth), segments: int(request.MaxSGE)}
 	if err := s.create(request); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
@@ -60,7 +60,7 @@ func (d *device) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 }
 
 func (s *srq) create(request driver.SRQRequest) (err error) {
-	if err = s.alloc(&s.holdings, s.depth*(1+int(s.device.limits.RecvElements))); err != nil {
+	if err = s.alloc(&s.resources, s.depth*(1+int(s.device.limits.RecvElements))); err != nil {
 		return err
 	}
 	page, err := s.allocRing(len(uverbs.Bytes(&s.produced)))

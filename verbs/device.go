@@ -21,9 +21,9 @@ type Device struct {
 	software bool // as in driver.Backend
 	events   *eventRouter
 	users    users
-	// stranded keeps memory that the device may still reach.
-	stranded strandedRegions
-	ports    []portCache
+	// failedDeregs keeps memory that the device may still reach.
+	failedDeregs failedDeregs
+	ports        []portCache
 
 	// CQs take the completion vectors in turn, so that their interrupts go to
 	// different CPUs. The first is random, or all processes would share it.
@@ -153,5 +153,5 @@ func (d *Device) Close() error {
 	if d.backend != nil {
 		err = errors.Join(err, d.backend.Close())
 	}
-	return errors.Join(err, d.file.Close(), d.stranded.free())
+	return errors.Join(err, d.file.Close(), d.failedDeregs.free())
 }

@@ -39,7 +39,7 @@ func (pd *PD) Close() error {
 	}
 	defer pd.device.users.remove()
 	var err error
-	for _, mr := range pd.device.stranded.take(pd) {
+	for _, mr := range pd.device.failedDeregs.take(pd) {
 		err = errors.Join(err, mr.deregister())
 	}
 	return errors.Join(err, pd.device.file.DeallocPD(pd.backend.Handle))
@@ -175,7 +175,7 @@ func (mr *MR) Close() error {
 func (mr *MR) deregister() error {
 	device := mr.pd.device
 	if err := device.file.DeregMR(mr.registered.MRHandle); err != nil {
-		device.stranded.add(mr)
+		device.failedDeregs.add(mr)
 		return err
 	}
 	return mr.free()

@@ -30,7 +30,7 @@ func withTwoPaths(t *testing.T, test func(*twoPaths)) {
 		for i := range configs {
 			configs[i] = verbs.QPConfig{SignalAll: true, OnEvent: func(e verbs.Event) { p.events[i] = append(p.events[i], e.Type) }}
 		}
-		p.a, p.b = r.Pair(configs[0], configs[1])
+		p.a, p.b = r.ConnectedEnds(configs[0], configs[1])
 		p.primary = verbs.AlternatePath{Path: r.Path, AckTimeout: 18}
 		p.second = verbs.AlternatePath{Path: verbs.Path{Port: 1, DestLID: r.Path.DestLID + 1, SourcePathBits: 1}, AckTimeout: 10}
 		test(p)
@@ -108,7 +108,7 @@ func TestBadAlternatesAreNamed(t *testing.T) {
 	r := open(t, emulate(t, mthca.NewTavor()))
 	good := verbs.AlternatePath{Path: r.Path}
 	require.ErrorIs(t, r.NewEnd(verbs.QPConfig{}).SetAlternatePath(good), verbs.ErrState)
-	a, datagrams := r.Pair(verbs.QPConfig{}, verbs.QPConfig{Type: verbs.UD})
+	a, datagrams := r.ConnectedEnds(verbs.QPConfig{}, verbs.QPConfig{Type: verbs.UD})
 	require.ErrorIs(t, datagrams.SetAlternatePath(good), verbs.ErrInvalid)
 	require.ErrorIs(t, a.Migrate(), verbs.ErrState)
 	for complaint, bad := range map[string]verbs.AlternatePath{

@@ -43,8 +43,8 @@ func TestSlowCommandHoldsUpNoPostOrPoll(t *testing.T) {
 				r := open(t, kernel)
 				config := r.Config(verbs.QPConfig{})
 				var e ends
-				e.a, e.b = r.Pair(config, config)
-				e.neighbour, _ = r.Pair(config, config)
+				e.a, e.b = r.ConnectedEnds(config, config)
+				e.neighbour, _ = r.ConnectedEnds(config, config)
 
 				slow, result := verbstest.HoldUp(t, kernel.Intercept, c.cmd), make(chan error)
 				go func() { result <- c.run(r, e) }()
@@ -68,7 +68,7 @@ func TestNumberIsReusedBeforeItsFormerOwnerHasClosed(t *testing.T) {
 			return file.Command(cmd, request, response, private)
 		}})
 		config := r.Config(verbs.QPConfig{})
-		former, _ := r.Pair(config, verbs.QPConfig{})
+		former, _ := r.ConnectedEnds(config, verbs.QPConfig{})
 		former.Receive(1)
 		require.NoError(t, former.Fail()) // which leaves a completion behind
 
@@ -76,7 +76,7 @@ func TestNumberIsReusedBeforeItsFormerOwnerHasClosed(t *testing.T) {
 		afterDestroy = func() {
 			afterDestroy = func() {}
 			kernel.SetNextQPNumber(uint32(former.Number()))
-			heir, peer = r.Pair(config, verbs.QPConfig{SignalAll: true})
+			heir, peer = r.ConnectedEnds(config, verbs.QPConfig{SignalAll: true})
 			heir.Receive(2, heir.Memory.Segment(0, 1))
 			peer.Send(verbs.SendRequest{Op: verbs.OpSend, Inline: []byte{1}})
 			peer.Next()

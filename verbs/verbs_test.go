@@ -114,7 +114,7 @@ func TestInvalidArguments(t *testing.T) {
 
 func TestChainStopsAtItsInvalidRequest(t *testing.T) {
 	eachFamily(t, func(t *testing.T, family emulator.Family) {
-		a, b := open(t, emulate(t, family)).Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
+		a, b := open(t, emulate(t, family)).ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
 		good := verbs.SendRequest{Op: verbs.OpWrite, Inline: []byte{1}, Remote: b.Memory.Remote(0)}
 		word := []verbs.Segment{a.Memory.Segment(0, 8)}
 		for want, bad := range map[string]verbs.SendRequest{
@@ -145,7 +145,7 @@ func TestChainStopsAtItsInvalidRequest(t *testing.T) {
 
 func TestFullQueueTakesRequestsAgainOnceItHasDrained(t *testing.T) {
 	eachFamily(t, func(t *testing.T, family emulator.Family) {
-		a, b := open(t, emulate(t, family)).Pair(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
+		a, b := open(t, emulate(t, family)).ConnectedEnds(verbs.QPConfig{SignalAll: true}, verbs.QPConfig{})
 		requests := make([]verbs.SendRequest, a.Capacity().SendDepth+1)
 		for i := range requests {
 			requests[i] = verbs.SendRequest{ID: verbs.RequestID(i), Op: verbs.OpWrite, Inline: []byte{1}, Remote: b.Memory.Remote(0)}
@@ -215,7 +215,7 @@ func TestCloseAndResetRaceWithPostsAndPolls(t *testing.T) {
 			})
 		}
 		for range 20 {
-			a, b := r.Pair(
+			a, b := r.ConnectedEnds(
 				verbs.QPConfig{SendCQ: cqs[0], RecvCQ: cqs[1], SignalAll: true}, verbs.QPConfig{SendCQ: cqs[1], RecvCQ: cqs[0], SignalAll: true})
 			var users sync.WaitGroup
 			for from, to := range map[*verbstest.End]*verbstest.End{a: b, b: a} {

@@ -54,7 +54,7 @@ func (f *cmFile) Watch(readable func()) {
 	}
 }
 
-func (f *cmFile) Adopt(number uverbs.CMID, from uverbs.CMFile) error {
+func (f *cmFile) Migrate(number uverbs.CMID, from uverbs.CMFile) error {
 	f.host.fabric.mu.Lock()
 	defer f.host.fabric.mu.Unlock()
 	id := f.host.ids.entries[uint32(number)]

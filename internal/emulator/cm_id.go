@@ -103,7 +103,7 @@ func (id *cmID) end(kind uverbs.CMEventType, status int32, param *uverbs.CMConnP
 	}
 }
 
-// expire returns what ends the id if a letter is lost while it is in a state.
+// expire returns what ends the id if a message is lost while it is in a state.
 func (id *cmID) expire(state cmState, kind uverbs.CMEventType) func() {
 	return func() {
 		if id.state == state {

@@ -86,7 +86,7 @@ func (f *Fabric) Close() error {
 		host.kill()
 	}
 	for _, l := range f.links {
-		l.letters = nil
+		l.cmMessages = nil
 		l.alarm.stop()
 	}
 	return nil

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// letterLifetime is how long a message of rdma_cm waits for a link that is down.
+// cmMessageLifetime is how long a message of rdma_cm waits for a link that is down.
 // Linux goes on for over a minute, which no test wants to wait for.
-const letterLifetime = 4 * time.Second
+const cmMessageLifetime = 4 * time.Second
 
 // A link is the way between two hosts, in both directions.
 type link struct {
@@ -15,13 +15,13 @@ type link struct {
 	delay time.Duration // one way
 	cut   bool
 
-	letters    []letter
+	cmMessages []cmMessage
 	delivering bool
 	alarm      alarm
 }
 
-// A letter is a message of rdma_cm that is on its way.
-type letter struct {
+// A cmMessage is a message of rdma_cm that is on its way.
+type cmMessage struct {
 	due, expires time.Time
 	arrive, lose func()
 }
@@ -71,22 +71,22 @@ func (l *link) arrival() time.Time {
 	return time.Now().Add(l.delay)
 }
 
-// post sends a letter, which may arrive before post returns. If it never gets
+// post sends a message, which may arrive before post returns. If it never gets
 // through, lose is called instead. Either function may be nil.
 func (l *link) post(arrive, lose func()) {
-	l.letters = append(l.letters, letter{l.arrival(), time.Now().Add(l.delay + letterLifetime), arrive, lose})
+	l.cmMessages = append(l.cmMessages, cmMessage{l.arrival(), time.Now().Add(l.delay + cmMessageLifetime), arrive, lose})
 	l.deliver()
 }
 
 func (l *link) deliver() {
 	if l.delivering {
-		return // this is the answer to a letter, and the loop below will get to it
+		return // this is the answer to a message, and the loop below will get to it
 	}
 	l.delivering = true
 	defer func() { l.delivering = false }()
 
-	for len(l.letters) > 0 {
-		next := l.letters[0]
+	for len(l.cmMessages) > 0 {
+		next := l.cmMessages[0]
 		at, outcome := next.due, next.arrive
 		if !l.passes() {
 			at, outcome = next.expires, next.lose
@@ -94,7 +94,7 @@ func (l *link) deliver() {
 		if l.alarm.pending(at) {
 			return
 		}
-		l.letters = slices.Delete(l.letters, 0, 1)
+		l.cmMessages = slices.Delete(l.cmMessages, 0, 1)
 		if outcome != nil {
 			outcome()
 		}

@@ -51,7 +51,7 @@ func TestSpoiledSends(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			adapter := &familytest.Tap{Family: test.config}
-			p := familytest.NewPair(t, adapter, verbs.RC, false)
+			p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 			adapter.Spoil = func(s *familytest.Store) { test.spoil(adapter.Rings[0], s) }
 			got := ignored
 			for _, completion := range p.Send(verbs.SendRequest{Op: verbs.OpWrite, Remote: p.Memory.Remote(0), Inline: make([]byte, 64)}) {
@@ -67,7 +67,7 @@ func TestSpoiledSends(t *testing.T) {
 
 func TestZeroByteCountIsTwoGiB(t *testing.T) {
 	adapter := &familytest.Tap{Family: mlx4.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	adapter.Spoil = func(*familytest.Store) { clear(adapter.Rings[0][32:36]) }
 	got := p.Send(verbs.SendRequest{Op: verbs.OpWrite, Remote: p.Memory.Remote(0), Segments: p.Segments(0, 0)})
 	require.Len(t, got, 1)

@@ -127,7 +127,7 @@ func TestVersion0TakesNoUserIndex(t *testing.T) {
 
 func TestAQueuePairWithAnSRQTakesNoReceiveRing(t *testing.T) {
 	adapter := &familytest.Tap{Family: mlx5.New()}
-	p := familytest.NewPair(t, adapter, verbs.RC, true)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, true)
 	adapter.Before = func(_ uverbs.Command, private *uverbs.Private) { set(24, 4)(private) }
 	_, err := p.PD.CreateQP(verbs.QPConfig{SendCQ: p.Sends, RecvCQ: p.Sends, SRQ: p.SRQ})
 	assert.ErrorIs(t, err, syscall.EINVAL)

@@ -12,10 +12,10 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// sendRingOffset is the size of a pair's receive ring.
+// sendRingOffset is the size of a queue pair's receive ring.
 const sendRingOffset = 8 * 64
 
-// A posting is what the adapter finds when it is told of a pair's first send.
+// A posting is what the adapter finds when it is told of a queue pair's first send.
 type posting struct {
 	*familytest.Store
 	ring, record []byte
@@ -67,7 +67,7 @@ func TestSpoiledSends(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			adapter := &familytest.Tap{Family: test.config}
-			p := familytest.NewPair(t, adapter, verbs.RC, false)
+			p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 			adapter.Spoil = func(s *familytest.Store) {
 				test.spoil(posting{s, adapter.Rings[0][sendRingOffset:], adapter.Records[0]})
 			}
@@ -85,7 +85,7 @@ func TestSpoiledSends(t *testing.T) {
 
 func TestZeroByteCountIsTwoGiB(t *testing.T) {
 	adapter := &familytest.Tap{Family: mlx5.Config{NoBlueFlame: true}}
-	p := familytest.NewPair(t, adapter, verbs.RC, false)
+	p := familytest.NewLoopback(t, adapter, verbs.RC, false)
 	adapter.Spoil = func(*familytest.Store) { clear(adapter.Rings[0][sendRingOffset:][32:36]) }
 	got := p.Send(verbs.SendRequest{Op: verbs.OpWrite, Remote: p.Memory.Remote(0), Segments: p.Segments(0, 1)})
 	require.Len(t, got, 1)
@@ -94,7 +94,7 @@ func TestZeroByteCountIsTwoGiB(t *testing.T) {
 
 func TestDatagramForAnotherMACIsLost(t *testing.T) {
 	const macEnd = 26
-	p := familytest.NewPair(t, mlx5.New(), verbs.UD, false)
+	p := familytest.NewLoopback(t, mlx5.New(), verbs.UD, false)
 	to := verbstest.Keep(p.PD.CreateAH(p.Path))(t).Destination(p.To.Number(), verbstest.QKey)
 	p.Offer(1, 100)
 	to.Vector[macEnd-1]++

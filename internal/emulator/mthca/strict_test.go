@@ -87,7 +87,7 @@ func TestMistakesInABatchFailItsRequest(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				adapter := &meddled{Family: family}
 				adapter.meddle = func(doorbell []byte) { mistake.make(doorbell, adapter.rings) }
-				a, b := open(t, adapter).Pair(verbs.QPConfig{SignalAll: true, Capacity: verbs.Capacity{SendDepth: depth, Inline: 1}}, verbs.QPConfig{})
+				a, b := open(t, adapter).ConnectedEnds(verbs.QPConfig{SignalAll: true, Capacity: verbs.Capacity{SendDepth: depth, Inline: 1}}, verbs.QPConfig{})
 				a.Send(slices.Repeat([]verbs.SendRequest{{Op: verbs.OpWrite, Inline: []byte{1}, Remote: b.Memory.Remote(0)}}, 2)...)
 				for range mistake.failed {
 					a.Next()
@@ -105,7 +105,7 @@ func TestChainsLongerThanADoorbellCountsArrive(t *testing.T) {
 		const length = 512 // the whole ring
 		r := open(t, family)
 		config := verbs.QPConfig{Capacity: verbs.Capacity{SendDepth: length, RecvDepth: length, RecvSegments: 1}}
-		a, b := r.Pair(config, config)
+		a, b := r.ConnectedEnds(config, config)
 		sends, receives := make([]verbs.SendRequest, length), make([]verbs.RecvRequest, length)
 		for i := range length {
 			sends[i] = verbs.SendRequest{Op: verbs.OpSendImmediate, Immediate: uint32(i)}
@@ -130,7 +130,7 @@ func TestChainsLongerThanADoorbellCountsArrive(t *testing.T) {
 func TestTavorReportsAFailedQueueInOneEntry(t *testing.T) {
 	r := open(t, mthca.NewTavor())
 	cq := verbstest.Keep(r.Device.CreateCQ(3))(t)
-	a, _ := r.Pair(verbs.QPConfig{SendCQ: cq}, verbs.QPConfig{})
+	a, _ := r.ConnectedEnds(verbs.QPConfig{SendCQ: cq}, verbs.QPConfig{})
 	for id := range verbs.RequestID(5) {
 		a.Receive(10 + id)
 	}
@@ -147,7 +147,7 @@ func TestTavorReportsAFailedQueueInOneEntry(t *testing.T) {
 func TestRingsOfOneSlotWork(t *testing.T) {
 	onEachKind(t, func(t *testing.T, family emulator.Family) {
 		config := verbs.QPConfig{SignalAll: true, Capacity: verbs.Capacity{SendDepth: 1, RecvDepth: 1}}
-		a, b := open(t, family).Pair(config, config)
+		a, b := open(t, family).ConnectedEnds(config, config)
 		for id := range verbs.RequestID(3) {
 			b.Receive(id)
 			a.Send(verbs.SendRequest{ID: id, Op: verbs.OpSend})

@@ -88,7 +88,7 @@ func connect(a, b *end) {
 	}
 }
 
-func newPair(t *testing.T, config adapter.Config, options qlnxr.Options) (a, b *end) {
+func connectedEnds(t *testing.T, config adapter.Config, options qlnxr.Options) (a, b *end) {
 	a, b = newEnds(t, config, options)
 	a.createQP(nil)
 	b.createQP(nil)
@@ -142,7 +142,7 @@ func TestBytesArriveOverManyLapsInEveryMode(t *testing.T) {
 		"DPM and EDPM":   {options: qlnxr.Options{DPM: true, EDPM: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			a, b := newPair(t, mode.config, mode.options)
+			a, b := connectedEnds(t, mode.config, mode.options)
 			source := rand.NewChaCha8([32]byte{})
 			random := rand.New(source)
 			ops := []verbs.SendOp{verbs.OpSend, verbs.OpSendImmediate, verbs.OpWrite, verbs.OpWriteImmediate, verbs.OpRead}
@@ -177,7 +177,7 @@ func TestBytesArriveOverManyLapsInEveryMode(t *testing.T) {
 }
 
 func TestAtomics(t *testing.T) {
-	a, b := newPair(t, adapter.Config{}, qlnxr.Options{DPM: true})
+	a, b := connectedEnds(t, adapter.Config{}, qlnxr.Options{DPM: true})
 	old := []verbs.Segment{a.memory.Segment(0, 8)}
 	a.send(
 		verbs.SendRequest{Op: verbs.OpFetchAdd, Add: 5, Segments: old, Remote: b.memory.Remote(0)},
@@ -222,7 +222,7 @@ func TestASharedQueueWraps(t *testing.T) {
 }
 
 func TestAFailureFlushesAndAResetRecovers(t *testing.T) {
-	a, b := newPair(t, adapter.Config{}, qlnxr.Options{})
+	a, b := connectedEnds(t, adapter.Config{}, qlnxr.Options{})
 	a.receive(5)
 	a.receive(6)
 	good := verbs.SendRequest{ID: 1, Op: verbs.OpWrite, Inline: []byte{1}, Remote: b.memory.Remote(0)}

@@ -61,8 +61,8 @@ func (c *context) store(offset int, stored []byte) {
 	}
 	icid := le.Uint16(stored)
 	if offset != cqRegister {
-		if pair := c.qps[icid&^1]; pair != nil {
-			pair.store(offset, icid, stored)
+		if q := c.qps[icid&^1]; q != nil {
+			q.store(offset, icid, stored)
 		}
 	} else if queue := c.cqs[icid]; queue != nil && len(stored) == 8 {
 		queue.ring(le.Uint64(c.delivered(stored, queue.recoveryKey)))

@@ -55,7 +55,7 @@ func (f *cmFile) Command(cmd CMCommand, request, indirect []byte) error {
 	})
 }
 
-func (f *cmFile) Adopt(id CMID, from CMFile) error {
+func (f *cmFile) Migrate(id CMID, from CMFile) error {
 	source, ok := from.(*cmFile)
 	if !ok {
 		return unix.EXDEV

@@ -95,14 +95,14 @@ type EventFile interface {
 	SetReadDeadline(time.Time) error
 }
 
-// A CMFile is an open rdma_cm device. Command and Adopt give EACCES unless the
+// A CMFile is an open rdma_cm device. Command and Migrate give EACCES unless the
 // calling thread has the very credentials that opened the file.
 type CMFile interface {
 	// Command runs one command. Where the request has an address field, indirect
 	// is the buffer that it stands for: the response, or an option's value.
 	Command(cmd CMCommand, request, indirect []byte) error
-	// Adopt moves an id and its unread events here from another file.
-	Adopt(id CMID, from CMFile) error
+	// Migrate moves an id and its unread events here from another file.
+	Migrate(id CMID, from CMFile) error
 	// Watch calls readable whenever there may be new events, and returns when
 	// the file is closed. Close waits for readable, so it must not block.
 	Watch(readable func())

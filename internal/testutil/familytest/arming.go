@@ -13,7 +13,7 @@ import (
 // which ends at a byte of it.
 func Arming(t *testing.T, family emulator.Family, indexEnd int) {
 	adapter := &Tap{Family: family}
-	p := NewPair(t, adapter, verbs.RC, false)
+	p := NewLoopback(t, adapter, verbs.RC, false)
 	expect := func(events int, why string) {
 		t.Helper()
 		require.Equal(t, events, adapter.Events, why)

@@ -21,7 +21,7 @@ func Traffic(t *testing.T, family emulator.Family) {
 	for _, kind := range []verbs.QPType{verbs.RC, verbs.UC, verbs.UD} {
 		for _, shared := range []bool{false, true} {
 			t.Run(fmt.Sprintf("many laps of %v, shared=%v", kind, shared), func(t *testing.T) {
-				exchange(t, NewPair(t, family, kind, shared), kind == verbs.UD)
+				exchange(t, NewLoopback(t, family, kind, shared), kind == verbs.UD)
 			})
 		}
 	}
@@ -36,7 +36,7 @@ func Traffic(t *testing.T, family emulator.Family) {
 	}
 }
 
-func exchange(t *testing.T, p *Pair, datagrams bool) {
+func exchange(t *testing.T, p *Loopback, datagrams bool) {
 	request, header := verbs.SendRequest{Op: verbs.OpSendImmediate}, 0
 	if datagrams {
 		request.To, header = verbstest.Keep(p.PD.CreateAH(p.Path))(t).Destination(p.To.Number(), qKey), 40
@@ -62,7 +62,7 @@ func exchange(t *testing.T, p *Pair, datagrams bool) {
 }
 
 func writesReadsAndAtomics(t *testing.T, family emulator.Family) {
-	p := NewPair(t, family, verbs.RC, false)
+	p := NewLoopback(t, family, verbs.RC, false)
 	word := func(offset int) uint64 { return binary.NativeEndian.Uint64(p.Memory.Bytes()[offset:]) }
 	request := verbs.SendRequest{Op: verbs.OpWrite, Remote: p.Memory.Remote(64), Inline: binary.NativeEndian.AppendUint64(nil, 40)}
 	p.MustSend(request)
@@ -80,7 +80,7 @@ func writesReadsAndAtomics(t *testing.T, family emulator.Family) {
 }
 
 func flushAndReset(t *testing.T, family emulator.Family) {
-	p := NewPair(t, family, verbs.RC, false)
+	p := NewLoopback(t, family, verbs.RC, false)
 	for range 3 {
 		p.Deliver(1, 0)
 		p.Offer(2)
@@ -96,7 +96,7 @@ func flushAndReset(t *testing.T, family emulator.Family) {
 }
 
 func resizeWithEntriesPending(t *testing.T, family emulator.Family) {
-	p := NewPair(t, family, verbs.RC, false)
+	p := NewLoopback(t, family, verbs.RC, false)
 	for round := range 60 {
 		p.Deliver(1, 0)
 		p.Deliver(2, 0)
@@ -116,7 +116,7 @@ func resizeWithEntriesPending(t *testing.T, family emulator.Family) {
 // while another goroutine frees their slots and the SRQ's.
 func postsBesidePolls(t *testing.T, family emulator.Family) {
 	const each = 2000
-	p := NewPair(t, family, verbs.RC, true)
+	p := NewLoopback(t, family, verbs.RC, true)
 	require.NoError(t, p.Sends.Resize(64))
 	require.NoError(t, p.Receives.Resize(64))
 	credits := make(chan struct{}, 7)
@@ -165,7 +165,7 @@ func postsBesidePolls(t *testing.T, family emulator.Family) {
 }
 
 func fullCQIsNotOverwritten(t *testing.T, family emulator.Family) {
-	p := NewPair(t, family, verbs.RC, false)
+	p := NewLoopback(t, family, verbs.RC, false)
 	for range p.Receives.Entries() {
 		p.Deliver(1, 0)
 	}

@@ -102,8 +102,8 @@ func (r *Rig) NewEnd(config verbs.QPConfig) *End {
 	return &End{rig: r, CQ: config.RecvCQ, Memory: memory, QP: Keep(r.PD.CreateQP(config))(r.t)}
 }
 
-// Pair makes two ends and connects them.
-func (r *Rig) Pair(first, second verbs.QPConfig) (a, b *End) {
+// ConnectedEnds makes two ends and connects them.
+func (r *Rig) ConnectedEnds(first, second verbs.QPConfig) (a, b *End) {
 	a, b = r.NewEnd(first), r.NewEnd(second)
 	a.Connect(b.Number(), 0)
 	b.Connect(a.Number(), 0)

@@ -127,7 +127,7 @@ func TestMTUs(t *testing.T) {
 		{Message{Arrived: 1024, Lost: 2048}, 9000, 0, "mtu 1500"},
 		{Message{Arrived: 2048, Lost: 4096}, 9000, 0, "mtu 2144"},
 	} {
-		v := visit{Peer: Peer{Message: &c.message, Route: Route{Interface: "eth0", MTU: c.mtu, PeerMTU: c.peer, roce: true}}}
+		v := peerCheck{Peer: Peer{Message: &c.message, Route: Route{Interface: "eth0", MTU: c.mtu, PeerMTU: c.peer, roce: true}}}
 		problems := v.checkMTU()
 		require.Equal(t, c.endOfTheShell == "", len(problems) == 0, c)
 		for _, problem := range problems {

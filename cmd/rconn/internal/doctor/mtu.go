@@ -70,7 +70,7 @@ func mtuFor(packet int) int {
 	return packet + roceHeaders
 }
 
-func (v *visit) checkMTU() []Problem {
+func (v *peerCheck) checkMTU() []Problem {
 	route, message := v.Route, v.Message
 	if message == nil {
 		return nil

@@ -32,8 +32,8 @@ type Try struct {
 	Error     string          `json:"error,omitempty"`
 }
 
-// A visit is the examination of one peer.
-type visit struct {
+// A peerCheck is the examination of one peer.
+type peerCheck struct {
 	Peer
 	host    Host
 	timeout time.Duration
@@ -42,7 +42,7 @@ type visit struct {
 // Peer dials an address once with each transport that could reach it. The
 // listener sees connections that end without a byte. Each step gets the timeout.
 func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeout time.Duration) Peer {
-	v := visit{Peer{Address: address, Tries: []Try{}}, host, timeout}
+	v := peerCheck{Peer{Address: address, Tries: []Try{}}, host, timeout}
 	var routeErr, rdmaErr error
 	v.Route, routeErr = findRoute(ctx, host, address, timeout)
 
@@ -69,14 +69,14 @@ func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeo
 	return v.Peer
 }
 
-func (v *visit) tryRDMA(ctx context.Context) error {
+func (v *peerCheck) tryRDMA(ctx context.Context) error {
 	if v.Route.iwarp {
 		return v.try(ctx, rconn.IWARP, nil) // TCP carries it, and finds the MTU
 	}
 	return v.try(ctx, rconn.RDMA, func(conn net.Conn) { v.Message = sendLargeMessage(ctx, conn.(*rconn.Conn), v.timeout) })
 }
 
-func (v *visit) try(ctx context.Context, transport rconn.Transport, use func(net.Conn)) error {
+func (v *peerCheck) try(ctx context.Context, transport rconn.Transport, use func(net.Conn)) error {
 	dialer := rconn.Dialer{Config: rconn.Config{Transports: []rconn.Transport{transport}}, Timeout: v.timeout}
 	start := time.Now()
 	conn, err := dialer.DialContext(ctx, "tcp", v.Address.String())
@@ -99,7 +99,7 @@ func (v *visit) try(ctx context.Context, transport rconn.Transport, use func(net
 }
 
 // hangUp gives the goodbye a moment, so that our exit is no reset to the peer.
-func (v *visit) hangUp(ctx context.Context, conn net.Conn) {
+func (v *peerCheck) hangUp(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	type drainer interface {
 		CloseWrite() error
@@ -119,7 +119,7 @@ func withoutOperation(err error) error {
 	return err
 }
 
-func (v *visit) whyNotConnected(err, tcpErr error) Problem {
+func (v *peerCheck) whyNotConnected(err, tcpErr error) Problem {
 	var cause fallback.Cause
 	if reason, ok := errors.AsType[*fallback.Reason](err); ok {
 		cause = reason.Cause
@@ -160,12 +160,12 @@ func (v *visit) whyNotConnected(err, tcpErr error) Problem {
 	return failure(err)
 }
 
-func (v *visit) unreachable(text string) Problem {
+func (v *peerCheck) unreachable(text string) Problem {
 	return Problem{Cause: PeerUnreachable, Text: text, Cure: lookInto(
 		"check the address, that the peer is up, and the firewalls between", "ping -c 3 "+quote(v.Address.Addr().String()))}
 }
 
-func (v *visit) whyNoRoute(err error) []Problem {
+func (v *peerCheck) whyNoRoute(err error) []Problem {
 	ip := v.Address.Addr()
 	onRDMA := slices.ContainsFunc(v.host.Devices, func(d Device) bool { return slices.Contains(d.Interfaces, v.Route.Interface) })
 	switch {

@@ -69,7 +69,7 @@ func (h Host) whyUnused(needed rconn.Transport, device, driver string) []Problem
 }
 
 // checkSettings finds a list that suits the host, but not the device of this route.
-func (v *visit) checkSettings() []Problem {
+func (v *peerCheck) checkSettings() []Problem {
 	at := slices.IndexFunc(v.host.Devices, func(d Device) bool { return d.Name == v.Route.Device })
 	if at < 0 || slices.ContainsFunc(v.host.Problems, func(p Problem) bool { return p.Cause == Settings }) {
 		return nil

@@ -58,7 +58,7 @@ func TestSettingsAreJudgedByTheDevices(t *testing.T) {
 	both := examine("", []Device{roce, siw})
 	require.Empty(t, both.Problems)
 	for device, problems := range map[string]int{"rxe0": 0, "siw0": 1} {
-		v := visit{Peer: Peer{Route: Route{Device: device}}, host: both}
+		v := peerCheck{Peer: Peer{Route: Route{Device: device}}, host: both}
 		assert.Len(t, v.checkSettings(), problems, "the route leaves through %s", device)
 	}
 }

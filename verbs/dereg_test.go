@@ -14,8 +14,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// strand returns a region that is closed but still registered.
-func strand(t *testing.T, kernel *emulator.Host, pd *verbs.PD) (isKept func() bool) {
+// failDereg returns a region that is closed but still registered.
+func failDereg(t *testing.T, kernel *emulator.Host, pd *verbs.PD) (isKept func() bool) {
 	mr, err := pd.AllocOnHeap(1<<20, verbs.RemoteWrite)
 	require.NoError(t, err)
 	kernel.Intercept(func(cmd uverbs.Command) error {
@@ -35,7 +35,7 @@ func strand(t *testing.T, kernel *emulator.Host, pd *verbs.PD) (isKept func() bo
 func TestRegionThatTheKernelKeptGoesWithItsPD(t *testing.T) {
 	kernel := emulate(t, mlx5.New())
 	r := open(t, kernel)
-	isKept := strand(t, kernel, r.PD)
+	isKept := failDereg(t, kernel, r.PD)
 	require.True(t, isKept())
 
 	kernel.Intercept(nil)
@@ -47,7 +47,7 @@ func TestRegionThatTheKernelKeptGoesWithItsPD(t *testing.T) {
 func TestRegionThatTheKernelKeptTwiceGoesWithItsDevice(t *testing.T) {
 	kernel := emulate(t, mlx5.New())
 	r := open(t, kernel)
-	isKept := strand(t, kernel, r.PD)
+	isKept := failDereg(t, kernel, r.PD)
 	require.ErrorIs(t, r.PD.Close(), syscall.EIO)
 	require.True(t, isKept())
 

@@ -19,9 +19,9 @@ var address = netip.MustParseAddr("192.0.2.1")
 
 const qKey = 0x11111111
 
-// A Pair is two queue pairs of one emulated adapter. Nothing delays the fabric, so
+// A Loopback is two queue pairs of one emulated adapter. Nothing delays the fabric, so
 // a post returns with its completions written.
-type Pair struct {
+type Loopback struct {
 	t               *testing.T
 	Host            *emulator.Host
 	Device          *verbs.Device
@@ -33,15 +33,15 @@ type Pair struct {
 	Path            verbs.Path
 }
 
-// NewPair connects two queue pairs. With shared, To receives through an SRQ.
-func NewPair(t *testing.T, family emulator.Family, kind verbs.QPType, shared bool) *Pair {
+// NewLoopback connects two queue pairs. With shared, To receives through an SRQ.
+func NewLoopback(t *testing.T, family emulator.Family, kind verbs.QPType, shared bool) *Loopback {
 	host, err := verbstest.Keep(emulator.NewFabric(), nil)(t).AddHost(family, address)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.Zero(t, host.Usage()) })
 	device := verbstest.Keep(verbs.Host(uverbs.NewHost(host)).Open(family.Model().Name))(t)
 
 	const access = verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic
-	p := &Pair{t: t, Host: host, Device: device, PD: verbstest.Keep(device.AllocPD())(t)}
+	p := &Loopback{t: t, Host: host, Device: device, PD: verbstest.Keep(device.AllocPD())(t)}
 	port, err := device.QueryPort(1)
 	require.NoError(t, err)
 	gids, err := device.GIDs(1)
@@ -63,7 +63,7 @@ func NewPair(t *testing.T, family emulator.Family, kind verbs.QPType, shared boo
 	return p
 }
 
-func (p *Pair) connect() {
+func (p *Loopback) connect() {
 	for qp, peer := range map[*verbs.QP]*verbs.QP{p.From: p.To, p.To: p.From} {
 		require.NoError(p.t, qp.Init(verbs.InitAttr{Port: 1, Access: verbs.RemoteWrite | verbs.RemoteRead | verbs.RemoteAtomic, QKey: qKey}))
 		require.NoError(p.t, qp.ReadyToReceive(verbs.RecvAttr{Path: p.Path, MTU: verbs.MTU1024, PeerQP: peer.Number(), Reads: 1}))
@@ -72,7 +72,7 @@ func (p *Pair) connect() {
 }
 
 // Segments cuts up the memory from an offset on.
-func (p *Pair) Segments(offset int, lengths ...int) (segments []verbs.Segment) {
+func (p *Loopback) Segments(offset int, lengths ...int) (segments []verbs.Segment) {
 	for _, length := range lengths {
 		segments, offset = append(segments, p.Memory.Segment(offset, length)), offset+length
 	}
@@ -83,7 +83,7 @@ func (p *Pair) Segments(offset int, lengths ...int) (segments []verbs.Segment) {
 const inbox = 2048
 
 // Offer posts a receive for To.
-func (p *Pair) Offer(id verbs.RequestID, lengths ...int) {
+func (p *Loopback) Offer(id verbs.RequestID, lengths ...int) {
 	post := p.To.PostRecv
 	if p.SRQ != nil {
 		post = p.SRQ.PostRecv
@@ -93,7 +93,7 @@ func (p *Pair) Offer(id verbs.RequestID, lengths ...int) {
 }
 
 // Drain polls once.
-func (p *Pair) Drain(cq *verbs.CQ) []verbs.Completion {
+func (p *Loopback) Drain(cq *verbs.CQ) []verbs.Completion {
 	completions := make([]verbs.Completion, 64)
 	count, err := cq.Poll(completions)
 	require.NoError(p.t, err)
@@ -101,14 +101,14 @@ func (p *Pair) Drain(cq *verbs.CQ) []verbs.Completion {
 }
 
 // Send posts a request, and returns the completions that the send queue has then.
-func (p *Pair) Send(request verbs.SendRequest) []verbs.Completion {
+func (p *Loopback) Send(request verbs.SendRequest) []verbs.Completion {
 	_, err := p.From.PostSend([]verbs.SendRequest{request})
 	require.NoError(p.t, err)
 	return p.Drain(p.Sends)
 }
 
 // MustSend is Send for a request that succeeds.
-func (p *Pair) MustSend(request verbs.SendRequest) verbs.Completion {
+func (p *Loopback) MustSend(request verbs.SendRequest) verbs.Completion {
 	completions := p.Send(request)
 	require.Len(p.t, completions, 1)
 	require.Equal(p.t, verbs.Success, completions[0].Status)
@@ -116,12 +116,12 @@ func (p *Pair) MustSend(request verbs.SendRequest) verbs.Completion {
 }
 
 // Deliver has one empty message arrive.
-func (p *Pair) Deliver(id verbs.RequestID, flags verbs.SendFlags) {
+func (p *Loopback) Deliver(id verbs.RequestID, flags verbs.SendFlags) {
 	p.Offer(id)
 	p.MustSend(verbs.SendRequest{Op: verbs.OpSend, Flags: flags})
 }
 
-func (p *Pair) receivedIDs() (ids []verbs.RequestID) {
+func (p *Loopback) receivedIDs() (ids []verbs.RequestID) {
 	for _, completion := range p.Drain(p.Receives) {
 		ids = append(ids, completion.ID)
 	}
