@@ -59,7 +59,7 @@ type Outcome struct {
 	Failures []Failure
 }
 
-// A dial is the state of one Dial. Attempts touch only its context and channels.
+// A dial is the state of one Dial. Attempts touch only its plan, context and channels.
 type dial struct {
 	Plan
 	ctx     context.Context // ends with the dial
