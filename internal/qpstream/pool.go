@@ -23,6 +23,12 @@ func NewPool(cqs *poller.Pool) *Pool {
 	return &Pool{Pool: cqs, peers: socket.Peers{HostWide: true}, streams: map[*Stream]struct{}{}}
 }
 
+// Reserve finds room in a CQ for a stream of these sizes.
+func (p *Pool) Reserve(sizes Sizes) (poller.Slot, error) {
+	layout := sizes.layout()
+	return p.Pool.Reserve(layout.completions())
+}
+
 func (p *Pool) add(s *Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

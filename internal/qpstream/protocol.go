@@ -44,7 +44,7 @@ func (s protocol) Release() {
 	s.stopWatching()
 	s.release()
 	registry.remove(s.Stream)
-	_ = s.connector.Close() // the outcome is settled, and nobody is left to tell
+	_ = s.hangUp() // the outcome is settled, and nobody is left to tell
 }
 
 func (s protocol) Poll() {

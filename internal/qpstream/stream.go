@@ -43,14 +43,15 @@ type Stream struct {
 
 	// These do not change after the handshake.
 	pool          *Pool
-	connector     Connector
-	local, remote netip.AddrPort
-	route         Route
 	slot          poller.Slot
 	qp            QP
 	framer        framer
 	dialect       dialect
-	stopWatching  func() bool // the connector's context
+	route         Route
+	local, remote netip.AddrPort
+	lost          context.Context
+	stopWatching  func() bool // lost
+	hangUp        func() error
 
 	memory    baseMemory
 	registrar registrar
@@ -70,19 +71,12 @@ type Stream struct {
 	bounces  [2]atomic.Pointer[Bounce]
 }
 
-// Open makes a stream, of checked sizes, that is ready for its handshake.
-func (p *Pool) Open(connector Connector, sizes Sizes) (_ *Stream, err error) {
-	s := &Stream{pool: p, connector: connector, local: connector.LocalAddr(), remote: connector.RemoteAddr(), route: connector.Route()}
+// Open makes a stream that is ready for its handshake. It takes the QP and the slot over,
+// and frees them if it fails.
+func (p *Pool) Open(e Endpoint) (*Stream, error) {
+	s := &Stream{pool: p, slot: e.Slot, qp: e.QP, route: e.Route, local: e.Local, remote: e.Remote, lost: e.Lost, hangUp: e.HangUp}
 	s.dialect = extendedDialect{s}
-	layout, framing := sizes.layout(), connector.Framing()
-	if s.slot, err = p.Reserve(layout.completions()); err != nil {
-		return nil, err
-	}
-	if s.qp, err = connector.CreateQP(s.slot.CQ(), framing.Capacity(sizes.Capacity())); err != nil {
-		s.slot.Free()
-		return nil, err
-	}
-	if err := s.assemble(framing, layout); err != nil {
+	if err := s.assemble(e.Framing, e.Sizes.layout()); err != nil {
 		err = errors.Join(err, s.qp.Close())
 		s.slot.Free()
 		return nil, err
@@ -131,15 +125,14 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 	s.mappings.peerTable, s.mappings.peerOrder = peer.MappingTable(), peer.Order()
 }
 
-// Start says that the QP can send. The stream owns the connector from now on.
+// Start says that the QP can send. From now on, the stream is the one to hang up.
 // keepAlive is the time between probes: the default if zero, and none if negative.
 func (s *Stream) Start(keepAlive time.Duration) {
 	registry.add(s)
 	s.Lock()
 	defer s.ProgressAndUnlock()
-	lost := s.connector.Context()
-	s.stopWatching = context.AfterFunc(lost, func() {
-		s.fail(&socket.Error{Errno: syscall.ECONNRESET, Cause: context.Cause(lost).Error(), Symptom: true})
+	s.stopWatching = context.AfterFunc(s.lost, func() {
+		s.fail(&socket.Error{Errno: syscall.ECONNRESET, Cause: context.Cause(s.lost).Error(), Symptom: true})
 	})
 	s.Establish()
 	s.keepAlive.start(keepAlive, s.keepAliveTick)

@@ -418,7 +418,7 @@ func TestRetiredPoolEndsItsStreams(t *testing.T) {
 		a.requireRest(nil, syscall.ECONNABORTED)
 		settle()
 		require.True(t, n.pools[0].Retire(removed))
-		_, err := n.pools[0].Open(endConnector{a}, Sizes{})
+		_, err := a.open(n.pools[0], Sizes{})
 		require.ErrorIs(t, err, removed)
 	})
 }

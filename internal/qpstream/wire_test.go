@@ -3,7 +3,6 @@ package qpstream
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"slices"
 	"sync"
 	"testing"
@@ -92,7 +91,7 @@ func (r region) Remote(offset int) verbs.Remote {
 	return verbs.Remote{Address: uint64(offset), Key: verbs.RemoteKey(r.key)}
 }
 
-// An end is a stream's Connector and, as an endQP, its QP.
+// An end is a stream and, as an endQP, its QP.
 type end struct {
 	*Stream
 	t      *testing.T
@@ -119,31 +118,22 @@ type end struct {
 	lose context.CancelCauseFunc
 }
 
-type (
-	endConnector struct{ *end }
-	endQP        struct{ *end }
-)
+type endQP struct{ *end }
 
-func (c endConnector) CreateQP(cq poller.CQ, capacity verbs.Capacity) (QP, error) {
-	c.cq, c.capacity = cq.(*memoryCQ), capacity
-	return endQP(c), nil
-}
-
-func (c endConnector) Framing() Framing {
-	if c.iwarp {
-		return IWARP{Dialled: c.dialled}
+func (e *end) open(pool *Pool, sizes Sizes) (*Stream, error) {
+	slot, err := pool.Reserve(sizes)
+	if err != nil {
+		return nil, err
 	}
-	return Immediate{}
-}
-
-func (endConnector) Route() Route               { return Route{} }
-func (endConnector) LocalAddr() netip.AddrPort  { return netip.AddrPort{} }
-func (endConnector) RemoteAddr() netip.AddrPort { return netip.AddrPort{} }
-func (c endConnector) Context() context.Context { return c.lost }
-
-func (c endConnector) Close() error {
-	c.peer.lose(errors.New("hung up"))
-	return nil
+	var framing Framing = Immediate{}
+	if e.iwarp {
+		framing = IWARP{Dialled: e.dialled}
+	}
+	e.cq, e.capacity = slot.CQ().(*memoryCQ), framing.Capacity(sizes.Capacity())
+	return pool.Open(Endpoint{Slot: slot, QP: endQP{e}, Framing: framing, Sizes: sizes, Lost: e.lost, HangUp: func() error {
+		e.peer.lose(errors.New("hung up"))
+		return nil
+	}})
 }
 
 func (p endQP) Alloc(size int, _ verbs.Access) (Memory, error) { return p.alloc(size, false), nil }
@@ -352,7 +342,7 @@ func (n *network) connect() (a, b *end) {
 		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce, iwarp: n.iwarp, dialled: i == 0}
 		e.lost, e.lose = context.WithCancelCause(context.Background())
 		var err error
-		e.Stream, err = n.pools[i].Open(endConnector{e}, n.sizes[i])
+		e.Stream, err = e.open(n.pools[i], n.sizes[i])
 		require.NoError(n.t, err)
 	}
 	request := a.Hello()

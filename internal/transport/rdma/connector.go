@@ -8,12 +8,11 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
-	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A connector is one rdma_cm connection, as a stream sees it. It is a user of
+// A connector opens a stream on one rdma_cm connection. It is a user of
 // its host until it is closed.
 type connector struct {
 	*cm.Conn
@@ -64,7 +63,7 @@ func (c *connector) openStream(ctx context.Context, stack *stack) (*qpstream.Str
 
 func (c *connector) open(ctx context.Context, stack *stack) (_ *qpstream.Stream, err error) {
 	var pool *qpstream.Pool
-	if c.device, pool, err = stack.placeOf(c.Conn, c.family); err != nil {
+	if c.device, pool, err = stack.poolOf(c.Conn, c.family); err != nil {
 		return nil, err
 	}
 	s, err := c.tryOpenStream(ctx, pool)
@@ -88,14 +87,34 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qp
 	if err := cmp.Or(c.host.requireSelfTest(ctx, c.device, c.namespace), ctx.Err()); err != nil {
 		return nil, err
 	}
-	return pool.Open(c, c.sizes)
+	slot, err := pool.Reserve(c.sizes)
+	if err != nil {
+		return nil, err
+	}
+	framing := c.family.framing(c.dialled)
+	qp, err := c.createQP(slot.CQ().(*verbs.CQ), framing.Capacity(c.sizes.Capacity())) // poolOf made it
+	if err != nil {
+		slot.Free()
+		return nil, err
+	}
+	return pool.Open(qpstream.Endpoint{
+		Slot: slot, QP: qp, Framing: framing, Sizes: c.sizes,
+		Route: qpstream.Route{Transport: c.family.Transport(), Device: c.device.Info().Name},
+		Local: c.LocalAddr(), Remote: c.RemoteAddr(), Lost: c.lost, HangUp: c.Close,
+	})
 }
 
-func (c *connector) Route() qpstream.Route {
-	return qpstream.Route{Transport: c.family.Transport(), Device: c.device.Info().Name}
+func (c *connector) createQP(cq *verbs.CQ, capacity verbs.Capacity) (*qpstream.DeviceQP, error) {
+	config := verbs.QPConfig{SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: c.sizes.InlineSize == 0, OnEvent: c.onEvent}
+	qp, err := qpstream.NewDeviceQP(c.device, config, qpstream.Budget{Pinned: &c.host.pinned, Limit: c.host.Verbs.MemlockLimit})
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Attach(qp.QP); err != nil {
+		return nil, errors.Join(err, qp.Close())
+	}
+	return qp, nil
 }
-
-func (c *connector) Context() context.Context { return c.lost }
 
 func (c *connector) Close() error {
 	defer c.host.release()
@@ -104,7 +123,7 @@ func (c *connector) Close() error {
 
 // abandon gives up a dialler's stream, and returns what stands in for Close. On
 // iWARP the kernel holds on to the queue pair until the request has had its answer,
-// and closing the pair sooner would wait for that.
+// and closing it sooner would wait for that.
 func (c *connector) abandon(s *qpstream.Stream) (hangUp func() error) {
 	if c.family != IWARP {
 		s.Abandon()
@@ -117,34 +136,10 @@ func (c *connector) abandon(s *qpstream.Stream) (hangUp func() error) {
 	}
 }
 
-func (c *connector) Framing() qpstream.Framing { return c.family.framing(c.dialled) }
-
 // onEvent passes over the events after which a queue pair goes on working.
 func (c *connector) onEvent(event verbs.Event) {
 	switch event.Type {
 	case verbs.QPFatal, verbs.QPInvalidRequest, verbs.QPAccessError, verbs.DeviceFatal:
 		c.lose(errors.New(event.Type.String()))
 	}
-}
-
-func (c *connector) CreateQP(shared poller.CQ, capacity verbs.Capacity) (qpstream.QP, error) {
-	// A domain of its own keeps the peer from other connections' memory, even
-	// if it guesses their keys.
-	pd, err := c.device.AllocPD()
-	if err != nil {
-		return nil, err
-	}
-	cq := shared.(*verbs.CQ) // placeOf made it
-	qp, err := pd.CreateQP(verbs.QPConfig{
-		SendCQ: cq, RecvCQ: cq, Capacity: capacity, AcceptLessInline: c.sizes.InlineSize == 0,
-		OnEvent: c.onEvent,
-	})
-	if err != nil {
-		return nil, errors.Join(err, pd.Close())
-	}
-	p := &queuePair{QP: qp, pd: pd, host: c.host, maxInline: cmp.Or(c.sizes.InlineSize, qp.Capacity().Inline)}
-	if err := c.Attach(qp); err != nil {
-		return nil, errors.Join(err, p.Close())
-	}
-	return p, nil
 }

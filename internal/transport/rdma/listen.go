@@ -153,7 +153,7 @@ func (l *Listener) supervise(ctx context.Context) {
 	}
 	var handshakes sync.WaitGroup
 	defer handshakes.Wait()
-	rescan := time.NewTicker(lookAgainEvery)
+	rescan := time.NewTicker(rescanEvery)
 	defer rescan.Stop()
 
 	var served chan error // nil unless requests are being served

@@ -16,8 +16,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// aLook is long enough for a listener to have looked at its devices.
-const aLook = lookAgainEvery + time.Millisecond
+// aRescan is long enough for a listener to have looked at its devices.
+const aRescan = rescanEvery + time.Millisecond
 
 // listenBesideTCP returns a listener that may start down, and what it is told.
 func (m *machine) listenBesideTCP(ctx context.Context, t *testing.T, address netip.AddrPort) (*Listener, <-chan *fallback.Reason) {
@@ -55,7 +55,7 @@ func TestListenerWithTooLittleMemlockSaysSo(t *testing.T) {
 		requireDown(t, l, fallback.Memlock)
 		_ = requireDialCause(t, client, fallback.PeerMemlock)
 		tried := server.selfTests.Load()
-		time.Sleep(10 * aLook)
+		time.Sleep(10 * aRescan)
 		assert.Equal(t, tried, server.selfTests.Load(), "nothing has changed")
 
 		server.SetMemlockLimit(8 << 20)
@@ -87,7 +87,7 @@ func TestListenerThatRefusesEveryDialSaysWhy(t *testing.T) {
 				mend := c.spoil(server)
 				_, err := client.dial(t.Context())
 				assert.Error(t, err) //nolint:testifylint // it must be mended whatever happens
-				time.Sleep(setUpLimit + aLook)
+				time.Sleep(setUpLimit + aRescan)
 				down := l.Down()
 				mend()
 				require.NotNil(t, down)
@@ -199,7 +199,7 @@ func TestLowPort(t *testing.T) {
 			requireDown(t, l, fallback.SelfTest)
 			server.DropPrivileges()
 			server.Refuse(uverbs.CmdModifyQP, nil)
-			time.Sleep(failureMemory + aLook)
+			time.Sleep(failureMemory + aRescan)
 			require.Nil(t, l.Down())
 
 			server.FailOver()
@@ -220,7 +220,7 @@ func TestListenerThatHasTakenAConnectionIsUp(t *testing.T) {
 
 		server.Refuse(uverbs.CmdRegMR, nil)
 		connect(t, client, l)()
-		time.Sleep(aLook)
+		time.Sleep(aRescan)
 		assert.Nil(t, l.Down())
 	})
 }

@@ -102,7 +102,7 @@ func TestCloseDoesNotWaitForAStuckNamespace(t *testing.T) {
 		assert.Less(t, time.Since(start), time.Minute)
 		assert.ErrorIs(t, l.Down(), errStuck) //nolint:testifylint // it must be closed whatever happens
 
-		time.Sleep(aLook)
+		time.Sleep(aRescan)
 		start = time.Now()
 		l.Close()
 		assert.Zero(t, time.Since(start))

@@ -11,19 +11,19 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// lookAgainEvery is how often we look for devices that have come or gone. Events
+// rescanEvery is how often we look for devices that have come or gone. Events
 // will not do: an idle device sends none, and Soft-RoCE's removal waits, in
 // silence, for us to close it.
-const lookAgainEvery = 2 * time.Second
+const rescanEvery = 2 * time.Second
 
 // A stack is a connection manager and the CQs of its devices.
 type stack struct {
 	*cm.Manager
 	openings openings
 
-	mu    sync.Mutex
-	pools map[*verbs.Device]*qpstream.Pool // nil once closed
-	look  *time.Timer
+	mu     sync.Mutex
+	pools  map[*verbs.Device]*qpstream.Pool // nil once closed
+	rescan *time.Timer
 	// portEvents counts those of each device that has been asked about.
 	portEvents map[*verbs.Device]*atomic.Uint64
 }
@@ -36,12 +36,12 @@ func openStack(host verbs.Host) (*stack, error) {
 	s := &stack{Manager: manager, pools: map[*verbs.Device]*qpstream.Pool{}, portEvents: map[*verbs.Device]*atomic.Uint64{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.look = time.AfterFunc(lookAgainEvery, s.letGoOfRemovedDevices)
+	s.rescan = time.AfterFunc(rescanEvery, s.letGoOfRemovedDevices)
 	return s, nil
 }
 
-// placeOf returns the device that a connection runs on, and its CQs.
-func (s *stack) placeOf(conn *cm.Conn, family Family) (*verbs.Device, *qpstream.Pool, error) {
+// poolOf returns the device that a connection runs on, and its CQs.
+func (s *stack) poolOf(conn *cm.Conn, family Family) (*verbs.Device, *qpstream.Pool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	device, err := conn.Device()
@@ -97,7 +97,7 @@ func (s *stack) letGoOfRemovedDevices() {
 			_ = s.CloseDevice(device)
 		}
 	}
-	s.look.Reset(lookAgainEvery)
+	s.rescan.Reset(rescanEvery)
 }
 
 // close drops errors: only a failed device refuses, and closing its descriptor
@@ -105,7 +105,7 @@ func (s *stack) letGoOfRemovedDevices() {
 func (s *stack) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.look.Stop()
+	s.rescan.Stop()
 	for _, pool := range s.pools {
 		_ = pool.Close()
 	}

@@ -8,9 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 var errHungUp = errors.New("the peer has hung up, or its process has ended")
@@ -18,7 +16,7 @@ var errHungUp = errors.New("the peer has hung up, or its process has ended")
 // doorbell is the packet that wakes a peer.
 var doorbell = []byte{0}
 
-// A connector is one connection's socket and segment, as a stream sees them.
+// A connector opens a stream on one connection's socket and segment.
 type connector struct {
 	socket        *net.UnixConn
 	raw           syscall.RawConn
@@ -39,9 +37,9 @@ func checkLimits(sizes qpstream.Sizes) error {
 	const maxWindow = arenaSize - 64<<10 // the rest is for the stream's tables
 	switch {
 	case sizes.ReceiveDepth > maxCells:
-		return &qpstream.LimitError{Option: "ReceiveDepth", Value: sizes.ReceiveDepth, Limit: maxCells, Of: "shm"}
+		return &qpstream.LimitError{Option: "ReceiveDepth", Value: sizes.ReceiveDepth, Limit: maxCells, Of: transportName}
 	case sizes.ReceiveBuffer > maxWindow:
-		return &qpstream.LimitError{Option: "ReceiveBuffer", Value: sizes.ReceiveBuffer, Limit: maxWindow, Of: "shm"}
+		return &qpstream.LimitError{Option: "ReceiveBuffer", Value: sizes.ReceiveBuffer, Limit: maxWindow, Of: transportName}
 	}
 	return nil
 }
@@ -54,19 +52,20 @@ func newConnector(socket *net.UnixConn, ours side, sizes qpstream.Sizes) *connec
 	return c
 }
 
-func (c *connector) LocalAddr() netip.AddrPort  { return c.local }
-func (c *connector) RemoteAddr() netip.AddrPort { return c.remote }
-func (c *connector) Context() context.Context   { return c.lost }
-func (c *connector) Route() qpstream.Route      { return qpstream.Route{Transport: "shm"} }
-
-func (*connector) Framing() qpstream.Framing { return qpstream.Immediate{} }
-
 func (c *connector) lose(cause error) { c.cancel(cause) }
 func (c *connector) ring()            { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
 
-func (c *connector) CreateQP(cq poller.CQ, capacity verbs.Capacity) (qpstream.QP, error) {
-	c.qp = newQueuePair(cq.(*queue), c, c.segment, c.ours, capacity) // acquirePool made the queue
-	return c.qp, nil
+// openStream follows the mapping of the segment.
+func (c *connector) openStream() (*qpstream.Stream, error) {
+	slot, err := c.pool.Reserve(c.sizes)
+	if err != nil {
+		return nil, err
+	}
+	c.qp = newQueuePair(slot.CQ().(*queue), c, c.segment, c.ours, c.sizes.Capacity()) // acquirePool made the queue
+	return c.pool.Open(qpstream.Endpoint{
+		Slot: slot, QP: c.qp, Framing: qpstream.Immediate{}, Sizes: c.sizes,
+		Route: qpstream.Route{Transport: transportName}, Local: c.local, Remote: c.remote, Lost: c.lost, HangUp: c.Close,
+	})
 }
 
 // start hands the connector to a stream that has met its peer.

@@ -96,7 +96,7 @@ func (c *connector) request(ctx context.Context, claim func() error) (*qpstream.
 	if c.segment, err = mapSegment(file); err != nil {
 		return nil, err
 	}
-	s, err := c.pool.Open(c, c.sizes)
+	s, err := c.openStream()
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +184,7 @@ func (c *connector) readRequest(serves func(netip.AddrPort) error) (*qpstream.St
 	if c.segment, err = mapSegment(file); err != nil {
 		return nil, err
 	}
-	s, err := c.pool.Open(c, c.sizes)
+	s, err := c.openStream()
 	if err == nil {
 		c.meet(s, peer)
 	}

@@ -8,30 +8,33 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A Connector is whatever makes and connects the QP of one stream.
+// An Endpoint is a QP that is not connected yet, and all that a stream is told about it.
 //
-// It calls Pool.Open, trades the stream's Hello for the peer's, calls Meet,
-// and at last calls Start or Abandon.
-type Connector interface {
-	// CreateQP makes one that can take receives and completes on cq. Its capacity is
-	// at least the given one, but for the inline size.
-	CreateQP(cq poller.CQ, capacity verbs.Capacity) (QP, error)
-	Framing() Framing
-	Route() Route
-	LocalAddr() netip.AddrPort
-	RemoteAddr() netip.AddrPort
-	// Context ends, with the cause, when the connection is lost.
-	Context() context.Context
-	// Close hangs up. A stream that was started calls it, after closing its QP.
-	Close() error
+// A transport calls Pool.Reserve, makes the QP, and calls Pool.Open. It then trades the
+// stream's Hello for the peer's, calls Meet, and at last calls Start or Abandon.
+type Endpoint struct {
+	Slot poller.Slot
+	// QP can take receives, and completes on the slot's CQ. It has at least what Framing
+	// makes of the capacity of Sizes, but for the inline size.
+	QP      QP
+	Framing Framing
+	// Sizes have been checked.
+	Sizes Sizes
+
+	Route         Route
+	Local, Remote netip.AddrPort
+	// Lost ends, with the cause, when the connection is lost.
+	Lost context.Context
+	// HangUp is called by a stream that was started, after it has closed the QP.
+	HangUp func() error
 }
 
 // A Route says what carries a stream.
 type Route struct{ Transport, Device string }
 
-// A QP is a reliable queue pair with a protection domain of its own. No two calls that
-// make or free memory overlap, with each other or with Close. Those and Fail may be slow,
-// and must not hold up a post.
+// A QP is a reliable queue pair with a protection domain of its own, such as a DeviceQP.
+// No two calls that make or free memory overlap, with each other or with Close. Those and
+// Fail may be slow, and must not hold up a post.
 type QP interface {
 	// Alloc returns memory that lasts as long as the QP.
 	Alloc(size int, access verbs.Access) (Memory, error)
