@@ -5,6 +5,11 @@
 // writes by itself. The kernel makes and destroys them; posting, polling and
 // arming take no system call.
 //
+// CQEs are 64 bytes, or 128 where cache lines are. A device has 16 send registers,
+// or more if pages exceed 4 KiB. In an RC queue pair with one segment, each send
+// request takes the inline size plus 52 bytes, rounded up to 64, and the whole ring
+// is a power of two.
+//
 // It has been compared with the vendor's provider, but has not run on a card.
 package mlx5
 

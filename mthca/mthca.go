@@ -4,7 +4,8 @@
 // There are two kinds. Tavor, the first, has memory of its own, and learns of all
 // work through doorbells. Arbel and Sinai are "mem-free": they keep their counts
 // in doorbell records in the process's memory. An Arbel card with Tavor's firmware
-// is a Tavor.
+// is a Tavor, and the kernel's reply says which kind a card is. A Tavor reports a
+// failed queue in one CQE, which polling expands into a flush for each request.
 //
 // It has been compared with the vendor's provider, but has not run on a card.
 package mthca

@@ -53,9 +53,17 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // *fallback.QUICConn or, unless TLS is set, a *net.TCPConn. If all fail, the error is
 // that of the last.
 //
-// A transport that another follows has 300 ms to get an answer, and more than half
-// of the time is left to the last. If that fails too, a request that is still out has
-// up to 5 s, or half of the time that is left.
+// The name is looked up once. A transport that another follows has 300 ms to find the
+// peer and get an answer, and up to 700 ms more if it must first open and test its
+// device. It goes to the name's next address when one fails or has had its share of
+// that time. An address and port that stayed silent are not waited for during the next
+// minute, unless a late answer comes. TCP goes through the addresses as net.Dialer
+// does, with Happy Eyeballs.
+//
+// Three fifths of a deadline are left to the last transport. If that fails too, a
+// request that is still unanswered has until 5 s after it was made, or half of the time
+// that is left. Where no fallback is allowed, the error holds the *fallback.Reason, even
+// if it is a timeout.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	plan, err := d.plan(network, address)
 	if err != nil {

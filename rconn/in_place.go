@@ -39,8 +39,8 @@ func (c *Conn) WriteBuffers(buffers ...[]byte) (int64, error) {
 // its bytes as fill returns. The buffer is the connection's registered memory once
 // it is streaming, unless it has TLS, and else a copy is made.
 //
-// Fill must not keep the buffer. One that does can garble this connection's
-// bytes, and harm nothing else.
+// A count outside the buffer is an error. Fill must not keep the buffer. One that does
+// can garble this connection's bytes, but cannot fault or harm anything else.
 func (c *Conn) WriteInPlace(size int, fill func(buffer []byte) int) (written int, err error) {
 	if size < 0 || size > MaxInPlace {
 		return 0, c.conn().WriteError(fmt.Errorf("a buffer of %d bytes; the range is 0 to %d", size, MaxInPlace))
@@ -79,8 +79,8 @@ func (c *Conn) writeFilled(buffer []byte, fill func([]byte) int) (int, error) {
 // memory once it is streaming, unless it has TLS, and else a copy. A read during the
 // call fails.
 //
-// Use must not keep the bytes. One that does may see later bytes of this
-// connection, and nothing else.
+// A count outside the bytes is an error. Use must not keep them. One that does may see
+// later bytes of this connection, but cannot fault or see anything else.
 func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err error) {
 	if protected := c.conn().TLS(); protected != nil {
 		consumed, err = protected.ReadInPlace(use)

@@ -26,9 +26,13 @@ var _ io.WriterAt = (*Conn)(nil)
 // WriteAt or riowrite at the offsets from offset on. The peer knows of it before
 // it reads anything that is written after the call.
 //
-// Mappings may not overlap, and the peer's Config.PeerMappings limits their number.
-// The buffer is pinned until it is unmapped. On SHM, or with Config.TLS, the error
-// matches errors.ErrUnsupported.
+// Mappings may not overlap. One more than the peer's Config.PeerMappings allows gives
+// ENOBUFS, and one that does not fit in the memlock limit verbs.ErrMemlock. On SHM, or
+// with Config.TLS, the error matches errors.ErrUnsupported.
+//
+// The buffer's whole pages are pinned until it is unmapped, and a connection's first
+// mapping pins one page more until the connection ends. Map and Unmap wait for the
+// kernel, but reads and writes go on meanwhile.
 func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
 	if c.conn().TLS() != nil {
 		return nil, c.conn().Error("map", errPlacementWithTLS)
@@ -46,8 +50,11 @@ func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
 //
 // The peer is not told. But the bytes are in its buffer before it can read
 // anything that is written after the call, EOF included, so follow them with a Write.
-// Deadlines, Drain and Close treat WriteAt as they do Write. With Config.TLS, the error
-// matches errors.ErrUnsupported.
+//
+// WriteAt waits behind earlier Writes for which the peer has no room, and returns when
+// p can be used again. Deadlines, Drain and Close treat it as they do Write. If a Go peer
+// closes first, and no write, EOF or Unmap has followed the bytes, Drain gives EPIPE.
+// With Config.TLS, the error matches errors.ErrUnsupported.
 func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
 	if c.conn().TLS() != nil {
 		return 0, c.conn().WriteError(errPlacementWithTLS)
@@ -66,6 +73,8 @@ func (m *Mapping) Offset() int64 { return m.mapping.Offset() }
 
 // Unmap closes the buffer to the peer and unpins it, as closing the connection does.
 //
-// It first tells the peer, and waits up to 35 s for it to stop. A write that still
-// comes after that changes nothing, and ends the connection.
+// It first tells the peer, and waits up to 35 s for it to stop, which covers a run of
+// retries each way. A write that still comes after that changes nothing, and ends the
+// connection. If the kernel refuses to deregister the buffer, the queue pair is stopped
+// instead, and Read and Write give ECONNABORTED with the kernel's error.
 func (m *Mapping) Unmap() error { return m.conn.conn().Error("unmap", m.mapping.Unmap()) }

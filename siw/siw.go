@@ -4,10 +4,17 @@
 // The queues are rings shared with the kernel. Receives, polls and arming touch
 // only memory; sending takes a system call, unless the kernel is still at work.
 //
-// siw differs from an adapter in three ways. A send or write is complete when TCP
-// has taken its bytes, not when the peer has. TCP may go on reading the memory of
-// an unsignalled request of a page or more after a later request is complete.
-// And requests that are posted after the connection has ended never complete.
+// siw differs from an adapter in these ways:
+//
+//   - A send or write is complete when TCP has taken its bytes, not when the peer has.
+//   - TCP may go on reading the memory of an unsignalled request of a page or more
+//     after a later request is complete.
+//   - Requests that are posted after the connection has ended never complete.
+//   - Arming for solicited completions arms for all, because the kernel marks no
+//     receive as solicited.
+//   - Linux 6.12.122 ends the connection if an empty read reaches it while it is sending.
+//   - Bytes that arrive while the kernel is finishing the handshake can lie unread
+//     until more come. Package rconn sees to it that more do.
 package siw
 
 import (

@@ -23,10 +23,16 @@ var (
 	errIWARP  = fmt.Errorf("%w: a loopback test on iWARP", ErrNotOffered)
 )
 
-// SelfTest checks that the device and its back end move bytes correctly. Two
-// queue pairs take a completion event, send inline until every ring has wrapped,
-// and write a large buffer, on the first of its addresses that can reach itself. It
-// gives up on one after 3 s of silence, and after 15 s in all. If ctx ends, it
+// SelfTest checks that the device and its back end move bytes correctly. Two RC
+// queue pairs take a completion event, send small messages singly and in chains until
+// every ring has wrapped, and write 60 KiB. That takes over 256 messages on a card and
+// about 20 on Soft-RoCE, inline where the device allows. Each completion and each byte
+// is checked. The test pins 120 KiB and its rings.
+//
+// It tries the addresses of the active ports until one can reach itself, so a VLAN that
+// is down does no harm. Each gets 100 ms for its first message, and those that stayed
+// silent then get 3 s each, within 15 s in all. On InfiniBand it uses a port's first
+// partition with full membership, and without one gives ErrNoPort. If ctx ends, it
 // waits only for the command under way, and to free what it has made.
 //
 // A device that fails gives ErrSelfTest. Other errors, such as ErrMemlock,
