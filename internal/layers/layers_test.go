@@ -47,7 +47,7 @@ var layers = [][]string{
 	{"verbs"},
 	{"mlx4", "mlx5", "mthca", "qlnxr", "rxe", "siw"},
 	{"internal/device/mlx"},
-	{"internal/device/driver", "internal/device/mmio"},
+	{"internal/device/driver", "internal/device/iwcm", "internal/device/mmio"},
 	{"internal/kernel/uverbs"},
 	{"internal/kernel/netns", "internal/kernel/nldev"},
 }

@@ -53,7 +53,7 @@ func (s *Stream) complete(completions []verbs.Completion) {
 			s.Stop(localFailure(err))
 		}
 	}
-	s.WakeWriter()
+	s.out.mayHaveRoom = true
 }
 
 func (s *Stream) received(c *verbs.Completion) {
@@ -85,7 +85,7 @@ func (s *Stream) sent(request ordinal) {
 		s.out.shrink()
 	}
 	switch {
-	case s.State() == socket.LastAck && queue.idle():
+	case s.State() == socket.AwaitingAck && queue.idle():
 		s.framer.goodbyeCompleted()
 	case queue.confirmed.Position > before:
 		s.ExtendLinger()

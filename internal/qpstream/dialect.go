@@ -38,8 +38,8 @@ type message struct {
 	payload []byte
 }
 
-// receive takes in the messages that mean the same in both dialects.
-func (s *Stream) receive(m message) error {
+// receiveCommon takes in the messages that mean the same in both dialects.
+func (s *Stream) receiveCommon(m message) error {
 	switch {
 	case m.Op() == rsocket.OpData:
 		return s.receiveData(m)

@@ -46,7 +46,7 @@ func (d extendedDialect) receive(m message) error {
 		d.out.returnDue = true
 		return d.out.credits.Recall()
 	default:
-		return d.Stream.receive(m)
+		return d.receiveCommon(m)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ func (d plainDialect) receive(m message) error {
 		d.receiveGoodbye(true)
 		return nil
 	}
-	return d.Stream.receive(m)
+	return d.receiveCommon(m)
 }
 
 // refuseData only drops them. C would take a reset for EOF, and lose our last bytes.

@@ -28,12 +28,14 @@ func (s *Stream) WriteAt(p []byte, offset int64) (total int, err error) {
 	}
 	for err == nil && total < len(p) {
 		var taken int
-		if taken, err = s.place(p[total:], target, offset+int64(total)); taken > 0 {
-			total += taken
+		taken, err = s.place(p[total:], target, offset+int64(total))
+		switch total += taken; {
+		case err != nil || total == len(p):
+		case taken == 0:
+			s.WaitWritable()
+		default:
 			s.ProgressAndUnlock()
 			s.Lock()
-		} else if err == nil {
-			s.WaitWritable()
 		}
 	}
 	return total, err

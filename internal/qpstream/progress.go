@@ -24,12 +24,14 @@ func (s *Stream) progress() {
 	if out.queue.flush(); out.queue.err != nil {
 		s.Stop(localFailure(out.queue.err))
 	}
-	if out.posted != before {
-		s.WakeWriter() // the bytes in its way may have left with no completion to follow
+	// The bytes in a writer's way may also have left with no completion to follow.
+	if out.posted != before || out.mayHaveRoom {
+		out.mayHaveRoom = false
+		s.WakeWriter()
 	}
 
 	staged := out.staged() > 0 && s.CanSend()
-	s.staged.note(staged, &s.slot)
+	s.watch.note(staged, &s.slot)
 	out.stall.note((staged || s.WriterWaiting() && s.CanSend()) && out.credits.Room() == 0)
 	if len(out.tuner.retired)+len(s.in.tuner.retired) > 0 && s.State() < socket.Stopping {
 		out.freeRetired()

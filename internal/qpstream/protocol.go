@@ -31,7 +31,7 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 	return false, nil
 }
 
-func (s protocol) Close() {
+func (s protocol) OnClose() {
 	s.mappings.dropAll()
 	if s.in.discardAll() {
 		s.dialect.refuseData()
@@ -57,15 +57,15 @@ func (s protocol) Wait(direction socket.Direction, woken <-chan struct{}) {
 	s.slot.Wait(&s.policies[direction], woken)
 }
 
-func (s protocol) Push() {
-	if !s.staged.some.Load() {
+func (s protocol) AfterWrite() {
+	if !s.watch.some.Load() {
 		return
 	}
 	s.slot.TryPoll() // what they wait for may have come
-	if s.staged.unattended() {
+	if s.watch.unattended() {
 		s.Lock()
 		defer s.Unlock()
-		s.staged.attend(&s.slot)
+		s.watch.attend(&s.slot)
 	}
 }
 

@@ -12,9 +12,9 @@ import (
 // them, and goes on with the memory that it has. A goroutine runs them, and lasts as long
 // as there are any. Map, Unmap and Close run their own, since they promise the result.
 type registrar struct {
-	qp     QP
-	socket *socket.Socket
-	grown  func() // is told when a direction has moved
+	qp       QP
+	socket   *socket.Socket
+	onGrowth func()
 
 	// commandMu is held across the commands. It comes before the socket's lock, and the
 	// data path never takes it.
@@ -52,7 +52,7 @@ func (r *registrar) run() {
 	for r.freeUnused(); len(r.requests) > 0; r.freeUnused() {
 		next := r.requests[0]
 		if r.requests = slices.Delete(r.requests, 0, 1); next.register(r) {
-			r.grown()
+			r.onGrowth()
 		}
 	}
 	r.running = false

@@ -29,6 +29,8 @@ type sendHalf struct {
 	placed position
 	held   int  // how often staged bytes were left to be merged, since any were posted
 	ended  bool // the EOF or the goodbye is queued
+	// mayHaveRoom has progress wake the writer, which is best done after the doorbell.
+	mayHaveRoom bool
 
 	ring, baseRing ring
 	tuner          tuner

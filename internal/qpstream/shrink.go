@@ -9,13 +9,13 @@ import (
 
 // A stream gives its larger regions back when it is idle, or when a new one needs memory.
 
-// grown follows a direction's move to a larger region. It needs the lock.
-func (s *Stream) grown() {
+// onGrowth follows a direction's move to a larger region. It needs the lock.
+func (s *Stream) onGrowth() {
 	if s.shrinkTimer == nil {
 		s.shrinkTimer = time.AfterFunc(idleTick, s.shrinkIfIdle)
 	}
+	s.out.mayHaveRoom = true
 	s.progress()
-	s.WakeWriter()
 }
 
 func (s *Stream) shrinkIfIdle() {

@@ -67,7 +67,7 @@ type Stream struct {
 
 	// These need no lock.
 	policies [2]poller.Policy // by socket.Direction; each is the blocked caller's
-	staged   stagedState
+	watch    stagedWatch
 	bounces  [2]atomic.Pointer[Bounce]
 }
 
@@ -82,7 +82,7 @@ func (p *Pool) Open(e Endpoint) (*Stream, error) {
 		return nil, err
 	}
 	s.Socket = socket.New(protocol{s}, &p.peers, socket.PeerID{Host: s.remote.Addr()})
-	s.registrar = registrar{qp: s.qp, socket: s.Socket, grown: s.grown}
+	s.registrar = registrar{qp: s.qp, socket: s.Socket, onGrowth: s.onGrowth}
 	p.add(s)
 	s.slot.Attach(handler{s})
 	return s, nil

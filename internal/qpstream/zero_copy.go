@@ -38,8 +38,7 @@ func (s *Stream) KeepBounce(own *Bounce) {
 // the bounce buffer has or, unless exact, more. Commit must follow a success.
 func (s *Stream) Reserve(view *View, bounce []byte, exact bool) error {
 	s.BeginWrite()
-	defer s.Writer.Unlock() // in place of EndWrite, since nothing is written
-	defer s.Unlock()
+	defer s.CancelWrite()
 	for {
 		view.Bytes = bounce
 		if err := s.Writable(); err != nil || !s.CanSend() || s.out.reserve(view, exact) {

@@ -2,6 +2,7 @@ package secure
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -166,12 +167,9 @@ func (s *Stream) write(p []byte) (total int, err error) {
 
 func (s *Stream) awaitWritable() error {
 	for {
-		if err := s.handle.CheckWrite(); err != nil {
-			return err
-		}
 		sending, err := s.wire.pending()
-		if sending == nil {
-			return err
+		if refused := s.handle.CheckWrite(); refused != nil || sending == nil {
+			return cmp.Or(refused, err)
 		}
 		select {
 		case <-sending:

@@ -51,7 +51,7 @@ func (s *Socket) Close() error {
 		ctx, cancel := context.WithTimeout(context.Background(), CloseWait)
 		defer cancel()
 		if s.Await(ctx, settled) != nil {
-			s.peer.timedOut()
+			s.timedOut()
 		}
 	}
 	return nil
@@ -67,7 +67,7 @@ func (s *Socket) Reset() {
 
 func (s *Socket) close() {
 	s.Shut(Closed | ShutWrite)
-	s.protocol.Close()
+	s.protocol.OnClose()
 	if s.state == Established {
 		s.state = Closing
 		s.Linger(LingerLimit)
@@ -89,6 +89,12 @@ func (s *Socket) AwaitBriefly(done <-chan struct{}) {
 	case <-time.After(CloseWait):
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		s.timedOut()
+	}
+}
+
+func (s *Socket) timedOut() {
+	if s.state != Released {
 		s.peer.timedOut()
 	}
 }

@@ -28,8 +28,8 @@ func (s *Socket) delivered(goal Mark) (known bool, _ error) {
 	if known, err := s.protocol.Delivered(goal); known {
 		return true, err
 	}
-	if s.state == Released || s.PeerGone() && !s.PeerClosed() {
-		return true, cmp.Or(s.outcome, ErrBrokenPipe)
+	if s.state == Released || s.goodbye == reset {
+		return true, cmp.Or(s.err, ErrBrokenPipe)
 	}
 	return false, nil
 }

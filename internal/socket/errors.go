@@ -11,7 +11,7 @@ import (
 var (
 	ErrBrokenPipe error = os.NewSyscallError("write", syscall.EPIPE)
 	ErrReset      error = &Error{Errno: syscall.ECONNRESET, Cause: "the peer aborted the connection, or closed it with data unread"}
-	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer took no more data after Close"}
+	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer took no more data after Close, and did not confirm it"}
 	// ErrPeeking is what a read gives from within another's callback.
 	ErrPeeking = errors.New("the bytes to be read are lent to a ReadInPlace that has not returned")
 )

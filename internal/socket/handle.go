@@ -39,7 +39,7 @@ func NewHandle() Handle {
 	return Handle{Reader: Side{Waiter: NewWaiter()}, Writer: Side{Waiter: NewWaiter()}}
 }
 
-// Is reports whether any of these is shut.
+// Is reports whether one thing is shut.
 func (h *Handle) Is(how Shutdown) bool { return Shutdown(h.shut.Load())&how != 0 }
 
 // Shut wakes the calls that it ends. It reports whether none of these was shut before.

@@ -8,8 +8,8 @@ import "time"
 // The end that closes sends a goodbye after its data, and stops when that is
 // acknowledged. The other end stops when the first hangs up.
 //
-//	Connecting → Established → Closing → (Aborting) → LastAck → Stopping → Released
-//	                  └──────→ Disconnected ──────────────────────┘
+//	Connecting → Established → Closing → (Aborting) → AwaitingAck → Stopping → Released
+//	                  └──────→ Disconnected ──────────────────────────┘
 //
 // Reset and a peer's violation lead straight to Aborting, and a failure to Stopping.
 
@@ -26,8 +26,8 @@ const (
 	Closing
 	// Aborting has a reset due in place of the goodbye.
 	Aborting
-	// LastAck sends nothing more, and waits for its last message to be acknowledged.
-	LastAck
+	// AwaitingAck sends nothing more, and waits for its last message to be acknowledged.
+	AwaitingAck
 	// Disconnected has had the peer's goodbye, and waits for it to hang up.
 	Disconnected
 	// Stopping is giving up what carries the connection. Messages may still come in.
@@ -51,16 +51,24 @@ const (
 // DefaultKeepAlive is the time between a protocol's probes of an idle peer, as in package net.
 const DefaultKeepAlive = 15 * time.Second
 
+type goodbye uint8
+
+const (
+	noGoodbye goodbye = iota
+	closedInOrder
+	reset
+)
+
 type life struct {
-	state State
-	// outcome is what Write gives, and Read after the last byte. As in a kernel's socket,
-	// it is ErrBrokenPipe once the peer has closed in good order.
-	outcome error
-	// failure is why the connection is stopping. It becomes the outcome on release, once
-	// the messages that came before it have been seen.
-	failure error
-	peerEOF bool // the peer has sent all that it will
-	lost    bool // bytes that Write took came too late for a peer that has closed
+	state   State
+	goodbye goodbye // the peer's
+	// err is what has broken the connection. Write gives it, and Read after the last byte.
+	err error
+	// stopCause becomes err on release, once the messages that came before it have been
+	// seen, unless one of those was a goodbye.
+	stopCause error
+	peerEOF   bool // the peer has sent all that it will
+	lost      bool // bytes that Write took came too late for a peer that has closed
 
 	linger      *time.Timer
 	lingerLimit time.Duration
@@ -76,26 +84,21 @@ func (l *life) CanSend() bool { return Established <= l.state && l.state <= Abor
 func (l *life) PeerEOF() bool { return l.peerEOF }
 
 // PeerClosed reports whether the peer has closed in good order.
-func (l *life) PeerClosed() bool { return l.outcome == ErrBrokenPipe } //nolint:errorlint // never wrapped
+func (l *life) PeerClosed() bool { return l.goodbye == closedInOrder }
 
 // PeerGone reports whether the peer has closed or reset the connection.
-func (l *life) PeerGone() bool { return l.PeerClosed() || l.outcome == ErrReset } //nolint:errorlint // never wrapped
+func (l *life) PeerGone() bool { return l.goodbye != noGoodbye }
 
 // Err returns what has broken the connection, or nil.
-func (l *life) Err() error {
-	if l.outcome == nil || l.PeerClosed() {
-		return nil
-	}
-	return l.outcome
-}
+func (l *life) Err() error { return l.err }
 
-// Failure returns why the connection is stopping, or nil if all has gone well.
-func (l *life) Failure() error { return l.failure }
+// StopCause returns why the connection is stopping, or nil if all has gone well.
+func (l *life) StopCause() error { return l.stopCause }
 
 // Establish ends the handshake.
 func (s *Socket) Establish() {
-	if s.state = Established; s.failure != nil {
-		s.Stop(s.failure)
+	if s.state = Established; s.stopCause != nil {
+		s.Stop(s.stopCause)
 	}
 }
 
@@ -108,7 +111,7 @@ func (s *Socket) Abort() {
 }
 
 // SentGoodbye says that the goodbye or the reset is on its way.
-func (s *Socket) SentGoodbye() { s.state = LastAck }
+func (s *Socket) SentGoodbye() { s.state = AwaitingAck }
 
 // ReceivedEOF says that the peer has ended its direction.
 func (s *Socket) ReceivedEOF() {
@@ -120,18 +123,21 @@ func (s *Socket) ReceivedEOF() {
 // of the written bytes.
 func (s *Socket) ReceivedGoodbye(lost bool) {
 	s.peerEOF, s.lost = true, lost
-	s.peerLeft(ErrBrokenPipe)
+	s.peerLeft(closedInOrder)
 }
 
 // ReceivedReset says that the peer has aborted.
-func (s *Socket) ReceivedReset() { s.peerLeft(ErrReset) }
+func (s *Socket) ReceivedReset() {
+	s.err = ErrReset
+	s.peerLeft(reset)
+}
 
-func (s *Socket) peerLeft(outcome error) {
-	switch s.outcome = outcome; s.state {
+func (s *Socket) peerLeft(how goodbye) {
+	switch s.goodbye = how; s.state {
 	case Established:
 		s.state = Disconnected
 	case Closing, Aborting: // both ends have closed, so neither may wait for the other
-		s.state = LastAck
+		s.state = AwaitingAck
 	}
 	s.Linger(HangUpWait)
 	s.WakeAll()
@@ -140,7 +146,7 @@ func (s *Socket) peerLeft(outcome error) {
 // ReceivedViolation says that the peer has broken the protocol. An EOF of its own that
 // Read has not reported no longer counts.
 func (s *Socket) ReceivedViolation(violation error) {
-	s.outcome, s.peerEOF = violation, false
+	s.err, s.peerEOF = violation, false
 	s.Abort()
 	s.WakeAll()
 }
@@ -168,7 +174,7 @@ func (s *Socket) lingered() {
 	s.mu.Lock()
 	defer s.ProgressAndUnlock()
 	if s.state == Closing {
-		s.failure = ErrLingered
+		s.stopCause = ErrLingered
 		s.Abort()
 	} else {
 		s.Stop(ErrLingered)
@@ -178,8 +184,8 @@ func (s *Socket) lingered() {
 // Stop starts the release. The failure is nil once the goodbye has been heard. The first
 // one is kept, unless that is a symptom and this one a cause.
 func (s *Socket) Stop(failure error) {
-	if s.failure == nil && s.state < Stopping || isSymptom(s.failure) && failure != nil && !isSymptom(failure) {
-		s.failure = failure
+	if s.stopCause == nil && s.state < Stopping || isSymptom(s.stopCause) && failure != nil && !isSymptom(failure) {
+		s.stopCause = failure
 	}
 	if s.state != Connecting && s.state < Stopping {
 		s.state = Stopping
@@ -189,8 +195,8 @@ func (s *Socket) Stop(failure error) {
 
 // Finish ends the release, or a handshake that has failed.
 func (s *Socket) Finish() {
-	if s.state = Released; s.outcome == nil {
-		s.outcome = s.failure
+	if s.state = Released; s.err == nil && !s.PeerGone() {
+		s.err = s.stopCause
 	}
 	if s.linger != nil {
 		s.linger.Stop()

@@ -7,12 +7,13 @@ import (
 )
 
 // Peers remembers who has let a Close wait in vain. Servers close connections one by one
-// under a lock, so further Closes do not wait for that peer until it is heard from. The
-// zero value is ready. Its lock comes after a socket's.
+// under a lock, so further Closes do not wait for that peer until it is heard from, or
+// the overdue sockets have ended. The zero value is ready.
+// Its lock comes after a socket's.
 type Peers struct {
 	// HostWide says that a peer is a device, so news on any of its sockets counts for all.
 	// Otherwise it may be several processes, and a socket speaks only for itself, unless
-	// its own Close has timed out.
+	// it is overdue.
 	HostWide bool
 
 	mu   sync.Mutex
@@ -28,18 +29,19 @@ type PeerID struct {
 }
 
 type peer struct {
-	id      PeerID
-	sockets int // guarded by the lock of Peers
+	id PeerID
+	// The lock of Peers guards these. A socket is overdue from a wait in vain until its release.
+	sockets, overdue int
 	// timeouts counts the waits in vain, and heardAt is that count at the last news.
 	timeouts, heardAt atomic.Uint32
 }
 
 // A peerLink is one socket's view of its peer. That socket's lock guards it.
 type peerLink struct {
-	peers        *Peers
-	peer         *peer
-	heardAt      uint32
-	speaksForAll bool
+	peers   *Peers
+	peer    *peer
+	heardAt uint32
+	overdue bool
 }
 
 func (p *Peers) join(id PeerID) peerLink {
@@ -54,7 +56,9 @@ func (p *Peers) join(id PeerID) peerLink {
 		p.byID[id] = known
 	}
 	known.sockets++
-	return peerLink{peers: p, peer: known, heardAt: known.timeouts.Load(), speaksForAll: p.HostWide}
+	link := peerLink{peers: p, peer: known}
+	link.hear(known.timeouts.Load()) // in the handshake
+	return link
 }
 
 // Len returns how many peers have a socket that is not released.
@@ -67,6 +71,11 @@ func (p *Peers) Len() int {
 func (l *peerLink) leave() {
 	l.peers.mu.Lock()
 	defer l.peers.mu.Unlock()
+	if l.overdue {
+		if l.peer.overdue--; l.peer.overdue == 0 {
+			l.peer.heardAt.Store(l.peer.timeouts.Load())
+		}
+	}
 	if l.peer.sockets--; l.peer.sockets == 0 {
 		delete(l.peers.byID, l.peer.id)
 	}
@@ -78,16 +87,25 @@ func (l *peerLink) responsive() bool {
 }
 
 func (l *peerLink) timedOut() {
-	l.speaksForAll = true
+	l.peers.mu.Lock()
+	defer l.peers.mu.Unlock()
+	if !l.overdue {
+		l.overdue = true
+		l.peer.overdue++
+	}
 	l.peer.timeouts.Add(1)
+}
+
+func (l *peerLink) hear(timeouts uint32) {
+	if l.heardAt = timeouts; l.overdue || l.peers.HostWide {
+		l.peer.heardAt.Store(timeouts)
+	}
 }
 
 // Heard says that a message has come. It needs the lock.
 func (s *Socket) Heard() {
 	// Only loading, as a rule, keeps the cache line shared.
-	if l, timeouts := &s.peer, s.peer.peer.timeouts.Load(); l.heardAt != timeouts {
-		if l.heardAt = timeouts; l.speaksForAll {
-			l.peer.heardAt.Store(timeouts)
-		}
+	if timeouts := s.peer.peer.timeouts.Load(); s.peer.heardAt != timeouts {
+		s.peer.hear(timeouts)
 	}
 }

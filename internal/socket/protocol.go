@@ -24,8 +24,8 @@ type Protocol interface {
 	// with an error that it has not.
 	Delivered(Mark) (known bool, _ error)
 
-	// Close drops the unread bytes, before the state changes.
-	Close()
+	// OnClose drops the unread bytes, before the state changes.
+	OnClose()
 	// Settled reports whether Close may stop waiting. Drained says whether Drain would.
 	Settled(drained bool) bool
 	// Release runs once, on a goroutine of its own, in the state Stopping. It gives up
@@ -49,8 +49,8 @@ type Poller interface {
 	Poll()
 	// Wait returns when it has received from woken.
 	Wait(_ Direction, woken <-chan struct{})
-	// Push ends a Write, and sees to it that bytes which are still queued will leave.
-	Push()
+	// AfterWrite sees to it that bytes which are still queued will leave.
+	AfterWrite()
 	// Subscribe has news taken in as it comes, though nobody polls, until Unsubscribe.
 	// These two may be called with the lock held.
 	Subscribe()
@@ -75,8 +75,8 @@ func (Unpolled) Wait(_ Direction, woken <-chan struct{}) { <-woken }
 // Poll does nothing.
 func (Unpolled) Poll() {}
 
-// Push does nothing.
-func (Unpolled) Push() {}
+// AfterWrite does nothing.
+func (Unpolled) AfterWrite() {}
 
 // Subscribe does nothing.
 func (Unpolled) Subscribe() {}

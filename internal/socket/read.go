@@ -44,7 +44,7 @@ func (s *Socket) readable() (bool, error) {
 		s.Shut(ShutRead) // C can send data after its shutdown, but an end once reported stays
 		return false, io.EOF
 	}
-	return false, s.outcome
+	return false, s.err
 }
 
 // ReaderWaiting reports whether a reader is blocked. It needs the lock.

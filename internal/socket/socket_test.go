@@ -28,7 +28,7 @@ type scripted struct {
 func (p *scripted) Buffered() int             { return p.arrived.Len() }
 func (p *scripted) Receive(b []byte) int      { return p.arrived.Take(b) }
 func (p *scripted) Discard()                  { p.arrived.Drop(p.arrived.Len()) }
-func (p *scripted) Close()                    { p.Discard() }
+func (p *scripted) OnClose()                  { p.Discard() }
 func (p *scripted) Progress()                 {}
 func (p *scripted) Confirm() Mark             { return Mark{Position: p.written} }
 func (p *scripted) Settled(drained bool) bool { return drained }
@@ -88,10 +88,10 @@ func TestStatesOnTheWayToRelease(t *testing.T) {
 
 	for name, steps := range map[string][]step{
 		"half-close": {{func(s *Socket, _ *scripted) { _ = s.CloseWrite() }, Established}, event((*Socket).ReceivedEOF, Established)},
-		"Close":      {closing, event((*Socket).SentGoodbye, LastAck), event(func(s *Socket) { s.Stop(nil) }, Released)},
+		"Close":      {closing, event((*Socket).SentGoodbye, AwaitingAck), event(func(s *Socket) { s.Stop(nil) }, Released)},
 		"Reset":      {{func(s *Socket, _ *scripted) { s.Reset() }, Aborting}, after(HangUpWait, Released)},
 		"peer first": {event(goodbye, Disconnected), {closing.do, Disconnected}, after(HangUpWait, Released)},
-		"both close": {closing, event(goodbye, LastAck)},
+		"both close": {closing, event(goodbye, AwaitingAck)},
 		"violation":  {event(func(s *Socket) { s.ReceivedViolation(syscall.EPROTO) }, Aborting), {closing.do, Aborting}},
 		"slow peer": {
 			closing, after(LingerLimit-1, Closing), event((*Socket).ExtendLinger, Closing), after(LingerLimit-1, Closing),
@@ -210,6 +210,29 @@ func TestWhoseNewsMakesCloseWaitAgain(t *testing.T) {
 				protocols[i].happen((*Socket).Heard)
 			}
 			assert.Equal(t, c.want, closeTime(closing), "%+v", c)
+		})
+	}
+}
+
+func TestCloseWaitsAgainAfterANewConnectionOrTheEndOfTheOverdueOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		hostWide bool
+		event    func(*testing.T, *Peers)
+	}{
+		"new connection": {true, func(t *testing.T, peers *Peers) { open(t, peers) }},
+		"end":            {false, func(*testing.T, *Peers) { time.Sleep(2 * LingerLimit) }},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			peers := &Peers{HostWide: c.hostWide}
+			first, _ := open(t, peers)
+			second, _ := open(t, peers)
+			writeAndClose := func(s *Socket) time.Duration {
+				_, _ = s.Write([]byte("x"))
+				return elapsed(func() { _ = s.Close() })
+			}
+			require.Equal(t, CloseWait, writeAndClose(first))
+			c.event(t, peers)
+			assert.Equal(t, CloseWait, writeAndClose(second), name)
 		})
 	}
 }

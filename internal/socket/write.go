@@ -15,8 +15,14 @@ func (s *Socket) WriteBuffers(buffers [][]byte) (total int64, err error) {
 	}
 	s.BeginWrite()
 	defer s.EndWrite()
-	err = s.Writable()
+	if len(buffers) == 0 {
+		_, err = s.WriteLocked(nil, false)
+	}
 	for i := 0; i < len(buffers) && err == nil; i++ {
+		if i > 0 {
+			s.mu.Unlock() // the reader and the poller get a turn
+			s.mu.Lock()
+		}
 		var n int
 		n, err = s.WriteLocked(buffers[i], i < len(buffers)-1)
 		total += int64(n)
@@ -33,7 +39,13 @@ func (s *Socket) BeginWrite() {
 // EndWrite sends what was written, and undoes BeginWrite.
 func (s *Socket) EndWrite() {
 	s.ProgressAndUnlock()
-	s.protocol.Push()
+	s.protocol.AfterWrite()
+	s.Writer.Unlock()
+}
+
+// CancelWrite is EndWrite for a caller who has written nothing.
+func (s *Socket) CancelWrite() {
+	s.mu.Unlock()
 	s.Writer.Unlock()
 }
 

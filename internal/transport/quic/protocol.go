@@ -34,12 +34,11 @@ func (s protocol) Send(p []byte, offset int, _ bool) int {
 }
 
 func (s protocol) Progress() {
-	switch s.State() {
-	case socket.Established:
-		if s.Is(socket.ShutWrite) && !s.ended {
-			s.ended, s.due.eof = true, true
-		}
-	case socket.Aborting:
+	// Also after a failure, so that Drain asks for an EOF that cannot leave.
+	if s.Is(socket.ShutWrite) && !s.ended && !s.Is(socket.Closed) && !s.PeerGone() {
+		s.ended, s.due.eof = true, true
+	}
+	if s.State() == socket.Aborting {
 		s.Stop(socket.ErrReset)
 	}
 	if s.outgoing.Len() > 0 || s.due != (due{}) {
@@ -64,8 +63,8 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 	return false, nil
 }
 
-// Close has a reset wait behind the written bytes, as a goodbye does.
-func (s protocol) Close() {
+// OnClose has a reset wait behind the written bytes, as a goodbye does.
+func (s protocol) OnClose() {
 	switch unread := s.incoming.Drop(s.incoming.Len()); {
 	case s.State() != socket.Established:
 	case unread > 0:
@@ -82,8 +81,8 @@ func (s protocol) Settled(bool) bool { return s.State() == socket.Released }
 func (s protocol) Release() {
 	s.Lock()
 	code := codeFinished
-	if s.Failure() != nil && !s.PeerGone() {
-		code = codeOf(s.Failure())
+	if s.StopCause() != nil && !s.PeerGone() {
+		code = codeOf(s.StopCause())
 	}
 	s.outgoing = socket.Buffer{}
 	s.keepAlive.timer.Stop()

@@ -112,6 +112,26 @@ func TestDrain(t *testing.T) {
 	})
 }
 
+func TestDrainFailsForAnEOFThatNeverArrived(t *testing.T) {
+	for want, lose := range map[syscall.Errno]func(*Stream){
+		syscall.ECONNRESET: func(s *Stream) {
+			require.NoError(t, s.CloseWrite())
+			s.Reset()
+		},
+		syscall.ETIMEDOUT: func(s *Stream) {
+			require.ErrorIs(t, readError(s), syscall.ETIMEDOUT)
+			require.Error(t, s.CloseWrite())
+		},
+	} {
+		simulate(t, func(t *testing.T, n *network) {
+			client, _ := n.pair()
+			n.cut()
+			lose(client)
+			require.ErrorIs(t, client.Drain(t.Context()), want)
+		})
+	}
+}
+
 func TestWriteTakesAWindowWithoutWaiting(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()

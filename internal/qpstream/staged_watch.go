@@ -6,17 +6,17 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 )
 
-// stagedState sees to bytes that a writer has left in the ring. They wait for a
+// A stagedWatch sees to bytes that a writer has left in the ring. They wait for a
 // completion, so the event loop must be polling if no caller is. It changes under the
 // socket's lock, and a writer on its way out reads it without.
-type stagedState struct {
+type stagedWatch struct {
 	some       atomic.Bool
 	subscribed atomic.Bool
 }
 
-func (s *stagedState) unattended() bool { return s.some.Load() && !s.subscribed.Load() }
+func (s *stagedWatch) unattended() bool { return s.some.Load() && !s.subscribed.Load() }
 
-func (s *stagedState) attend(slot *poller.Slot) {
+func (s *stagedWatch) attend(slot *poller.Slot) {
 	if s.unattended() {
 		s.subscribed.Store(true)
 		slot.Subscribe()
@@ -24,7 +24,7 @@ func (s *stagedState) attend(slot *poller.Slot) {
 }
 
 // note follows every progress, and stores only a change.
-func (s *stagedState) note(some bool, slot *poller.Slot) {
+func (s *stagedWatch) note(some bool, slot *poller.Slot) {
 	if some == s.some.Load() {
 		return
 	}
