@@ -31,7 +31,9 @@ func TestAStuckDeviceHoldsFewThreads(t *testing.T) {
 					return nil
 				})
 				for range 3 * maxBacklog {
-					ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+					// Never at the instant of a listener's tick. Go 1.26 gives a bubble's timers one
+					// context in the race detector, and crashes if two threads run them at once.
+					ctx, cancel := context.WithTimeout(t.Context(), time.Second-time.Microsecond)
 					_, err := client.dial(ctx)
 					cancel()
 					assert.Error(t, err) //nolint:testifylint // it must be released whatever happens
