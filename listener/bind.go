@@ -112,7 +112,7 @@ func (p *port) openEach(ctx context.Context, address string, ordered []transport
 				return err
 			}
 			if failure, ok := errors.AsType[*net.OpError](err); ok && !sub.RDMA { // start tells of RDMA
-				options.Log(slog.LevelWarn, "not listening on "+sub.Name, slog.Any("address", failure.Addr), slog.Any("reason", sub.disabled))
+				options.Log(slog.LevelWarn, "not listening on "+sub.Name, slog.String("address", failure.Addr.String()), slog.Any("reason", sub.disabled))
 			}
 		} else if !options.Bound || sub.Native {
 			p.address = sub.listener.Addr()

@@ -84,7 +84,7 @@ func (p *port) acceptLoop(from subListener) {
 	limiter := newHandshakeLimiter()
 	for !p.isClosed() {
 		conn, err := from.listener.Accept()
-		if onQP, ok := conn.(*netconn.Conn); ok {
+		if onQP := netconn.OnQP(conn); onQP != nil {
 			conn = (*rconn.Conn)(onQP)
 		}
 		switch {

@@ -9,8 +9,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
-// A Conn is a connection over RDMA. It behaves as a *net.TCPConn does, down to
-// the types of its addresses and errors, and is safe for concurrent use.
+// A Conn is a connection over RDMA or shared memory. It behaves as a *net.TCPConn does,
+// down to the types of its addresses and errors, and is safe for concurrent use.
 type Conn netconn.Conn
 
 var _ net.Conn = (*Conn)(nil)

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/dial"
@@ -85,7 +86,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		return nil, err
 	}
 	conn := outcome.Conn
-	if onQP, ok := conn.(*netconn.Conn); ok {
+	if onQP := netconn.OnQP(conn); onQP != nil {
 		conn = (*Conn)(onQP)
 	}
 	if used := plan.Transports[len(outcome.Failures)]; plan.TLS != nil && !used.Properties().Encrypted {
@@ -110,7 +111,10 @@ func (d *Dialer) plan(network, address string) (*dialPlan, error) {
 		return nil, err
 	}
 	plan := &dialPlan{dial.Plan{Resolver: d.Resolver, Transports: listed}}
-	plan.DialOptions = transport.DialOptions{Options: options, Address: address, Local: d.LocalAddr}
+	plan.DialOptions = transport.DialOptions{Options: options, Address: address}
+	if local := d.LocalAddr; local != nil {
+		plan.Local = &net.TCPAddr{IP: slices.Clone(local.IP), Port: local.Port, Zone: local.Zone}
+	}
 	return plan, nil
 }
 

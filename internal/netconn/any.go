@@ -2,8 +2,11 @@ package netconn
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
 
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
@@ -19,6 +22,16 @@ func (s self) core() *Conn { return s.conn }
 func Of(conn net.Conn) *Conn {
 	if ours, ok := conn.(interface{ core() *Conn }); ok {
 		return ours.core()
+	}
+	return nil
+}
+
+// OnQP returns a connection that users are to get as an *rconn.Conn, and else nil.
+func OnQP(conn net.Conn) *Conn {
+	if c, ok := conn.(*Conn); ok {
+		if _, ok := c.carrier.(*qpstream.Stream); ok {
+			return c
+		}
 	}
 	return nil
 }
@@ -67,8 +80,11 @@ func Protect(ctx context.Context, network string, conn net.Conn, handshake secur
 		conn = &protectedTCP{New(network, TCP, secure.OverTCP(socket)), socket}
 	}
 	c := Of(conn)
+	if c == nil {
+		return nil, errors.Join(fmt.Errorf("%w: TLS on a %T", errors.ErrUnsupported, conn), conn.Close())
+	}
 	c.cleanup.Stop()
-	protected, err := handshake(ctx, c.carrier.(secure.Carrier))
+	protected, err := handshake(ctx, c.carrier)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 )
 
-// A Stream is a transport's connection. Its errors are bare causes.
+// A Stream is what a Conn reads and writes: a transport's carrier, or TLS on that.
 type Stream interface {
 	io.ReadWriteCloser
 	CloseRead() error
@@ -33,7 +33,7 @@ type Conn struct {
 	self
 	network, transport string
 
-	carrier Stream
+	carrier secure.Carrier
 	stream  Stream // the carrier, or TLS on it
 	cleanup runtime.Cleanup
 
@@ -44,7 +44,7 @@ type Conn struct {
 
 // New takes a transport's stream over. The network is the name that it was dialled or
 // accepted by.
-func New(network, transport string, carrier Stream) *Conn {
+func New(network, transport string, carrier secure.Carrier) *Conn {
 	c := &Conn{network: network, transport: transport, carrier: carrier}
 	c.conn = c
 	c.use(carrier)
@@ -69,7 +69,7 @@ func CloseWhenDropped[Handle any](handle *Handle, closer func() error) runtime.C
 }
 
 // Carrier returns the transport's stream. The caller keeps c alive while it uses that.
-func (c *Conn) Carrier() Stream { return c.carrier }
+func (c *Conn) Carrier() secure.Carrier { return c.carrier }
 
 // TLS returns what Protect has added, or nil.
 func (c *Conn) TLS() *secure.Stream {

@@ -18,19 +18,21 @@ import (
 
 // A Transport dials and listens. Its value is comparable, and safe for concurrent use.
 //
-// A connection on a queue pair is a *netconn.Conn, which users get as an *rconn.Conn.
-// Any other reaches them as it is.
+// Its connections come from netconn.New, which gives them package net's errors, TLS and
+// the fallback reason. Only TCP's are package net's own.
 type Transport interface {
 	Properties() Properties
 	// RuleOut returns the error of a Dial that is bound to fail, if it knows that without
 	// blocking. A host without the transport then pays almost nothing for listing it.
 	RuleOut(ctx context.Context, remote netip.AddrPort) error
-	// Dial connects to one address. The context ends when the whole dial does.
+	// Dial connects to one address. The context ends when the whole dial does. The server
+	// must not be able to accept the connection before attempt.Claim has succeeded.
 	Dial(ctx context.Context, remote netip.AddrPort, attempt Attempt, options DialOptions) (net.Conn, error)
 	// Reason says what an error of RuleOut or Dial means to a user.
 	Reason(err error) *fallback.Reason
 	// Listen takes the address as net.Listen does, and its error is a *net.OpError. If that
 	// wraps a *fallback.Reason, the listener goes on without the transport where it can.
+	// It chooses a port if that is 0; ReserveTCPPort gets one from the kernel.
 	Listen(ctx context.Context, address string, options ListenOptions) (Listener, error)
 }
 
@@ -51,7 +53,8 @@ type Properties struct {
 	// Encrypted says that it applies Options.TLS itself. On the others, TLS goes on top.
 	Encrypted bool
 	// PeerChose makes it a fallback for RDMA. It is the cause that a listener gives to a
-	// connection which comes this way although RDMA is up.
+	// connection which comes this way although RDMA is up. The error of such a dial is
+	// then the plain cause, with no *fallback.Reason around it.
 	PeerChose fallback.Cause
 	// TCPConflict, if set, says why one listener cannot take both it and TCP.
 	TCPConflict error

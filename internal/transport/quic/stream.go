@@ -66,6 +66,13 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 // RemoteAddr returns the address that the peer started with.
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
+// Confirmed returns how many bytes the peer is known to have.
+func (s *Stream) Confirmed() uint64 {
+	s.Lock()
+	defer s.Unlock()
+	return s.theirs.taken
+}
+
 // Reset drops what is in flight, and returns when the UDP socket has been given up.
 func (s *Stream) Reset() {
 	s.Socket.Reset()
