@@ -9,7 +9,7 @@ import (
 
 // The errors that are the same on every protocol.
 var (
-	ErrBrokenPipe error = os.NewSyscallError("write", syscall.EPIPE)
+	ErrBrokenPipe       = os.NewSyscallError("write", syscall.EPIPE)
 	ErrReset      error = &Error{Errno: syscall.ECONNRESET, Cause: "the peer aborted the connection, or closed it with data unread"}
 	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer took no more data after Close, and did not confirm it"}
 	// ErrPeeking is what a read gives from within another's callback.
