@@ -77,7 +77,8 @@ func (m machines) boot(ctx context.Context, node Node, console io.Writer, plugs 
 		"-kernel", m.image.kernel(), "-initrd", m.initramfs(),
 		// Only a dying kernel speaks on the console, and a panic ends the guest.
 		// The kernel's checks of its timers fail whenever the host is busy.
-		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable "+clockRate()+" "+NodeEnv+"="+string(node),
+		// guestinit starts the other CPUs.
+		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable maxcpus=1 "+clockRate()+" "+NodeEnv+"="+string(node),
 		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
 	)
 	qemu.Args, qemu.ExtraFiles = append(qemu.Args, networkCards(node, len(plugs))...), plugs

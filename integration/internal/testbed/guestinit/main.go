@@ -24,7 +24,7 @@ func main() {
 		os.Exit(2)
 	}
 	verdict := testbed.Passed
-	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, runJob} {
+	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, startCPUs, runJob} {
 		if err := step(); err != nil {
 			verdict = err.Error()
 			showKernelLog()
@@ -146,6 +146,18 @@ func makeNetwork() error {
 		"rdma link add "+testbed.Device+" type rxe netdev "+testbed.Interface,
 	) {
 		if err := run(strings.Fields(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startCPUs comes after the kernel has patched most of its own code. Under emulation another
+// CPU can run a stale copy of the breakpoint that guards a patch, and the kernel then panics.
+func startCPUs() error {
+	switches, _ := filepath.Glob("/sys/devices/system/cpu/cpu[1-9]*/online") // the pattern is valid
+	for _, online := range switches {
+		if err := os.WriteFile(online, []byte("1"), 0); err != nil {
 			return err
 		}
 	}
