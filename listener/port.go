@@ -84,8 +84,8 @@ func (p *port) acceptLoop(from subListener) {
 	limiter := newHandshakeLimiter()
 	for !p.isClosed() {
 		conn, err := from.listener.Accept()
-		if onQP := netconn.OnQP(conn); onQP != nil {
-			conn = (*rconn.Conn)(onQP)
+		if ours := netconn.WithInPlace(conn); ours != nil {
+			conn = (*rconn.Conn)(ours)
 		}
 		switch {
 		case err != nil:

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
 // A Conn is a connection over RDMA or shared memory. It behaves as a *net.TCPConn does,
@@ -18,7 +17,7 @@ var _ net.Conn = (*Conn)(nil)
 func (c *Conn) conn() *netconn.Conn { return (*netconn.Conn)(c) }
 
 // stream is beneath TLS, if there is any.
-func (c *Conn) stream() *qpstream.Stream { return c.conn().Carrier().(*qpstream.Stream) }
+func (c *Conn) stream() netconn.InPlace { return c.conn().Carrier().(netconn.InPlace) }
 
 // Read returns what has arrived. It gives io.EOF only after the peer has closed
 // its side in good order; a broken connection gives another error.

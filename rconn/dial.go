@@ -86,8 +86,8 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		return nil, err
 	}
 	conn := outcome.Conn
-	if onQP := netconn.OnQP(conn); onQP != nil {
-		conn = (*Conn)(onQP)
+	if ours := netconn.WithInPlace(conn); ours != nil {
+		conn = (*Conn)(ours)
 	}
 	if used := plan.Transports[len(outcome.Failures)]; plan.TLS != nil && !used.Properties().Encrypted {
 		if conn, err = plan.protect(ctx, conn); err != nil {

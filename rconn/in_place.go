@@ -6,7 +6,6 @@ import (
 	"io"
 	"sync"
 
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
@@ -15,7 +14,7 @@ const MaxInPlace = 32 << 10
 
 // A bounce buffer serves where a caller cannot work in the registered memory.
 type bounce struct {
-	view  qpstream.View
+	view  socket.View
 	bytes [MaxInPlace]byte
 }
 
@@ -146,7 +145,7 @@ func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	return total, err
 }
 
-func (c *Conn) passOn(view *qpstream.View, w io.Writer) (written int, err error) {
+func (c *Conn) passOn(view *socket.View, w io.Writer) (written int, err error) {
 	defer func() { // after a panic too
 		if invalid := c.stream().Consume(view, written); invalid != nil {
 			written, err = 0, c.conn().ReadError(invalid)
@@ -159,6 +158,6 @@ func (c *Conn) passOn(view *qpstream.View, w io.Writer) (written int, err error)
 }
 
 func (s *bounce) recycle() {
-	s.view = qpstream.View{}
+	s.view = socket.View{}
 	bounces.Put(s)
 }

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/transports"
 )
 
@@ -27,7 +27,7 @@ type Counters struct {
 	CreditStall time.Duration
 }
 
-func countersOf(c qpstream.Counters) Counters {
+func countersOf(c counters.Counters) Counters {
 	return Counters{
 		BytesSent: c.BytesSent, BytesReceived: c.BytesReceived,
 		InlineSends: c.InlineSends, RDMAWrites: c.RDMAWrites,
@@ -57,10 +57,10 @@ func MetricsOf(conn net.Conn) ConnMetrics {
 		metrics.Fallback = reason.Cause
 	}
 	if conn, ok := netconn.Innermost(conn).(*Conn); ok {
-		counters := conn.stream().Counters()
-		metrics.Device, metrics.Counters = conn.stream().Route().Device, countersOf(counters)
+		counted := conn.stream().Counters()
+		metrics.Device, metrics.Counters = conn.stream().Route().Device, countersOf(counted)
 		if metrics.Device != "" { // only a device needs memory pinned
-			metrics.PinnedBytes = int64(counters.Registered)
+			metrics.PinnedBytes = int64(counted.Registered)
 		}
 	}
 	return metrics
@@ -92,7 +92,7 @@ type RouteMetrics struct {
 // in turn, so it suits a scrape, and not every request.
 func ProcessMetrics() Metrics {
 	metrics := Metrics{PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts()}
-	for route, total := range qpstream.TotalsByRoute() {
+	for route, total := range counters.ByRoute() {
 		metrics.Routes = append(metrics.Routes, RouteMetrics{
 			Transport: Transport(route.Transport), Device: route.Device,
 			Connections: total.Started, Open: total.Open, Counters: countersOf(total.Counters),

@@ -20,6 +20,8 @@ type Mapping struct {
 
 var errPlacementWithTLS = fmt.Errorf("%w: direct placement would go round TLS", errors.ErrUnsupported)
 
+var errNoPlacement = fmt.Errorf("%w: shm has no direct placement, since shared pages cannot be closed to the peer", errors.ErrUnsupported)
+
 var _ io.WriterAt = (*Conn)(nil)
 
 // Map makes a zeroed buffer of 1 byte to 1 GiB, which the peer can write with
@@ -34,10 +36,14 @@ var _ io.WriterAt = (*Conn)(nil)
 // mapping pins one page more until the connection ends. Map and Unmap wait for the
 // kernel, but reads and writes go on meanwhile.
 func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
-	if c.conn().TLS() != nil {
+	qp, onQP := c.stream().(*qpstream.Stream)
+	switch {
+	case c.conn().TLS() != nil:
 		return nil, c.conn().Error("map", errPlacementWithTLS)
+	case !onQP:
+		return nil, c.conn().Error("map", errNoPlacement)
 	}
-	m, err := c.stream().Map(offset, size)
+	m, err := qp.Map(offset, size)
 	if err != nil {
 		return nil, c.conn().Error("map", err)
 	}
@@ -59,8 +65,14 @@ func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
 	if c.conn().TLS() != nil {
 		return 0, c.conn().WriteError(errPlacementWithTLS)
 	}
-	n, err := c.stream().WriteAt(p, offset)
-	return n, c.conn().WriteError(err)
+	if qp, onQP := c.stream().(*qpstream.Stream); onQP {
+		n, err := qp.WriteAt(p, offset)
+		return n, c.conn().WriteError(err)
+	}
+	if _, err := c.Write(nil); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	return 0, c.conn().WriteError(fmt.Errorf("%d bytes at offset %d: %w", len(p), offset, ErrNotMapped))
 }
 
 // Bytes returns the buffer. While it is mapped the peer can change it at any time,

@@ -97,6 +97,11 @@ type Config struct {
 	// unless the listener has its own.
 	AckTimeout time.Duration
 
+	// Dedicated gives each connection that is dialled on SHM a segment of its own. By default
+	// all that one process has to one listener share one, which is much cheaper to open and
+	// to keep. A listener serves both kinds, and ignores this.
+	Dedicated bool
+
 	// TLS, if set, protects every transport, and both ends must set it. It is applied
 	// as by crypto/tls, with TLS 1.3 and no resumption, and a dial that fails either
 	// end's checks tries no further transport. If it is nil, only QUIC is encrypted,

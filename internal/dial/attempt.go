@@ -29,6 +29,7 @@ type attempt struct {
 
 	preparing stopwatch
 	heard     atomic.Bool
+	alive     atomic.Pointer[func() bool]
 	waiting   atomic.Pointer[error]
 	gone      chan struct{} // closed when the transport has returned
 
@@ -122,6 +123,13 @@ func (a *attempt) ownTime() time.Duration { return min(a.preparing.read(), prepa
 func (a *attempt) Asked() context.Context { return a.silence.asked(a) }
 
 func (a *attempt) Heard() { a.heard.Store(true) }
+
+func (a *attempt) Expecting(alive func() bool) { a.alive.Store(&alive) }
+
+func (a *attempt) isAlive() bool {
+	alive := a.alive.Load()
+	return a.out && alive != nil && (*alive)()
+}
 
 func (a *attempt) Claim() error {
 	a.silence.forget(a.remote)

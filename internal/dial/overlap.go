@@ -25,6 +25,7 @@ func (d *dial) overlappingTurn(turn int) {
 	}
 
 	var latest *attempt
+	var renewed time.Time // when an attempt was last found alive
 	for {
 		for len(remotes) > 0 && (latest == nil || !latest.out || time.Since(latest.since) >= gap) {
 			latest = d.newAttempt(turn, remotes[0], followed)
@@ -32,7 +33,11 @@ func (d *dial) overlappingTurn(turn int) {
 		}
 		var end, next time.Time
 		if followed {
-			end = d.endOfTurn(turn, begun, allowed)
+			end = d.endOfTurn(turn, begun, allowed, renewed)
+			if time.Until(end) <= 0 && slices.ContainsFunc(d.attempts[turn], (*attempt).isAlive) {
+				renewed = time.Now()
+				end = d.endOfTurn(turn, begun, allowed, renewed)
+			}
 		}
 		if len(remotes) > 0 {
 			next = latest.since.Add(gap)
@@ -64,7 +69,7 @@ func (d *dial) stagger(attempts int) time.Duration {
 	return transport.AnswerLimit
 }
 
-func (d *dial) endOfTurn(turn int, begun time.Time, allowed time.Duration) time.Time {
+func (d *dial) endOfTurn(turn int, begun time.Time, allowed time.Duration, renewed time.Time) time.Time {
 	var extra time.Duration
 	for _, a := range d.attempts[turn] {
 		if a.out && a.heard.Load() {
@@ -73,7 +78,7 @@ func (d *dial) endOfTurn(turn int, begun time.Time, allowed time.Duration) time.
 			extra = max(extra, a.ownTime())
 		}
 	}
-	return earlier(begun.Add(allowed+extra), d.lastTurn)
+	return earlier(begun.Add(max(allowed+extra, renewed.Add(transport.AnswerLimit).Sub(begun))), d.lastTurn)
 }
 
 // earlier takes the zero time for never.

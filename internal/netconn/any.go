@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // The functions here take any connection that a transport gives: a *net.TCPConn, or a
@@ -26,10 +27,30 @@ func Of(conn net.Conn) *Conn {
 	return nil
 }
 
-// OnQP returns a connection that users are to get as an *rconn.Conn, and else nil.
-func OnQP(conn net.Conn) *Conn {
+// InPlace is what a carrier must have for its connection to be an *rconn.Conn.
+type InPlace interface {
+	WriteBuffers([][]byte) (int64, error)
+	TakeBounce(size int) *socket.Bounce
+	KeepBounce(*socket.Bounce)
+	// Reserve sets a view to room for the next bytes to write: exactly as much as
+	// the bounce buffer has or, unless exact, more. Commit must follow a success.
+	Reserve(view *socket.View, bounce []byte, exact bool) error
+	// Commit ends a reservation, and writes the first length bytes of it.
+	Commit(view *socket.View, length int) (int, error)
+	// Peek waits as Read does, and sets a view to the next unread bytes. Consume must
+	// follow a success.
+	Peek(view *socket.View, bounce []byte, by socket.Peeker) error
+	// Consume ends a peek, and takes the first count bytes of it as read.
+	Consume(view *socket.View, count int) error
+
+	Counters() counters.Counters
+	Route() counters.Route
+}
+
+// WithInPlace returns a connection that users are to get as an *rconn.Conn, and else nil.
+func WithInPlace(conn net.Conn) *Conn {
 	if c, ok := conn.(*Conn); ok {
-		if _, ok := c.carrier.(*qpstream.Stream); ok {
+		if _, ok := c.carrier.(InPlace); ok {
 			return c
 		}
 	}

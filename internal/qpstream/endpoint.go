@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -21,16 +22,13 @@ type Endpoint struct {
 	// Sizes have been checked.
 	Sizes Sizes
 
-	Route         Route
+	Route         counters.Route
 	Local, Remote netip.AddrPort
 	// Lost ends, with the cause, when the connection is lost.
 	Lost context.Context
 	// HangUp is called by a stream that was started, after it has closed the QP.
 	HangUp func() error
 }
-
-// A Route says what carries a stream.
-type Route struct{ Transport, Device string }
 
 // A QP is a reliable queue pair with a protection domain of its own, such as a DeviceQP.
 // No two calls that make or free memory overlap, with each other or with Close. Those and

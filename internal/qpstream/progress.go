@@ -32,7 +32,7 @@ func (s *Stream) progress() {
 
 	staged := out.staged() > 0 && s.CanSend()
 	s.watch.note(staged, &s.slot)
-	out.stall.note((staged || s.WriterWaiting() && s.CanSend()) && out.credits.Room() == 0)
+	out.stall.Note((staged || s.WriterWaiting() && s.CanSend()) && out.credits.Room() == 0)
 	if len(out.tuner.retired)+len(s.in.tuner.retired) > 0 && s.State() < socket.Stopping {
 		out.freeRetired()
 		s.in.freeRetired()

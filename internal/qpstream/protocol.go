@@ -1,6 +1,9 @@
 package qpstream
 
-import "github.com/rdmaconn/rdmaconn/internal/socket"
+import (
+	"github.com/rdmaconn/rdmaconn/internal/counters"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
 
 // protocol is a stream as its socket sees it. socket.Protocol says when each method is
 // called, and which have the lock.
@@ -43,7 +46,7 @@ func (s protocol) Settled(drained bool) bool { return drained || s.out.written =
 func (s protocol) Release() {
 	s.stopWatching()
 	s.release()
-	registry.remove(s.Stream)
+	counters.Unregister(s.Stream)
 	_ = s.hangUp() // the outcome is settled, and nobody is left to tell
 }
 

@@ -1,6 +1,7 @@
 package qpstream
 
 import (
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -34,11 +35,11 @@ type sendHalf struct {
 
 	ring, baseRing ring
 	tuner          tuner
-	shrinking      bool  // the base ring takes over as soon as it can
-	reserved       *View // has the ring from written on
+	shrinking      bool         // the base ring takes over as soon as it can
+	reserved       *socket.View // has the ring from written on
 
 	inlineSends, rdmaWrites uint64
-	stall                   stallClock
+	stall                   counters.StallClock
 }
 
 type position = socket.Position

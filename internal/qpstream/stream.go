@@ -27,10 +27,10 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
@@ -47,7 +47,7 @@ type Stream struct {
 	qp            QP
 	framer        framer
 	dialect       dialect
-	route         Route
+	route         counters.Route
 	local, remote netip.AddrPort
 	lost          context.Context
 	stopWatching  func() bool // lost
@@ -68,7 +68,7 @@ type Stream struct {
 	// These need no lock.
 	policies [2]poller.Policy // by socket.Direction; each is the blocked caller's
 	watch    stagedWatch
-	bounces  [2]atomic.Pointer[Bounce]
+	socket.Bounces
 }
 
 // Open makes a stream that is ready for its handshake. It takes the QP and the slot over,
@@ -128,7 +128,7 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 // Start says that the QP can send. From now on, the stream is the one to hang up.
 // keepAlive is the time between probes: the default if zero, and none if negative.
 func (s *Stream) Start(keepAlive time.Duration) {
-	registry.add(s)
+	counters.Register(s)
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	s.stopWatching = context.AfterFunc(s.lost, func() {
@@ -145,7 +145,7 @@ func (s *Stream) Start(keepAlive time.Duration) {
 func (s *Stream) Abandon() { s.release() }
 
 // Route says what carries the stream.
-func (s *Stream) Route() Route { return s.route }
+func (s *Stream) Route() counters.Route { return s.route }
 
 // LocalAddr returns the address of this end.
 func (s *Stream) LocalAddr() netip.AddrPort { return s.local }

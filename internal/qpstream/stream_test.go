@@ -120,7 +120,7 @@ func (e *end) writeSomehow(random *rand.Rand, data []byte) (int, error) {
 		n, err := e.WriteBuffers([][]byte{data[:split], nil, data[split:]})
 		return int(n), err
 	case 1:
-		var view View
+		var view socket.View
 		if err := e.Reserve(&view, make([]byte, len(data)), random.IntN(2) == 0); err != nil {
 			return 0, err
 		}
@@ -141,7 +141,7 @@ func (e *end) readRandomly(random *rand.Rand, want []byte) {
 	var got bytes.Buffer
 	var err error
 	for err == nil {
-		var view View
+		var view socket.View
 		if dawdle(random); random.IntN(2) == 0 {
 			_, err = io.CopyN(&got, e, int64(randomSize(random)))
 		} else if err = e.Peek(&view, make([]byte, 1000), socket.Copier); err == nil {

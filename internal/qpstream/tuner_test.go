@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -118,7 +119,7 @@ func TestCreditsTravelWithData(t *testing.T) {
 			b.stream(1)
 		}
 		settle()
-		assert.Equal(t, Counters{
+		assert.Equal(t, counters.Counters{
 			BytesSent: rounds, BytesReceived: rounds, InlineSends: rounds, Doorbells: before + rounds, Registered: a.pinned(),
 		}, a.Counters())
 	})

@@ -7,36 +7,9 @@ import "github.com/rdmaconn/rdmaconn/internal/socket"
 // stream that needs the memory moves to another region, and leaves the old one to the
 // caller. Where there is no such region, the bytes go through a bounce buffer.
 
-// A View is memory that a caller may use with no lock held.
-type View struct {
-	Bytes []byte
-}
-
-// A Bounce is a view, with a bounce buffer for it.
-type Bounce struct {
-	View
-	Buffer []byte
-}
-
-// TakeBounce returns one of at least size bytes that has served no other stream.
-func (s *Stream) TakeBounce(size int) *Bounce {
-	for i := range s.bounces {
-		if own := s.bounces[i].Swap(nil); own != nil && len(own.Buffer) >= size {
-			return own
-		}
-	}
-	return &Bounce{Buffer: make([]byte, size)}
-}
-
-// KeepBounce saves one for the next call.
-func (s *Stream) KeepBounce(own *Bounce) {
-	own.View = View{}
-	_ = s.bounces[0].CompareAndSwap(nil, own) || s.bounces[1].CompareAndSwap(nil, own)
-}
-
 // Reserve sets a view to room for the next bytes to write: exactly as much as
 // the bounce buffer has or, unless exact, more. Commit must follow a success.
-func (s *Stream) Reserve(view *View, bounce []byte, exact bool) error {
+func (s *Stream) Reserve(view *socket.View, bounce []byte, exact bool) error {
 	s.BeginWrite()
 	defer s.CancelWrite()
 	for {
@@ -50,7 +23,7 @@ func (s *Stream) Reserve(view *View, bounce []byte, exact bool) error {
 
 // reserve moves a view from its bounce buffer to the ring, if that can be. It reports
 // false if the caller should wait for room there.
-func (h *sendHalf) reserve(view *View, exact bool) bool {
+func (h *sendHalf) reserve(view *socket.View, exact bool) bool {
 	h.tuner.wantHeap = true
 	if !h.tuner.onHeap || h.reserved != nil {
 		return true
@@ -70,7 +43,7 @@ func (h *sendHalf) reserve(view *View, exact bool) bool {
 }
 
 // Commit ends a reservation, and writes the first length bytes of it.
-func (s *Stream) Commit(view *View, length int) (int, error) {
+func (s *Stream) Commit(view *socket.View, length int) (int, error) {
 	s.BeginWrite()
 	defer s.EndWrite()
 	inRing := s.out.reserved == view
@@ -90,7 +63,7 @@ func (s *Stream) Commit(view *View, length int) (int, error) {
 
 // Peek waits as Read does, and sets a view to the next unread bytes. Consume must
 // follow a success.
-func (s *Stream) Peek(view *View, bounce []byte, by socket.Peeker) error {
+func (s *Stream) Peek(view *socket.View, bounce []byte, by socket.Peeker) error {
 	return s.BeginPeek(by, func() { view.Bytes = s.in.peek(bounce) })
 }
 
@@ -109,7 +82,7 @@ func (h *receiveHalf) peek(bounce []byte) (bytes []byte) {
 }
 
 // Consume ends a peek, and takes the first count bytes of it as read.
-func (s *Stream) Consume(view *View, count int) error {
+func (s *Stream) Consume(view *socket.View, count int) error {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	s.EndPeek()

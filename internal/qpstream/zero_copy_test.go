@@ -16,14 +16,14 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-func (e *end) reserve(size int) *View {
-	var view View
+func (e *end) reserve(size int) *socket.View {
+	var view socket.View
 	require.NoError(e.t, e.Reserve(&view, make([]byte, size), true))
 	return &view
 }
 
-func (e *end) peek(by socket.Peeker) *View {
-	var view View
+func (e *end) peek(by socket.Peeker) *socket.View {
+	var view socket.View
 	require.NoError(e.t, e.Peek(&view, make([]byte, 32<<10), by))
 	return &view
 }
@@ -44,7 +44,7 @@ func (n *network) connectZeroCopy() (a, b *end) {
 	return a, b
 }
 
-func (e *end) commit(view *View, text string) {
+func (e *end) commit(view *socket.View, text string) {
 	n, err := e.Commit(view, copy(view.Bytes, text))
 	require.NoError(e.t, err)
 	require.Len(e.t, text, n)
@@ -201,7 +201,7 @@ func TestViewAtTheEndOfTheRingIsNotShort(t *testing.T) {
 		a, b := n.connectZeroCopy()
 		bounce := make([]byte, 32<<10)
 		for range 100 {
-			var view View
+			var view socket.View
 			require.NoError(t, a.Reserve(&view, bounce, false))
 			require.GreaterOrEqual(t, len(view.Bytes), len(bounce))
 			_, err := a.Commit(&view, 1400)

@@ -50,12 +50,19 @@ func (s *Stream) CloseWrite() error {
 	return nil
 }
 
+// An overdrawer is a carrier that takes a last record and the closing alert although its
+// peer is not reading.
+type overdrawer interface{ Overdraw() }
+
 // shutWrite needs mu.
 func (s *Stream) shutWrite() {
 	if !s.handle.Shut(socket.ShutWrite) {
 		return
 	}
 	s.wire.limitWrites(longAgo)
+	if windowed, ok := s.wire.carrier.(overdrawer); ok {
+		windowed.Overdraw()
+	}
 	go func() {
 		defer close(s.ended)
 		trailer, err := s.sendEOF()

@@ -70,6 +70,7 @@ type life struct {
 	peerEOF   bool // the peer has sent all that it will
 	lost      bool // bytes that Write took came too late for a peer that has closed
 
+	shared      bool // the carrier watches the peer, so the socket does not linger
 	linger      *time.Timer
 	lingerLimit time.Duration
 }
@@ -154,7 +155,7 @@ func (s *Socket) ReceivedViolation(violation error) {
 // Linger bounds the time that the connection has left.
 func (s *Socket) Linger(limit time.Duration) {
 	switch s.lingerLimit = limit; {
-	case s.state >= Stopping:
+	case s.state >= Stopping || s.shared:
 	case s.linger == nil:
 		s.linger = time.AfterFunc(limit, s.lingered)
 	default:
@@ -191,6 +192,12 @@ func (s *Socket) Stop(failure error) {
 		s.state = Stopping
 		go s.protocol.Release()
 	}
+}
+
+// End is Stop and Finish at once, for a protocol that has nothing to give up.
+func (s *Socket) End(failure error) {
+	s.stopCause = failure
+	s.Finish()
 }
 
 // Finish ends the release, or a handshake that has failed.

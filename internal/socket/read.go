@@ -12,25 +12,41 @@ func (s *Socket) Read(p []byte) (int, error) {
 	}
 	s.mu.Lock()
 	defer s.ProgressAndUnlock()
-	if err := s.waitReadable(); err != nil {
-		return 0, err
+	if filled, err := s.waitReadable(p); filled > 0 || err != nil {
+		return filled, err
 	}
 	return s.protocol.Receive(p), nil
 }
 
-// waitReadable lets go of the lock until there are bytes to read, or an error.
-func (s *Socket) waitReadable() error {
-	for {
+// waitReadable lets go of the lock until there are bytes to read, or an error, or the
+// protocol has put some in p.
+func (s *Socket) waitReadable(p []byte) (filled int, _ error) {
+	for filled == 0 {
 		if ready, err := s.readable(); ready || err != nil {
-			return err
+			return 0, err
 		}
-		s.readerWaiting = true
+		s.readerWaiting, s.readerRoom = true, p
 		s.mu.Unlock()
 		s.protocol.Wait(Reading, s.Reader.Woken())
 		s.mu.Lock()
-		s.readerWaiting = false
+		filled = len(p) - len(s.readerRoom)
+		s.readerWaiting, s.readerRoom = false, nil
 	}
+	return filled, nil
 }
+
+// Fill gives a blocked reader bytes that no unread ones precede, which saves a copy. It
+// needs the lock, and returns how many fitted.
+func (s *Socket) Fill(bytes []byte) int {
+	n := copy(s.readerRoom, bytes)
+	if s.readerRoom = s.readerRoom[n:]; n > 0 {
+		s.Reader.Wake()
+	}
+	return n
+}
+
+// ReaderHasRoom reports whether Fill would take any. It needs the lock.
+func (s *Socket) ReaderHasRoom() bool { return len(s.readerRoom) > 0 }
 
 func (s *Socket) readable() (bool, error) {
 	switch err := s.CheckRead(); {
@@ -84,7 +100,7 @@ func (s *Socket) BeginPeek(by Peeker, expose func()) error {
 	s.Reader.Lock()
 	defer s.Reader.Unlock()
 	s.mu.Lock()
-	if err := s.waitReadable(); err != nil {
+	if _, err := s.waitReadable(nil); err != nil {
 		s.ProgressAndUnlock() // a full window may have been left to this reader
 		return err
 	}

@@ -16,19 +16,27 @@ type Socket struct {
 	Handle
 	protocol Protocol
 
-	mu sync.Mutex
+	mu *sync.Mutex
 	life
 	peer peerLink
 
 	readerWaiting, writerWaiting bool
 	peeker                       Peeker
+	// What is left of the blocked callers' buffers, which a protocol may use in their place.
+	readerRoom, unsent []byte
 	// news is made when somebody calls Await, and closed to wake them all.
 	news chan struct{}
 }
 
 // New returns a socket in the state Connecting. It is one of the peer's until Finish.
 func New(protocol Protocol, peers *Peers, peer PeerID) *Socket {
-	return &Socket{Handle: NewHandle(), protocol: protocol, peer: peers.join(peer)}
+	return &Socket{Handle: NewHandle(), protocol: protocol, mu: new(sync.Mutex), peer: peers.join(peer)}
+}
+
+// NewShared is New for one of several streams on a carrier. They all have its lock and its
+// peer. The socket sets no limit on the time that its end takes, and its protocol calls End.
+func NewShared(protocol Protocol, mu *sync.Mutex, peers *Peers) *Socket {
+	return &Socket{Handle: NewHandle(), protocol: protocol, mu: mu, life: life{shared: true}, peer: peers.join(PeerID{})}
 }
 
 // Lock takes the connection's lock.

@@ -57,7 +57,11 @@ func (s *Socket) WriteLocked(p []byte, more bool) (total int, _ error) {
 		case err != nil || total == len(p):
 			return total, err
 		case taken == 0:
+			s.unsent = p[total:]
 			s.WaitWritable()
+			if total, s.unsent = len(p)-len(s.unsent), nil; total == len(p) {
+				return total, nil
+			}
 		default:
 			s.ProgressAndUnlock() // this piece leaves, and the reader and the poller get a turn
 			s.mu.Lock()
@@ -103,6 +107,22 @@ func (s *Socket) WaitWritable() {
 	s.protocol.Wait(Writing, s.Writer.Woken())
 	s.mu.Lock()
 	s.writerWaiting = false
+}
+
+// Unsent returns the rest of a blocked Write. A protocol may take from it when there is
+// room, which spares the writer a wake-up for each piece. It needs the lock.
+func (s *Socket) Unsent() []byte {
+	if s.Is(ShutWrite) || s.Writer.Expired() {
+		return nil
+	}
+	return s.unsent
+}
+
+// Took says that the protocol has taken so much of that. It needs the lock.
+func (s *Socket) Took(n int) {
+	if s.unsent = s.unsent[n:]; len(s.unsent) == 0 {
+		s.Writer.Wake()
+	}
 }
 
 // WriterWaiting reports whether a writer is blocked. It needs the lock.

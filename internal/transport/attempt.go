@@ -29,6 +29,9 @@ type Attempt interface {
 	Asked() context.Context
 	// Heard says that the peer has begun to answer, which earns it more time.
 	Heard()
+	// Expecting has the attempt waited for past its time, for as long as alive says that
+	// the peer is at work on it. Alive is asked once in each AnswerLimit, and must not block.
+	Expecting(alive func() bool)
 	// Claim says that the peer is ready, and waits until the attempt may send the last
 	// message of its handshake. It returns an error if it never may.
 	Claim() error
@@ -39,10 +42,11 @@ var SoleAttempt Attempt = sole{}
 
 type sole struct{}
 
-func (sole) Waiting(error)     {}
-func (sole) Preparing() func() { return func() {} }
-func (sole) Heard()            {}
-func (sole) Claim() error      { return nil }
+func (sole) Waiting(error)         {}
+func (sole) Preparing() func()     { return func() {} }
+func (sole) Expecting(func() bool) {}
+func (sole) Heard()                {}
+func (sole) Claim() error          { return nil }
 
 func (sole) Asked() context.Context {
 	ended, cancel := context.WithCancel(context.Background())

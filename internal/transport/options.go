@@ -26,6 +26,7 @@ type Config[Name ~string] struct {
 	PeerMappings              int
 	TypeOfService             uint8
 	AckTimeout                time.Duration
+	Dedicated                 bool
 	TLS                       *tls.Config
 	Logger                    *slog.Logger
 }
@@ -40,9 +41,10 @@ func (c Config[Name]) Options(network string, listed []Transport) Options {
 			SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
 			SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 		},
-		Path:   cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
-		TLS:    c.TLS,
-		Logger: c.Logger,
+		Path:      cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
+		Dedicated: c.Dedicated,
+		TLS:       c.TLS,
+		Logger:    c.Logger,
 	}
 }
 
@@ -58,6 +60,8 @@ type Options struct {
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
 	Path      cm.PathOptions
+	// Dedicated gives each connection that is dialled a trunk of its own.
+	Dedicated bool
 	TLS       *tls.Config  // may be nil
 	Logger    *slog.Logger // may be nil
 }

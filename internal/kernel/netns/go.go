@@ -9,7 +9,7 @@ var own atomic.Pointer[identity]
 // error. In the process's own namespace, a job that blocks holds no thread.
 func Go(job func() error, done func(error)) {
 	// A caller that can change threads meanwhile is in the process's own on each.
-	if known := own.Load(); known != nil && *known == thisThread().namespace {
+	if known := own.Load(); known != nil && *known == thisNamespace() {
 		go func() { done(job()) }()
 		return
 	}

@@ -129,6 +129,9 @@ type thread struct {
 	namespace identity
 }
 
+// CurrentID names the namespace of the calling thread, or is empty where that is unknown.
+func CurrentID() string { return string(thisNamespace()) }
+
 // An identity names a namespace, as "net:[4026531840]" does.
 type identity string
 

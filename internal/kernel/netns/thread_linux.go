@@ -9,8 +9,12 @@ import (
 // thisThread is for a goroutine that is locked to its thread.
 func thisThread() thread {
 	path, _ := os.Readlink("/proc/thread-self")
+	return thread{path: path, main: unix.Gettid() == unix.Getpid(), namespace: thisNamespace()}
+}
+
+func thisNamespace() identity {
 	id, _ := os.Readlink("/proc/thread-self/ns/net")
-	return thread{path: path, main: unix.Gettid() == unix.Getpid(), namespace: identity(id)}
+	return identity(id)
 }
 
 func enterNamespaceOf(other thread) error {

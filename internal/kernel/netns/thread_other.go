@@ -7,3 +7,5 @@ import "errors"
 func thisThread() thread { return thread{} }
 
 func enterNamespaceOf(thread) error { return errors.ErrUnsupported }
+
+func thisNamespace() identity { return unknown }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -99,7 +100,7 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qp
 	}
 	return pool.Open(qpstream.Endpoint{
 		Slot: slot, QP: qp, Framing: framing, Sizes: c.sizes,
-		Route: qpstream.Route{Transport: c.family.Transport(), Device: c.device.Info().Name},
+		Route: counters.Route{Transport: c.family.Transport(), Device: c.device.Info().Name},
 		Local: c.LocalAddr(), Remote: c.RemoteAddr(), Lost: c.lost, HangUp: c.Close,
 	})
 }

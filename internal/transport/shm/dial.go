@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 const (
@@ -30,22 +33,40 @@ var (
 type Dialer struct {
 	// Local is the address to dial from, of which any part may be left open.
 	Local netip.AddrPort
-	// KeepAlive is as in qpstream.Stream's Start.
-	KeepAlive time.Duration
 	// Sizes have been checked.
-	Sizes qpstream.Sizes
+	Sizes     qpstream.Sizes
+	Dedicated bool
 }
 
+// A trunkKey is what dials must agree on to share a trunk.
+type trunkKey struct {
+	Dialer
+	remote    netip.AddrPort
+	namespace string
+	user      int
+}
+
+var trunks trunk.Dialer[trunkKey]
+
 // Dial makes one attempt.
-func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*qpstream.Stream, error) {
-	if err := cmp.Or(checkSystem(), checkLimits(d.Sizes)); err != nil {
+func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*trunk.Stream, error) {
+	if err := checkLimits(d.Sizes); err != nil {
 		return nil, err
 	}
 	attempt.Waiting(errNoAnswer)
 	ctx, cancel := context.WithTimeoutCause(ctx, connectLimit, errNoAnswer)
 	defer cancel()
 
-	if err := requireOwn(remote.Addr()); err != nil {
+	ownPort := d.Local.Port() != 0
+	d.Dedicated = d.Dedicated || ownPort
+	return trunks.Dial(ctx, trunkKey{d, remote, netns.CurrentID(), os.Geteuid()}, trunk.Request{
+		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
+		Connect: func(ctx context.Context) (trunk.Carrier, error) { return d.connect(ctx, remote) },
+	})
+}
+
+func (d Dialer) connect(ctx context.Context, remote netip.AddrPort) (trunk.Carrier, error) {
+	if err := cmp.Or(checkSystem(), requireOwn(remote.Addr())); err != nil {
 		return nil, err
 	}
 	source := d.Local.Addr().Unmap()
@@ -56,37 +77,34 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	}
 
 	for _, name := range namesServing(remote) {
-		socket, local, err := d.connect(ctx, source, name)
+		conn, local, err := d.dialSocket(ctx, source, name)
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		c := newConnector(socket, diallingSide, d.Sizes)
-		c.local, c.remote = local, remote
-		s, err := c.request(ctx, attempt.Claim)
+		c, err := request(ctx, conn, ringFor(d.Sizes, d.Dedicated), local, remote)
 		if err != nil {
-			_ = c.Close() // the handshake's failure says more
+			_ = conn.Close() // the handshake's failure says more
 			return nil, err
 		}
-		c.start(s, d.KeepAlive)
-		return s, nil
+		return c, nil
 	}
 	return nil, errNoListener
 }
 
-// connect finds a port to dial from, and waits for room in the listener's queue.
-func (d Dialer) connect(ctx context.Context, source netip.Addr, name string) (*net.UnixConn, netip.AddrPort, error) {
+// dialSocket finds a port to dial from, and waits for room in the listener's queue.
+func (d Dialer) dialSocket(ctx context.Context, source netip.Addr, name string) (*net.UnixConn, netip.AddrPort, error) {
 	for tries := 1; ctx.Err() == nil; {
 		local := netip.AddrPortFrom(source, cmp.Or(d.Local.Port(), anyPort()))
-		socket, err := net.DialUnix(socketType, socketNamed(diallerPrefix+local.String()), socketNamed(name))
+		conn, err := net.DialUnix(socketType, socketNamed(diallerPrefix+local.String()), socketNamed(name))
 		switch {
 		case errors.Is(err, syscall.EAGAIN):
 			pause(ctx) // the kernel has no event for this
 		case errors.Is(err, syscall.EADDRINUSE) && d.Local.Port() == 0 && tries < portTries:
 			tries++
 		default:
-			return socket, local, err
+			return conn, local, err
 		}
 	}
 	return nil, netip.AddrPort{}, context.Cause(ctx)

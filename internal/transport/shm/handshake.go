@@ -7,37 +7,43 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"os"
 	"syscall"
 	"time"
-
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 )
 
-// A handshake is three packets: the request, with the segment; the reply; and a
-// doorbell, by which the dialler confirms that it has not given up.
+// A handshake is two packets: the request, with the segment, and the reply.
 //
-// The first two are a greeting: the magic, the version, the length of an rsocket
-// Hello, that Hello, and text. A request's text is the address that was dialled.
-// A reply without a Hello is a refusal, and its text says why.
+// Each is a greeting: the magic, the version, the length of the fields, those, and text.
+// The one field is the rings' size. A request's text is the address that was dialled.
+// A reply without fields is a refusal, and its text says why.
 const (
 	magic            = "rshm"
-	handshakeVersion = 1
+	handshakeVersion = 2
 	maxGreeting      = 512
 )
 
 type greeting struct {
-	hello []byte
-	text  string
+	fields []byte
+	text   string
 }
 
 func (g greeting) marshal() []byte {
-	packet := append([]byte(magic), handshakeVersion, byte(len(g.hello)))
-	packet = append(append(packet, g.hello...), g.text...)
+	packet := append([]byte(magic), handshakeVersion, byte(len(g.fields)))
+	packet = append(append(packet, g.fields...), g.text...)
 	return packet[:min(len(packet), maxGreeting)]
 }
+
+// A versionError is the peer's version.
+type versionError byte
+
+func (e versionError) Error() string {
+	return fmt.Sprintf("one end speaks version %d of shm, and the other %d; upgrade the older one", byte(e), handshakeVersion)
+}
+
+func (versionError) Unwrap() error { return syscall.EPROTO }
 
 func parseGreeting(packet []byte) (greeting, error) {
 	rest, ours := bytes.CutPrefix(packet, []byte(magic))
@@ -45,24 +51,24 @@ func parseGreeting(packet []byte) (greeting, error) {
 	case !ours || len(rest) < 2:
 		return greeting{}, fmt.Errorf("%w: the peer does not speak shm", syscall.EPROTO)
 	case rest[0] != handshakeVersion:
-		return greeting{}, fmt.Errorf("%w: the peer speaks version %d of shm, not %d", syscall.EPROTO, rest[0], handshakeVersion)
+		return greeting{}, versionError(rest[0])
 	case int(rest[1]) > len(rest[2:]):
 		return greeting{}, fmt.Errorf("%w: the peer's greeting is cut short", syscall.EPROTO)
 	}
 	length, rest := rest[1], rest[2:]
-	return greeting{hello: rest[:length], text: string(rest[length:])}, nil
+	return greeting{fields: rest[:length], text: string(rest[length:])}, nil
 }
 
-// meet learns how many cells the peer uses, and has the stream send nothing in a
-// SEND that a cell cannot hold.
-func (c *connector) meet(s *qpstream.Stream, peer rsocket.Hello) {
-	c.qp.out.fit(int(peer.Credits) + rsocket.ControlMargin)
-	peer.Extension.SlotSize = min(peer.Extension.SlotSize, maxPayload)
-	s.Meet(peer)
+func (g greeting) ring() (ringSize, error) {
+	if len(g.fields) == 0 || ringSize(g.fields[0]) < minRing || ringSize(g.fields[0]) > maxRing {
+		return 0, fmt.Errorf("%w: the peer's rings are not of %d to %d bytes", syscall.EPROTO, minRing.bytes(), maxRing.bytes())
+	}
+	return ringSize(g.fields[0]), nil
 }
 
-func (c *connector) requireSameUser() error {
-	peer, err := peerUser(c.raw)
+func requireSameUser(conn *net.UnixConn) error {
+	raw, _ := conn.SyscallConn() // it fails only for a nil socket
+	peer, err := peerUser(raw)
 	if own := os.Geteuid(); err == nil && peer != own {
 		return fmt.Errorf("%w: the peer is user %d, and this process is user %d", syscall.EACCES, peer, own)
 	}
@@ -70,123 +76,117 @@ func (c *connector) requireSameUser() error {
 }
 
 // during runs a part of the handshake, and interrupts it when the context ends.
-func (c *connector) during(ctx context.Context, exchange func() error) error {
-	stop := context.AfterFunc(ctx, func() { _ = c.socket.SetDeadline(time.Unix(1, 0)) })
+func during(ctx context.Context, conn *net.UnixConn, exchange func() error) error {
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	err := exchange()
 	switch {
 	case !stop():
 		return context.Cause(ctx)
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET):
-		return fmt.Errorf("%w: %w", syscall.ECONNREFUSED, errHungUp)
+		return fmt.Errorf("%w: %s", syscall.ECONNREFUSED, errHungUp.Cause)
 	}
 	return err
 }
 
-// request is the dialler's side, and confirms only if claim allows. The stream is not started.
-func (c *connector) request(ctx context.Context, claim func() error) (*qpstream.Stream, error) {
+// request is the dialler's side. The carrier has the socket, unless it fails.
+func request(ctx context.Context, conn *net.UnixConn, ring ringSize, local, remote netip.AddrPort) (c *carrier, err error) {
 	// First, so that a stranger is shown nothing.
-	if err := c.requireSameUser(); err != nil {
+	if err := requireSameUser(conn); err != nil {
 		return nil, err
 	}
-	file, err := createSegment()
+	file, err := createSegment(ring.segmentSize())
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if c.segment, err = mapSegment(file); err != nil {
-		return nil, err
-	}
-	s, err := c.openStream()
+	s, err := openSegment(file, ring)
 	if err != nil {
 		return nil, err
 	}
-	err = c.during(ctx, func() error {
-		if err := sendWithFile(c.socket, greeting{s.Hello().Marshal(), c.remote.String()}.marshal(), file); err != nil {
+	err = during(ctx, conn, func() error {
+		if err := sendWithFile(conn, greeting{[]byte{byte(ring)}, remote.String()}.marshal(), file); err != nil {
 			return err
 		}
-		return c.readReply(s)
+		return readReply(conn)
 	})
 	if err == nil {
-		err = claim()
-	}
-	if err == nil {
-		_, err = c.socket.Write(doorbell)
+		c, err = newCarrier(conn, s, diallingSide, local, remote)
 	}
 	if err != nil {
-		s.Abandon()
-		return nil, err
+		return nil, errors.Join(err, s.close())
 	}
-	return s, nil
+	return c, nil
 }
 
-func (c *connector) readReply(s *qpstream.Stream) error {
+func readReply(conn *net.UnixConn) error {
 	packet := make([]byte, maxGreeting)
-	n, err := c.socket.Read(packet)
+	n, err := conn.Read(packet)
 	if err != nil {
 		return err
 	}
 	reply, err := parseGreeting(packet[:n])
-	if err != nil {
-		return err
-	}
-	if len(reply.hello) == 0 {
+	if err == nil && len(reply.fields) == 0 {
 		return fmt.Errorf("%w: the listener says %q", syscall.ECONNREFUSED, reply.text)
-	}
-	peer, err := rsocket.ParseHello(reply.hello)
-	if err == nil {
-		c.meet(s, peer)
 	}
 	return err
 }
 
-// answer is the listener's side. The stream is not started.
-func (c *connector) answer(ctx context.Context, serves func(netip.AddrPort) error) (s *qpstream.Stream, err error) {
-	err = c.during(ctx, func() (err error) {
-		if s, err = c.readRequest(serves); err != nil {
-			_, _ = c.socket.Write(greeting{text: err.Error()}.marshal()) // the peer may have gone
-			return err
-		}
-		if _, err = c.socket.Write(greeting{hello: s.Hello().Marshal()}.marshal()); err == nil {
-			_, err = c.socket.Read(make([]byte, len(doorbell)))
-		}
+// readRequest is the listener's side, up to the reply. The carrier has the socket, unless it fails.
+func readRequest(ctx context.Context, conn *net.UnixConn, serves func(netip.AddrPort) error) (*carrier, error) {
+	var (
+		packet []byte
+		file   *os.File
+	)
+	err := during(ctx, conn, func() (err error) {
+		packet, file, err = receiveWithFile(conn, maxGreeting)
 		return err
 	})
-	if err != nil && s != nil {
-		s.Abandon()
-		s = nil
-	}
-	return s, err
-}
-
-func (c *connector) readRequest(serves func(netip.AddrPort) error) (*qpstream.Stream, error) {
-	packet, file, err := receiveWithFile(c.socket, maxGreeting)
+	defer file.Close() // which nil allows
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
 	request, err := parseGreeting(packet)
 	if err != nil {
 		return nil, err
 	}
-	peer, err := rsocket.ParseHello(request.hello)
+	ring, err := request.ring()
 	if err != nil {
 		return nil, err
 	}
-	if c.remote, err = diallerAddress(c.socket.RemoteAddr()); err != nil {
+	remote, err := diallerAddress(conn.RemoteAddr())
+	if err != nil {
 		return nil, err
 	}
-	if c.local, err = netip.ParseAddrPort(request.text); err != nil {
+	local, err := netip.ParseAddrPort(request.text)
+	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(serves(c.local), requireOwn(c.remote.Addr())); err != nil {
+	if err := errors.Join(serves(local), requireOwn(remote.Addr())); err != nil {
 		return nil, err
 	}
-	if c.segment, err = mapSegment(file); err != nil {
+	s, err := openSegment(file, ring)
+	if err != nil {
 		return nil, err
 	}
-	s, err := c.openStream()
-	if err == nil {
-		c.meet(s, peer)
+	c, err := newCarrier(conn, s, listeningSide, local, remote)
+	if err != nil {
+		return nil, errors.Join(err, s.close())
 	}
-	return s, err
+	return c, nil
+}
+
+// The replies need no result: if the peer has gone, the carrier finds that out. The first
+// packet on a socket always finds room.
+
+func accept(conn *net.UnixConn, ring ringSize) {
+	_, _ = conn.Write(greeting{fields: []byte{byte(ring)}}.marshal())
+}
+
+// refuse speaks the dialler's version, so that it shows the text.
+func refuse(conn *net.UnixConn, why error) {
+	packet := greeting{text: why.Error()}.marshal()
+	if other, ok := errors.AsType[versionError](why); ok {
+		packet[len(magic)] = byte(other)
+	}
+	_, _ = conn.Write(packet)
 }

@@ -9,19 +9,10 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
-	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
-)
-
-const (
-	// backlog is how many connections can be in their handshake or waiting to be
-	// accepted. Further diallers wait in the kernel, and cost us nothing.
-	backlog = 128
-	// handshakeLimit is how long a dialler can hold a slot without finishing.
-	handshakeLimit = 10 * time.Second
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 var (
@@ -35,11 +26,9 @@ type ListenOptions struct {
 	IPv6Only bool
 	// PortHeld says that the caller holds the address's TCP port.
 	PortHeld bool
-	// KeepAlive is as in qpstream.Stream's Start.
-	KeepAlive time.Duration
 	// Sizes have been checked.
 	Sizes qpstream.Sizes
-	// Refused is told of each handshake that fails.
+	// Refused is told of each handshake that fails, and each dialler that breaks the protocol.
 	Refused func(error)
 }
 
@@ -51,7 +40,7 @@ type Listener struct {
 	// releasePort does nothing if the caller holds it.
 	releasePort func()
 	socket      *net.UnixListener
-	streams     chan *qpstream.Stream
+	trunks      *trunk.Listener
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -68,7 +57,8 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 	if err := checkLimits(options.Sizes); err != nil {
 		return nil, err
 	}
-	l := &Listener{address: address, options: options, releasePort: func() {}, streams: make(chan *qpstream.Stream)}
+	l := &Listener{address: address, options: options, releasePort: func() {}}
+	l.trunks = trunk.NewListener(trunk.Options{Window: options.Sizes.ReceiveBuffer}, options.Refused)
 	if !options.PortHeld {
 		if l.releasePort, l.address, err = transport.ReserveTCPPort(address, options.IPv6Only); err != nil {
 			return nil, err
@@ -89,52 +79,39 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 }
 
 func (l *Listener) serve(ctx context.Context) {
-	acquirePool() // spares each lone connection a pool of its own
-	defer releasePool()
-	for slots := make(chan struct{}, backlog); ctx.Err() == nil; {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		socket, err := l.socket.AcceptUnix()
+	var handshakes pending
+	for ctx.Err() == nil {
+		conn, err := l.socket.AcceptUnix()
 		if err != nil {
-			<-slots
 			pause(ctx) // unless we are closing, descriptors or memory have run out
 			continue
 		}
+		bounded, done := handshakes.begin(ctx)
 		l.running.Go(func() {
-			defer func() { <-slots }()
-			l.admit(ctx, newConnector(socket, listeningSide, l.options.Sizes))
+			defer done()
+			if err := l.handshake(bounded, conn); err != nil && ctx.Err() == nil {
+				l.options.Refused(err)
+			}
 		})
 	}
 }
 
-func (l *Listener) admit(ctx context.Context, c *connector) {
-	s, err := l.handshake(ctx, c)
+// handshake takes the socket over.
+func (l *Listener) handshake(ctx context.Context, conn *net.UnixConn) error {
+	// First, so that a stranger cannot keep a place.
+	if err := requireSameUser(conn); err != nil {
+		return errors.Join(err, conn.Close())
+	}
+	c, err := readRequest(ctx, conn, l.serves)
 	if err != nil {
-		_ = c.Close() // the handshake's failure says more
-		if ctx.Err() == nil {
-			l.options.Refused(err)
-		}
-		return
+		refuse(conn, err)
+		return errors.Join(err, conn.Close())
 	}
-	c.start(s, l.options.KeepAlive)
-	select {
-	case l.streams <- s:
-	case <-ctx.Done():
-		s.Reset()
+	if err = l.trunks.Serve(c, func() { accept(conn, c.segment.ring) }); err != nil {
+		refuse(conn, err)
+		c.release()
 	}
-}
-
-func (l *Listener) handshake(ctx context.Context, c *connector) (*qpstream.Stream, error) {
-	// First, so that a stranger cannot keep a slot.
-	if err := c.requireSameUser(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, handshakeLimit, errStalled)
-	defer cancel()
-	return c.answer(ctx, l.serves)
+	return err
 }
 
 func (l *Listener) serves(dialled netip.AddrPort) error {
@@ -147,11 +124,8 @@ func (l *Listener) serves(dialled netip.AddrPort) error {
 // Addr returns the address that the listener is bound to.
 func (l *Listener) Addr() netip.AddrPort { return l.address }
 
-// Streams gives the connections.
-func (l *Listener) Streams() <-chan *qpstream.Stream { return l.streams }
-
-// Down returns nil: a listener that has its socket stays up.
-func (*Listener) Down() *fallback.Reason { return nil }
+// Accept returns the next connection, or net.ErrClosed.
+func (l *Listener) Accept() (*trunk.Stream, error) { return l.trunks.Accept() }
 
 // Close frees the name and the port, and resets the connections that have not
 // been taken.
@@ -159,5 +133,6 @@ func (l *Listener) Close() {
 	l.stop()
 	_ = l.socket.Close() // it has nothing to flush
 	l.running.Wait()
+	l.trunks.Close()
 	l.releasePort()
 }

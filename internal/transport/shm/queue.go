@@ -5,32 +5,30 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A QP is watched until that has cost about as much as being woken for it.
+// A carrier is watched until that has cost about as much as being woken for it.
 // The unit is one look at an empty ring.
 const (
 	quietLimit = 4096
 	armCost    = quietLimit / 8
 )
 
-// A queue is a completion queue that no device fills: Poll sweeps the QPs
+// A queue is a completion queue that no device fills: Poll sweeps the carriers
 // themselves. It watches only those that have been busy of late, so that idle
 // ones cost nothing. The peers of the others ring their doorbells.
 type queue struct {
 	events chan struct{}
 	closed chan struct{}
-	// armed changes under mu. While it is set, no QP is attentive unless its
-	// doorbell has been rung.
-	armed atomic.Bool
 
-	mu      sync.Mutex
-	watched []*queuePair
+	mu sync.Mutex
+	// While armed is set, no carrier is attentive unless its doorbell has been rung.
+	armed   bool
+	watched []*watch
 	// swept is what the last sweep found. The next waits until all that has been
-	// handed out, so no QP can crowd the others out.
+	// handed out, so no carrier can crowd the others out.
 	swept  []verbs.Completion
 	handed int
 }
@@ -54,14 +52,15 @@ func (q *queue) handOut(completions []verbs.Completion) int {
 	return count
 }
 
-// sweep takes all that the watched QPs have.
+// sweep makes a completion for each watched carrier that has news.
 func (q *queue) sweep() {
 	q.swept, q.handed = q.swept[:0], 0
 	tired := false
-	for _, p := range q.watched {
-		if p.hasNews() {
-			p.quiet, q.swept = 0, p.poll(q.swept)
-		} else if p.quiet++; p.quiet > quietLimit {
+	for _, w := range q.watched {
+		if w.hasNews() {
+			w.takeNews()
+			q.swept = append(q.swept, verbs.Completion{ID: w.id})
+		} else if w.quiet++; w.quiet > quietLimit {
 			tired = true
 		}
 	}
@@ -71,15 +70,15 @@ func (q *queue) sweep() {
 }
 
 func (q *queue) dropQuiet() {
-	q.watched = slices.DeleteFunc(q.watched, func(p *queuePair) bool {
-		if p.quiet <= quietLimit {
+	q.watched = slices.DeleteFunc(q.watched, func(w *watch) bool {
+		if w.quiet <= quietLimit {
 			return false
 		}
 		// Both stores come before the last look: whoever has news later sees one.
-		p.watched.Store(false)
-		p.in.attentive.Store(0)
-		if p.hasNews() {
-			p.watched.Store(true)
+		w.watched.Store(false)
+		w.own.attentive.Store(0)
+		if w.hasNews() {
+			w.watched.Store(true)
 			return false
 		}
 		return true
@@ -89,10 +88,10 @@ func (q *queue) dropQuiet() {
 func (q *queue) Arm() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.armed.Store(true)
-	for _, p := range q.watched {
-		p.quiet += armCost
-		p.in.attentive.Store(0)
+	q.armed = true
+	for _, w := range q.watched {
+		w.quiet += armCost
+		w.own.attentive.Store(0)
 	}
 	return nil
 }
@@ -113,56 +112,14 @@ func (q *queue) Close() error {
 	return nil
 }
 
-// open lets a new QP take messages, from its first doorbell on.
-func (q *queue) open(p *queuePair) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	p.state = qpOpen
-}
-
-// watch has Poll look at a QP.
-func (q *queue) watch(p *queuePair) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.add(p)
-}
-
-func (q *queue) add(p *queuePair) {
-	if p.state != qpOpen || p.watched.Load() {
+func (q *queue) add(w *watch) {
+	if w.stopped || w.watched.Load() {
 		return
 	}
-	q.watched = append(q.watched, p)
-	p.quiet = 0
-	p.watched.Store(true)
-	if !q.armed.Load() {
-		p.in.attentive.Store(1)
-	}
-}
-
-// alert is watch for a QP that has news, and so ends a Wait.
-func (q *queue) alert(p *queuePair) {
-	q.mu.Lock()
-	q.add(p)
-	wasArmed := q.armed.Swap(false)
-	if wasArmed {
-		for _, other := range q.watched {
-			other.in.attentive.Store(1) // one doorbell is enough
-		}
-	}
-	q.mu.Unlock()
-	if wasArmed {
-		select {
-		case q.events <- struct{}{}:
-		default:
-		}
-	}
-}
-
-func (q *queue) remove(p *queuePair) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	p.state = qpClosed
-	if i := slices.Index(q.watched, p); i >= 0 {
-		q.watched = slices.Delete(q.watched, i, i+1)
+	q.watched = append(q.watched, w)
+	w.quiet = 0
+	w.watched.Store(true)
+	if !q.armed {
+		w.own.attentive.Store(1)
 	}
 }

@@ -1,86 +1,82 @@
 package shm
 
 import (
-	"errors"
-	"math/bits"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-var (
-	errScribbled = errors.New("the peer has damaged the shared segment")
-	errOverrun   = errors.New("the peer takes fewer messages than it has promised")
-)
+// Go's atomics are sequentially consistent. So bytes are written before the head that
+// covers them, and read before the tail.
 
-// A cursor counts the messages of one direction, and wraps. Each end keeps its
-// own out of the peer's reach.
-type cursor uint32
+var errDamaged = &socket.Error{Errno: syscall.EPROTO, Cause: "the peer has damaged the shared segment"}
 
-func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
-
-// fit sets the lap from the depth of the owner's receive queue.
-func (in *inbox) fit(depth int) { in.lap = cursor(min(powerOfTwo(depth), maxCells)) }
-
-func (in *inbox) cell(c cursor) *cell { return &in.cells[c&(in.lap-1)] }
-
-// A cell's stamp goes from the start of the cursor's lap to its end.
-func (in *inbox) emptyStamp(c cursor) uint32 { return uint32(c &^ (in.lap - 1)) }
-func (in *inbox) fullStamp(c cursor) uint32  { return in.emptyStamp(c) + uint32(in.lap) }
-
-// A producer fills the peer's cells.
+// A producer fills the peer's ring.
 type producer struct {
-	inbox
-	next cursor
-	// taken is the peer's count, as of the last time that the ring looked full.
-	taken cursor
+	ring       []byte
+	head, tail *atomic.Uint32
+	// written is our own head, and taken the tail as it was last seen.
+	written, taken uint32
 }
 
-// put publishes a message whose payload fits a cell.
-func (p *producer) put(h header, payload []byte) error {
-	if p.next-p.taken == p.lap {
-		taken := cursor(p.mailbox.taken.Load())
-		switch waiting := p.next - taken; {
-		case waiting > p.lap:
-			return errScribbled
-		case waiting == p.lap:
-			return errOverrun
-		}
-		p.taken = taken
+func (p *producer) room() int { return len(p.ring) - int(p.written-p.taken) }
+
+// refresh looks at the tail. One that is impossible is not taken.
+func (p *producer) refresh() (moved bool, _ error) {
+	tail := p.tail.Load()
+	if tail-p.taken > p.written-p.taken {
+		return false, errDamaged
 	}
-	c := p.cell(p.next)
-	copy(c.payload[:], payload)
-	c.header = h
-	// Besides publishing, this orders the message before our look at attentive and
-	// closed. The owner changes those before its last look at the ring, so one of
-	// the two ends sees the other's store.
-	c.stamp.Store(p.fullStamp(p.next))
-	p.next++
+	moved, p.taken = tail != p.taken, tail
+	return moved, nil
+}
+
+// put needs room.
+func (p *producer) put(bytes []byte) {
+	if n := copy(p.ring[int(p.written)&(len(p.ring)-1):], bytes); n < len(bytes) {
+		copy(p.ring, bytes[n:])
+	}
+	p.written += uint32(len(bytes))
+}
+
+func (p *producer) publish() { p.head.Store(p.written) }
+
+// A consumer empties our ring.
+type consumer struct {
+	ring       []byte
+	head, tail *atomic.Uint32
+	// taken is our own tail, and written the head as it was last seen.
+	written, taken uint32
+	published      uint32 // the tail, as last stored
+}
+
+func (c *consumer) buffered() int { return int(c.written - c.taken) }
+
+// refresh looks at the head. One that is impossible is not taken.
+func (c *consumer) refresh() error {
+	head := c.head.Load()
+	if head-c.written > uint32(len(c.ring)-c.buffered()) {
+		return errDamaged
+	}
+	c.written = head
 	return nil
 }
 
-// A consumer empties our own cells.
-type consumer struct {
-	inbox
-	next cursor
+// peek stops at the ring's end.
+func (c *consumer) peek() []byte {
+	rest := c.ring[int(c.taken)&(len(c.ring)-1):]
+	return rest[:min(len(rest), c.buffered())]
 }
 
-// stirred reports whether take has anything to say.
-func (c *consumer) stirred() bool { return c.cell(c.next).stamp.Load() != c.emptyStamp(c.next) }
-
-// take removes the message from a stirred ring, and copies any payload to slot.
-func (c *consumer) take(slot []byte) (header, error) {
-	from := c.cell(c.next)
-	if from.stamp.Load() != c.fullStamp(c.next) {
-		return header{}, errScribbled
+// consume reports whether it has given room back. It does that in steps, since each store
+// costs a barrier. A producer that finds no room is short of far more than one step.
+func (c *consumer) consume(n int) (freed bool) {
+	const step = 4 << 10
+	if c.taken += uint32(n); c.taken-c.published < step {
+		return false
 	}
-	h := from.header
-	switch {
-	case h.kind == kindSend && h.length <= uint32(min(len(slot), maxPayload)):
-		copy(slot, from.payload[:h.length])
-	case h.kind != kindWrite || h.length > arenaSize:
-		return header{}, errScribbled
-	}
-	c.next++
-	return h, nil
+	c.published = c.taken
+	c.tail.Store(c.taken)
+	return true
 }
-
-// release lets the producer use the cells again.
-func (c *consumer) release() { c.taken.Store(uint32(c.next)) }

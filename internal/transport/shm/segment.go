@@ -1,81 +1,75 @@
 package shm
 
 import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"os"
 	"structs"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
+
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
-// The layout of a segment, which handshakeVersion stands for. A segment starts
-// as zeros, and only the pages that are used take memory.
+// A ringSize is the exponent of a power of two.
+type ringSize uint8
+
 const (
-	segmentSize = 2 * inboxSize // the dialler's inbox, then the listener's
-	inboxSize   = 4 << 20
-	// arenaAt is a multiple of every page size.
-	arenaAt   = 64 << 10
-	arenaSize = inboxSize - arenaAt
-
-	// maxCells is the deepest receive queue. An inbox uses as many as its own needs.
-	maxCells = 256
-	// cellSize is two cache lines, which processors fetch together.
-	cellSize   = 128
-	maxPayload = cellSize - 16
+	minRing, maxRing ringSize = 15, 22
+	// A shared ring is large enough for the copies in and out to overlap, and small
+	// enough to stay in the cache.
+	sharedRing, dedicatedRing ringSize = 19, 17
 )
 
-// A mailbox starts an inbox. Its owner takes what the other end puts in.
-type mailbox struct {
-	_ structs.HostLayout
+func (r ringSize) bytes() int       { return 1 << r }
+func (r ringSize) segmentSize() int { return wordsSize + 2*r.bytes() }
 
-	// attentive is zero if the owner must be woken for the next message. The
-	// sender that sets it rings the doorbell.
+// ringFor takes the larger of the buffers that the user has chosen, if any.
+func ringFor(sizes qpstream.Sizes, dedicated bool) ringSize {
+	switch chosen := max(sizes.SendBuffer, sizes.ReceiveBuffer); {
+	case chosen > 0:
+		return min(max(ringSize(bits.Len(uint(chosen-1))), minRing), maxRing)
+	case dedicated:
+		return dedicatedRing
+	}
+	return sharedRing
+}
+
+// checkLimits returns a *qpstream.LimitError for sizes that a segment cannot hold.
+func checkLimits(sizes qpstream.Sizes) error {
+	if limit := maxRing.bytes(); sizes.ReceiveBuffer > limit {
+		return &qpstream.LimitError{Option: "ReceiveBuffer", Value: sizes.ReceiveBuffer, Limit: limit, Of: transportName}
+	}
+	return nil
+}
+
+// The layout of a segment, which handshakeVersion stands for. It starts as zeros.
+const (
+	wordsSize = 4096 // the dialler's words, then the listener's; the rings follow likewise
+	// apart is two cache lines, which processors fetch together.
+	apart = 128
+)
+
+// words are about one end, their owner, and the ring that it reads.
+type words struct {
+	_ structs.HostLayout
+	// head counts the bytes that the peer has put in, and tail those that the owner has taken.
+	head atomic.Uint32
+	_    [apart - 4]byte
+	tail atomic.Uint32
+	_    [apart - 4]byte
+	// attentive is zero if the owner must be woken for news. The peer that sets it rings
+	// the doorbell.
 	attentive atomic.Uint32
-	// closed is set when the owner no longer promises to take messages.
-	closed atomic.Uint32
-	_      [cellSize - 8]byte
-
-	// taken counts the messages that have left their cells. It has cache lines
-	// of its own, because it changes often and is seldom read.
-	taken atomic.Uint32
-	_     [cellSize - 4]byte
-
-	cells [maxCells]cell
+	_         [apart - 4]byte
+	// starved is not zero while room in the peer's ring is news to the owner.
+	starved atomic.Uint32
 }
 
-// A cell holds one message.
-type cell struct {
-	_ structs.HostLayout
-	// stamp is written last, and says for which lap of the ring the cell is full.
-	stamp atomic.Uint32
-	header
-	payload [maxPayload]byte
-}
-
-// A header is what a completion says of a message.
-type header struct {
-	_         structs.HostLayout
-	kind      messageKind
-	immediate uint32
-	length    uint32
-}
-
-type messageKind uint32
-
-const (
-	// kindSend is a SEND, whose bytes are the cell's payload.
-	kindSend messageKind = 1
-	// kindWrite follows bytes that were written to the arena.
-	kindWrite messageKind = 2
-)
-
-// An inbox is one end's half of a segment.
-type inbox struct {
-	*mailbox
-	arena []byte
-	// lap is how many cells are in use, a power of two.
-	lap cursor
-}
-
-// side says which inbox is ours.
+// side says which words and ring are ours.
 type side int
 
 const (
@@ -85,7 +79,55 @@ const (
 
 func (s side) other() side { return 1 - s }
 
-func inboxOf(segment []byte, owner side) inbox {
-	half := segment[int(owner)*inboxSize:][:inboxSize]
-	return inbox{mailbox: (*mailbox)(unsafe.Pointer(&half[0])), arena: half[arenaAt:]}
+// A segment is a mapped one.
+type segment struct {
+	bytes []byte
+	ring  ringSize
+}
+
+func (s segment) wordsOf(owner side) *words {
+	return (*words)(unsafe.Pointer(&s.bytes[int(owner)*wordsSize/2]))
+}
+
+func (s segment) ringOf(owner side) []byte {
+	return s.bytes[wordsSize+int(owner)*s.ring.bytes():][:s.ring.bytes()]
+}
+
+// mapped counts the process's segments, in bytes. The Go runtime crashes if it is left no
+// address space, or no mappings: the smallest segments come to a quarter of Linux's 65,530.
+var mapped struct {
+	sync.Mutex
+	bytes uint64
+}
+
+const maxMapped = 1 << 30
+
+// openSegment maps a file, unless the process has enough of them.
+func openSegment(file *os.File, ring ringSize) (segment, error) {
+	size, limit := uint64(ring.segmentSize()), min(maxMapped, addressSpaceLimit()/16)
+	mapped.Lock()
+	fits := mapped.bytes+size <= limit
+	if fits {
+		mapped.bytes += size
+	}
+	mapped.Unlock()
+	if !fits {
+		return segment{}, fmt.Errorf("%w: the process has its %d MiB of shared segments", syscall.ENOMEM, limit>>20)
+	}
+	s := segment{ring: ring}
+	var err error
+	if s.bytes, err = mapFile(file, ring.segmentSize()); err != nil {
+		return segment{}, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s segment) close() (err error) {
+	if s.bytes != nil {
+		err = unmap(s.bytes)
+	}
+	mapped.Lock()
+	defer mapped.Unlock()
+	mapped.bytes -= uint64(s.ring.segmentSize())
+	return err
 }

@@ -1,42 +1,44 @@
-// Package shm connects streams between processes of one user on one host, over
-// queue pairs in shared memory. docs/reference/protocol.md describes it.
+// Package shm connects processes of one user on one host, by a trunk over shared memory.
+// docs/reference/protocol.md describes it.
 //
-// Two ends meet on an abstract Unix socket, over which the dialler passes a
-// segment. Each half of the segment is one end's inbox: a ring of cells, which
-// stands for a receive queue, and an arena, which holds that end's windows. A
-// sender does the device's work itself. The socket then only wakes an end that
-// has stopped polling, and tells it when the other is gone.
+// Two ends meet on an abstract Unix socket, over which the dialler passes a segment. That
+// has a ring of bytes for each direction. The socket then only wakes an end that has stopped
+// polling, and tells it when the other is gone.
 //
-// The peer can rewrite any of the segment at any time, so a word of it is read
-// once and then checked.
+// The peer can rewrite any of the segment at any time, so each end keeps its own counts,
+// and a word of the peer's is read once and then checked.
 //
-// A completion queue's lock comes after all of package qpstream's and poller's.
+// The lock of the queue comes after all of package trunk's and poller's.
 package shm
 
 import (
 	"sync"
 
 	"github.com/rdmaconn/rdmaconn/internal/poller"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 )
 
-// shared is the process's pool, for as long as it has listeners or connections.
+// shared is the process's poller, for as long as it has carriers.
 var shared struct {
 	sync.Mutex
-	pool  *qpstream.Pool
+	pool  *poller.Pool
 	users int
 }
 
-func acquirePool() *qpstream.Pool {
+func acquireSlot() (poller.Slot, error) {
 	shared.Lock()
 	defer shared.Unlock()
-	if shared.users++; shared.users == 1 {
-		shared.pool = qpstream.NewPool(poller.NewUnboundedPool(func() poller.CQ { return newQueue() }))
+	if shared.pool == nil {
+		shared.pool = poller.NewUnboundedPool(func() poller.CQ { return newQueue() })
 	}
-	return shared.pool
+	slot, err := shared.pool.Reserve(1)
+	if err == nil {
+		shared.users++
+	}
+	return slot, err
 }
 
-func releasePool() {
+func releaseSlot(slot *poller.Slot) {
+	slot.Free()
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.users--; shared.users == 0 {

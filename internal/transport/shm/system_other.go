@@ -14,11 +14,10 @@ var errUnsupported = errors.New("the shm transport needs Linux")
 // checkSystem stops Dial and Listen before they reach any of the rest.
 func checkSystem() error { return errUnsupported }
 
-func createSegment() (*os.File, error)    { return nil, errUnsupported }
-func mapSegment(*os.File) ([]byte, error) { return nil, errUnsupported }
-func unmap([]byte) error                  { return errUnsupported }
-func populate([]byte) error               { return errUnsupported }
-func discard([]byte)                      {}
+func createSegment(int) (*os.File, error)   { return nil, errUnsupported }
+func mapFile(*os.File, int) ([]byte, error) { return nil, errUnsupported }
+func unmap([]byte) error                    { return errUnsupported }
+func addressSpaceLimit() uint64             { return 0 }
 
 func peerUser(syscall.RawConn) (int, error)              { return 0, errUnsupported }
 func sendDoorbell(uintptr)                               {}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -26,7 +25,7 @@ func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
 
 // Dial implements transport.Transport.
 func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	s, err := Dialer{Local: options.Local.AddrPort(), KeepAlive: options.KeepAlive, Sizes: options.Sizes}.Dial(ctx, remote, attempt)
+	s, err := Dialer{Local: options.Local.AddrPort(), Sizes: options.Sizes, Dedicated: options.Dedicated}.Dial(ctx, remote, attempt)
 	if err != nil {
 		return nil, err
 	}
@@ -51,11 +50,35 @@ func (Transport) Listen(ctx context.Context, address string, options transport.L
 		return nil, err
 	}
 	l, err := Listen(local, ListenOptions{
-		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, KeepAlive: options.KeepAlive, Sizes: options.Sizes,
+		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, Sizes: options.Sizes,
 		Refused: func(err error) { options.Log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
 	})
 	if err != nil {
 		return nil, options.OpError(local, err)
 	}
-	return transport.NewListener(l, func(s *qpstream.Stream) net.Conn { return netconn.New(options.Network, transportName, s) }), nil
+	return listener{l, options.Network}, nil
+}
+
+// listener implements transport.Listener.
+type listener struct {
+	shm     *Listener
+	network string
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	s, err := l.shm.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return netconn.New(l.network, transportName, s), nil
+}
+
+func (l listener) Addr() *net.TCPAddr { return net.TCPAddrFromAddrPort(l.shm.Addr()) }
+
+// Down returns nil: a listener that has its socket stays up.
+func (listener) Down() *fallback.Reason { return nil }
+
+func (l listener) Close() error {
+	l.shm.Close()
+	return nil
 }

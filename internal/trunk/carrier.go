@@ -1,0 +1,75 @@
+package trunk
+
+import (
+	"net/netip"
+	"sync"
+
+	"github.com/rdmaconn/rdmaconn/internal/counters"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
+
+// A Carrier is an ordered, reliable byte stream whose handshake is over. It never blocks,
+// but in Wait. After Close only Confirmed is called, and the methods that need no lock.
+type Carrier interface {
+	Info() Info
+	// Mutex guards the carrier, and all above it.
+	Mutex() *sync.Mutex
+	// Start says who is told of news, beginning with what has come already. It is called
+	// once, with no lock held. The other methods, Close among them, may come before it.
+	Start(Handler)
+
+	// These need the lock.
+
+	// Room returns how many bytes Send would take. It may say less than there is, if that
+	// is at least as much as is wanted.
+	Room(wanted int) int
+	// Send copies a frame that there is room for.
+	Send(header, body []byte)
+	// Flush lets the peer see all that was sent. If starved is set, more room is news; Flush
+	// then reports whether there is some already.
+	Flush(starved bool) (more bool)
+	// Solicit has the peer look at once, though none of its callers is waiting.
+	Solicit()
+	// Confirmed returns how many bytes would outlive this process. Unless that is all that
+	// were sent, it has more confirmed, and that is news.
+	Confirmed() socket.Position
+	// Buffered returns how many bytes have arrived, and are not consumed.
+	Buffered() int
+	// Peek returns the first of those, at least one. The peer may be able to change them.
+	Peek() []byte
+	Consume(n int)
+	// Close hangs up, after delivering what was flushed.
+	Close()
+
+	// These are as in socket.Poller.
+
+	Poll()
+	Wait(_ *poller.Policy, woken <-chan struct{})
+	Subscribe()
+	Unsubscribe()
+}
+
+// A Handler is told of a carrier's news.
+type Handler interface {
+	// Ready says that there may be bytes, room or a confirmation. It needs the lock.
+	Ready()
+	// Failed follows the last Ready, unless the carrier has been closed. It needs the lock.
+	Failed(cause error)
+	// Released follows Close, with no lock held.
+	Released()
+}
+
+// Info is what does not change about a carrier.
+type Info struct {
+	Route counters.Route
+	// The dialler's port is the carrier's own. Streams have theirs.
+	Local, Remote netip.AddrPort
+	// MaxStreams is the same at both ends.
+	MaxStreams int
+	// Reserve is room that only final frames may take. With HeaderSize for each stream,
+	// Close always finds some.
+	Reserve int
+	// Inline is the largest body that counts as an inline send.
+	Inline int
+}

@@ -1,0 +1,199 @@
+package trunk
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
+)
+
+// A Dialer keeps a process's trunks of one transport. Dials whose keys are equal share them,
+// so a key has all that decides where a carrier leads and how it behaves. The zero value is ready.
+type Dialer[Key comparable] struct {
+	mu     sync.Mutex
+	groups map[Key]*group
+}
+
+// A group is the active trunks of one key.
+type group struct {
+	trunks    []*Trunk   // replaced, never edited
+	handshake *handshake // nil unless one is under way
+}
+
+// A handshake makes a trunk for all the dials that come meanwhile.
+type handshake struct {
+	waiters int
+	cancel  context.CancelFunc
+	done    chan struct{}
+	// These are set when done is closed.
+	trunk *Trunk
+	err   error
+}
+
+// A Request is one dial.
+type Request struct {
+	Options
+	// Connect makes a carrier. It runs in the caller's network namespace, and may outlast the call.
+	Connect func(context.Context) (Carrier, error)
+	Attempt Attempt
+	// Dedicated gives the stream a trunk of its own. OwnPort, which needs that, gives it the
+	// carrier's source port.
+	Dedicated, OwnPort bool
+}
+
+// Attempt is the part of transport.Attempt that a stream's opening needs.
+type Attempt interface {
+	Expecting(alive func() bool)
+	Claim() error
+}
+
+// maxTries bounds the trunks that one dial loses before the server can have accepted it.
+const maxTries = 3
+
+// Dial opens a stream, on a trunk that is there if one has room.
+func (d *Dialer[Key]) Dial(ctx context.Context, key Key, r Request) (s *Stream, err error) {
+	for range maxTries {
+		if r.Dedicated {
+			s, err = dedicatedStream(ctx, r)
+		} else {
+			s, err = d.sharedStream(ctx, key, r)
+		}
+		if err == nil {
+			err = s.open(ctx, r.Attempt)
+		}
+		if !errors.Is(err, errTrunkLost) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func dedicatedStream(ctx context.Context, r Request) (*Stream, error) {
+	carrier, err := r.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := newDialledTrunk(carrier, r.Options, func(*Trunk) {})
+	s := t.beginStream(r)
+	t.start()
+	return s, nil
+}
+
+func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*Stream, error) {
+	// A handshake that began before this dial may have failed for a reason that has gone.
+	for mayBeStale := true; ; mayBeStale = false {
+		trunks := d.trunks(key)
+		for _, t := range trunks {
+			if s := t.beginStream(r); s != nil {
+				return s, nil
+			}
+		}
+		h, joined := d.handshake(key, trunks, r)
+		if h == nil {
+			continue
+		}
+		switch err := d.await(ctx, key, h); {
+		case err == nil && !h.trunk.isActive():
+			return nil, errTrunkLost
+		case err != nil && (ctx.Err() != nil || !joined || !mayBeStale):
+			return nil, err
+		}
+	}
+}
+
+func (d *Dialer[Key]) trunks(key Key) []*Trunk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if g := d.groups[key]; g != nil {
+		return g.trunks
+	}
+	return nil
+}
+
+// handshake starts one, or joins the one that is under way. It returns nil if there is a
+// trunk by now that has not been tried.
+func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshake, joined bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g := d.group(key)
+	if last := len(g.trunks) - 1; last >= 0 && !slices.Contains(tried, g.trunks[last]) {
+		return nil, false
+	}
+	if joined = g.handshake != nil; !joined {
+		// It is for all who wait, so no one caller's leaving may end it.
+		ctx, cancel := context.WithCancel(context.Background())
+		h := &handshake{cancel: cancel, done: make(chan struct{})}
+		g.handshake = h
+		netns.Go(func() error { return d.connect(ctx, key, h, r) }, func(err error) { d.finish(key, h, err) })
+	}
+	g.handshake.waiters++
+	return g.handshake, joined
+}
+
+func (d *Dialer[Key]) connect(ctx context.Context, key Key, h *handshake, r Request) error {
+	carrier, err := r.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	h.trunk = newDialledTrunk(carrier, r.Options, func(retired *Trunk) {
+		d.change(key, func(g *group) {
+			g.trunks = slices.DeleteFunc(slices.Clone(g.trunks), func(t *Trunk) bool { return t == retired })
+		})
+	})
+	d.change(key, func(g *group) { g.trunks = append(slices.Clip(g.trunks), h.trunk) })
+	h.trunk.start()
+	return nil
+}
+
+func (d *Dialer[Key]) finish(key Key, h *handshake, err error) {
+	d.change(key, func(g *group) { g.drop(h) })
+	h.err = err
+	close(h.done)
+}
+
+// await gives the handshake up if nobody else is waiting for it.
+func (d *Dialer[Key]) await(ctx context.Context, key Key, h *handshake) error {
+	select {
+	case <-h.done:
+		return h.err
+	case <-ctx.Done():
+	}
+	d.change(key, func(g *group) {
+		if h.waiters--; h.waiters == 0 {
+			g.drop(h)
+		}
+	})
+	return context.Cause(ctx)
+}
+
+func (g *group) drop(h *handshake) {
+	if h.cancel(); g.handshake == h {
+		g.handshake = nil
+	}
+}
+
+// change keeps no group that is empty.
+func (d *Dialer[Key]) change(key Key, edit func(*group)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	g := d.group(key)
+	if edit(g); len(g.trunks) == 0 && g.handshake == nil {
+		delete(d.groups, key)
+	}
+}
+
+// group needs the lock.
+func (d *Dialer[Key]) group(key Key) *group {
+	if d.groups == nil {
+		d.groups = map[Key]*group{}
+	}
+	if d.groups[key] == nil {
+		d.groups[key] = new(group)
+	}
+	return d.groups[key]
+}

@@ -1,0 +1,96 @@
+package trunk
+
+import "github.com/rdmaconn/rdmaconn/internal/socket"
+
+// protocol is a stream as its socket sees it. socket.Protocol says when each method is
+// called, and which have the lock.
+type protocol struct{ *Stream }
+
+func (s protocol) Buffered() int { return s.unread.Len() }
+
+func (s protocol) Receive(p []byte) int {
+	n := s.unread.Take(p)
+	s.consumed(n)
+	return n
+}
+
+func (s protocol) Discard() { s.consumed(s.unread.Drop(s.unread.Len())) }
+
+func (s protocol) Send(p []byte, offset int, _ bool) int {
+	if p = p[offset:]; len(p) > smallWrite && s.trunk.out.sending.first != nil {
+		return 0 // it waits for its turn
+	}
+	return s.trunk.sendData(s.Stream, p, maxBody)
+}
+
+func (s protocol) Progress() {
+	if s.Is(socket.ShutWrite) && !s.writeShut {
+		s.writeShut = true
+		s.owe(frameEOF)
+	}
+	s.noteWriter()
+	s.trunk.progress()
+}
+
+// Confirm first takes in what has arrived: a peer that has closed drops what it is sent.
+func (s protocol) Confirm() socket.Mark {
+	if !s.Is(socket.Closed) {
+		s.trunk.receive(nil)
+	}
+	return socket.Mark{Position: s.lastFrame, Ended: s.Is(socket.ShutWrite)}
+}
+
+func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
+	if s.PeerClosed() {
+		return true, nil // it has counted all the bytes
+	}
+	if goal.Ended {
+		goal.Position = s.lastFrame
+	}
+	endOwed := s.owes.has(frameEOF) || s.owes.has(frameClose) || s.owes.has(frameReset) || s.forgotten && !s.endSent
+	if !(goal.Ended && endOwed) && s.trunk.carrier.Confirmed() >= goal.Position {
+		return true, nil
+	}
+	if !s.forgotten {
+		s.trunk.out.draining.add(s.Stream)
+	}
+	return false, nil
+}
+
+func (s protocol) OnClose() {
+	if s.unread.Drop(s.unread.Len()) > s.peeked || s.State() == socket.Aborting {
+		s.finish(frameReset)
+	} else {
+		s.finish(frameClose)
+	}
+	s.giveBack()
+}
+
+func (protocol) Settled(drained bool) bool { return drained }
+
+// Release is not called, because nothing stops a stream: the trunk ends it.
+func (protocol) Release() {}
+
+func (s protocol) Poll() { s.trunk.carrier.Poll() }
+
+func (s protocol) Wait(direction socket.Direction, woken <-chan struct{}) {
+	if direction == socket.Reading && s.streaming.Load() && s.pull() {
+		return
+	}
+	s.trunk.carrier.Wait(&s.policies[direction], woken)
+}
+
+// pull takes from the carrier no more than the reader has room for, and reports whether
+// it got any. A poll would take all, and the rest would be copied twice. What pull leaves
+// is still news to the carrier.
+func (s protocol) pull() bool {
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	before := s.received
+	s.trunk.receive(s.Stream)
+	return s.received != before
+}
+
+func (protocol) AfterWrite()    {}
+func (s protocol) Subscribe()   { s.trunk.carrier.Subscribe() }
+func (s protocol) Unsubscribe() { s.trunk.carrier.Unsubscribe() }

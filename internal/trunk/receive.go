@@ -1,0 +1,137 @@
+package trunk
+
+import "github.com/rdmaconn/rdmaconn/internal/socket"
+
+// inbound is how far the next frame has been read. The trunk's lock guards it.
+type inbound struct {
+	header [HeaderSize]byte
+	filled int
+	// body is how much of a data frame is still to come, and stream whose it is. That is
+	// nil if it is being dropped.
+	body   int
+	stream *Stream
+	frames uint64
+}
+
+// receive hands what has arrived to the streams. With a reader, it stops when that is full.
+func (t *Trunk) receive(reader *Stream) {
+	if t.state == ended {
+		return
+	}
+	// Only so much, or a fast peer could keep the lock held for ever.
+	for left := t.carrier.Buffered(); left > 0 && (reader == nil || reader.ReaderHasRoom()); {
+		bytes := t.carrier.Peek()
+		n, err := t.take(bytes[:min(len(bytes), left)], reader)
+		t.carrier.Consume(n)
+		if left -= n; err != nil {
+			t.end(err)
+			return
+		}
+	}
+}
+
+// take reads a part of one frame, and returns its length.
+func (t *Trunk) take(bytes []byte, reader *Stream) (int, error) {
+	in := &t.in
+	if in.body > 0 {
+		n := in.stream.deliver(bytes[:min(len(bytes), in.body)], reader)
+		in.body -= n
+		return n, nil
+	}
+	n := copy(in.header[in.filled:], bytes) // so that the peer cannot change it after the check
+	if in.filled += n; in.filled < HeaderSize {
+		return n, nil
+	}
+	in.filled = 0
+	in.frames++
+	f, err := decodeFrame(&in.header)
+	if err == nil {
+		err = t.receiveFrame(f)
+	}
+	return n, err
+}
+
+// deliver takes a part of a data frame, and returns how much. A nil stream drops it.
+func (s *Stream) deliver(bytes []byte, reader *Stream) int {
+	if s == nil || s.finishing() {
+		return len(bytes) // the count in our close says that these were not taken
+	}
+	consumed := 0
+	if s.Is(socket.ShutRead) {
+		consumed = len(bytes)
+	} else if s.unread.Len() == 0 {
+		consumed = s.Fill(bytes)
+	}
+	if s == reader && consumed > 0 {
+		bytes = bytes[:consumed]
+	}
+	if consumed < len(bytes) {
+		s.unread.Append(bytes[consumed:])
+		s.WakeReader()
+	}
+	s.received += uint64(len(bytes))
+	s.consumed(consumed)
+	return len(bytes)
+}
+
+func (t *Trunk) receiveFrame(f frame) error {
+	s := t.streams[f.stream]
+	switch {
+	case s != nil && s.gotFinal:
+		return f.outOfTurn()
+	case s == nil || s.phase != open:
+		return t.role.receive(f)
+	}
+	s.Heard()
+	switch f.kind {
+	case frameData:
+		return t.receiveData(s, f)
+	case frameWindow:
+		if s.credit += f.value; s.credit > maxWindow {
+			return violation("it granted a window of %d bytes, beyond %d", s.credit, maxWindow)
+		}
+		s.noteWriter()
+	case frameEOF:
+		if s.PeerEOF() {
+			return f.outOfTurn()
+		}
+		s.ReceivedEOF()
+	case frameClose:
+		// No more can be missing than a window, so the count's low bits are enough.
+		missing := (s.written - uint64(f.value)) & maxValue
+		if missing > min(s.written, maxWindow+overdraft) {
+			return violation("it claims bytes that were never sent, on stream %d", f.stream)
+		}
+		s.ReceivedGoodbye(missing > 0)
+		t.receiveFinal(s)
+	case frameReset:
+		s.ReceivedReset()
+		t.receiveFinal(s)
+	default:
+		return f.outOfTurn()
+	}
+	return nil
+}
+
+func (t *Trunk) receiveData(s *Stream, f frame) error {
+	switch {
+	case s.PeerEOF():
+		return f.outOfTurn()
+	case !s.window.arrive(f.value):
+		return violation("it sent %d bytes beyond the window of stream %d", -s.window.room, f.stream)
+	}
+	t.in.body, t.in.stream = f.value, s
+	if large := f.value >= turn; large != s.streaming.Load() {
+		s.streaming.Store(large)
+	}
+	return nil
+}
+
+// receiveFinal answers at once, whatever the program is doing.
+func (t *Trunk) receiveFinal(s *Stream) {
+	if s.gotFinal = true; s.sentFinal {
+		t.forget(s, nil)
+	} else {
+		s.finish(frameClose)
+	}
+}

@@ -1,0 +1,171 @@
+package trunk
+
+import (
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/rdmaconn/rdmaconn/internal/counters"
+	"github.com/rdmaconn/rdmaconn/internal/poller"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
+
+// A Stream is one connection on a trunk, whose lock guards it. Programs reach it through
+// protocol.go, and the peer through receive.go.
+type Stream struct {
+	*socket.Socket
+	trunk         *Trunk
+	local, remote netip.AddrPort
+	id            streamID // 0 until its open is sent
+	links         [listKinds]links
+
+	phase   phase
+	ownPort bool    // it asks for the carrier's source port
+	refusal refusal // the listener's
+	port    *portLease
+	// owes has the control frames that are yet to be sent. They are flags, so a peer
+	// that asks faster than it listens makes nothing grow.
+	owes                frameSet
+	writeShut           bool // the EOF has been owed
+	endSent             bool // the EOF or the final frame is in the carrier
+	sentFinal, gotFinal bool
+	forgotten           bool
+
+	credit    int // what the peer's window has room for
+	overdrawn bool
+	written   uint64
+	// lastFrame is where its latest data, EOF or final frame ends in the carrier.
+	lastFrame socket.Position
+
+	window   window
+	unread   socket.Buffer
+	peeked   int // how many of those a peeker has seen
+	received uint64
+
+	smallFrames, largeFrames uint64
+	batches, lastBatch       uint64
+	stall                    counters.StallClock
+
+	// These need no lock.
+	policies  [2]poller.Policy // by socket.Direction; each is the blocked caller's
+	streaming atomic.Bool      // the latest data frame was a large one
+	socket.Bounces
+}
+
+// A phase is how far a stream's opening has come.
+type phase uint8
+
+const (
+	opening phase = iota
+	// queued waits for room in the backlog.
+	queued
+	// admitted is the listener's: it has room, and ready is owed.
+	admitted
+	ready
+	open
+)
+
+type frameSet uint16
+
+func (set frameSet) has(kind frameType) bool { return set&(1<<kind) != 0 }
+
+func (t *Trunk) newStream() *Stream {
+	s := &Stream{trunk: t, local: t.info.Local, remote: t.info.Remote, credit: initialWindow, window: newWindow(t.options.Window)}
+	s.Socket = socket.NewShared(protocol{s}, t.mu, &t.peers)
+	t.count++
+	return s
+}
+
+// establish follows the confirm.
+func (s *Stream) establish() {
+	s.phase = open
+	s.trunk.noteOpen(true)
+	if s.Establish(); s.window.owed > 0 {
+		s.owe(frameWindow)
+	}
+}
+
+// owe has a control frame sent as soon as there is room.
+func (s *Stream) owe(kind frameType) {
+	if !s.finishing() {
+		s.owes |= 1 << kind
+		s.trunk.out.owing.add(s)
+	}
+}
+
+// finish has the final frame sent, in place of all that is owed.
+func (s *Stream) finish(kind frameType) {
+	if !s.finishing() {
+		s.owes = 1 << kind
+		s.trunk.out.owing.remove(s)
+		s.trunk.out.ending.add(s)
+	}
+}
+
+// finishing reports whether the stream sends no more than its final frame.
+func (s *Stream) finishing() bool {
+	return s.sentFinal || s.forgotten || s.owes.has(frameClose) || s.owes.has(frameReset)
+}
+
+// consumed says that unread bytes have been read or dropped.
+func (s *Stream) consumed(n int) {
+	if s.finishing() {
+		s.giveBack()
+	} else if s.window.consume(n); s.window.grantDue() && !s.PeerEOF() {
+		s.owe(frameWindow)
+	}
+}
+
+// giveBack frees what a stream that takes no more bytes can do without.
+func (s *Stream) giveBack() {
+	s.window.chargeAtMost(s.unread.Len())
+	// A server knows a connection by its addresses, for as long as it has it open.
+	if s.port != nil && s.forgotten && (s.Is(socket.Closed) || s.phase != open) {
+		s.port.release()
+		s.port = nil
+	}
+}
+
+// LocalAddr returns the address of this end.
+func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
+
+// RemoteAddr returns the address of the peer.
+func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
+
+// Route says what carries the stream.
+func (s *Stream) Route() counters.Route { return s.trunk.info.Route }
+
+// Confirmed grows whenever the peer's program reads.
+func (s *Stream) Confirmed() uint64 {
+	s.Lock()
+	defer s.Unlock()
+	return s.written + uint64(s.credit)
+}
+
+// Overdraw lets a layer above send its last few bytes, though the peer is not reading.
+func (s *Stream) Overdraw() {
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	s.overdrawn = true
+}
+
+// allowance is how much Write may still take.
+func (s *Stream) allowance() int {
+	if s.overdrawn {
+		return s.credit + overdraft
+	}
+	return s.credit
+}
+
+// Counters returns a snapshot. It also works after Close.
+func (s *Stream) Counters() counters.Counters {
+	s.Lock()
+	defer s.Unlock()
+	return s.counters()
+}
+
+func (s *Stream) counters() counters.Counters {
+	return counters.Counters{
+		BytesSent: s.written, BytesReceived: s.received, InlineSends: s.smallFrames, RDMAWrites: s.largeFrames,
+		Doorbells: s.batches, CreditStall: s.stall.Read(),
+	}
+}

@@ -1,0 +1,202 @@
+// Package trunk carries many streams over one carrier, an ordered byte stream.
+// docs/reference/protocol.md has the frames, and the states of a stream.
+//
+// Write takes only what the peer has granted room for and the carrier can take at once.
+// So a trunk holds no written bytes, and always reads its carrier: a stalled reader holds
+// up nobody, and Close never waits for the peer's program.
+//
+// A trunk has no goroutine. Writers put their own frames in the carrier (send.go), and
+// whoever polls the carrier hands frames to their streams (receive.go).
+//
+// One lock, the carrier's, guards it, the trunk and all the streams. The locks of a
+// Listener and a Dialer come after it.
+package trunk
+
+import (
+	"sync"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/counters"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
+
+// Options are one end's settings. The ends need not agree.
+type Options struct {
+	// Window fixes each stream's, within the protocol's range. If it is 0, windows follow
+	// the traffic.
+	Window int
+}
+
+// A Trunk is one end of a carrier, and the streams on it.
+type Trunk struct {
+	// These do not change.
+	mu      *sync.Mutex
+	carrier Carrier
+	info    Info
+	options Options
+	role    role
+	peers   socket.Peers
+
+	state state
+	// streams has those that the peer knows of, until both ends have sent their final frames.
+	streams map[streamID]*Stream
+	// count adds those whose open is still to be sent.
+	count  int
+	lastID streamID
+	// fruitless counts the opens that came to nothing, less one for each that did.
+	fruitless int
+	idle      *time.Timer
+
+	out outbound
+	in  inbound
+
+	ended   counters.Counters // of the streams that are forgotten
+	started int
+}
+
+type state uint8
+
+const (
+	active state = iota
+	// retired takes no new streams, and hangs up when it has none.
+	retired
+	ended
+)
+
+// A role is what only the dialler's or the listener's end does. Its methods need the lock.
+type role interface {
+	// receive takes in a frame that only the other end may send.
+	receive(frame) error
+	// forgetting precedes a stream's removal.
+	forgetting(*Stream)
+	// retiring says that the trunk has left the state active.
+	retiring()
+	// ending says that the trunk has ended, with the cause if it has failed.
+	ending(failure error)
+	idleLimit() time.Duration
+}
+
+func newTrunk(carrier Carrier, options Options) *Trunk {
+	t := &Trunk{
+		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options,
+		peers: socket.Peers{HostWide: true}, streams: map[streamID]*Stream{},
+	}
+	t.info.MaxStreams = min(t.info.MaxStreams, maxStreams)
+	t.out.init()
+	return t
+}
+
+// start follows the choice of a role.
+func (t *Trunk) start() {
+	counters.Register(t)
+	t.mu.Lock()
+	if t.state != ended {
+		t.noteEmpty()
+	}
+	t.mu.Unlock()
+	t.carrier.Start(handler{t})
+}
+
+// handler is a trunk as its carrier sees it.
+type handler struct{ *Trunk }
+
+func (t handler) Ready() {
+	t.receive(nil)
+	t.progress()
+}
+
+func (t handler) Failed(cause error) { t.end(cause) }
+
+func (t handler) Released() { counters.Unregister(t.Trunk) }
+
+// retire has the next progress hang up, once there are no streams.
+func (t *Trunk) retire() {
+	if t.state == active {
+		t.state = retired
+		t.role.retiring()
+	}
+}
+
+func (t *Trunk) noteEmpty() {
+	if t.idle == nil {
+		t.idle = time.AfterFunc(t.role.idleLimit(), t.retireIfEmpty)
+	} else {
+		t.idle.Reset(t.role.idleLimit())
+	}
+}
+
+func (t *Trunk) retireIfEmpty() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count == 0 {
+		t.retire()
+		t.progress()
+	}
+}
+
+// end hangs up. Streams keep the bytes that have arrived.
+func (t *Trunk) end(failure error) {
+	if t.state == ended {
+		return
+	}
+	wasActive := t.state == active
+	if t.state = ended; wasActive {
+		t.role.retiring()
+	}
+	for _, s := range t.streams {
+		t.forget(s, failure)
+	}
+	for t.out.owing.first != nil { // only those that were never opened are left
+		t.forget(t.out.owing.first, failure)
+	}
+	if t.idle != nil {
+		t.idle.Stop()
+	}
+	t.role.ending(failure)
+	t.carrier.Close()
+}
+
+// forget ends a stream, with the cause unless it has ended in good order.
+func (t *Trunk) forget(s *Stream, failure error) {
+	t.role.forgetting(s)
+	t.out.remove(s)
+	if t.in.stream == s {
+		t.in.stream = nil
+	}
+	delete(t.streams, s.id)
+	s.forgotten = true
+	s.stall.Note(false)
+	t.ended.Add(s.counters())
+	s.End(failure)
+	s.giveBack()
+	if t.count--; t.count == 0 && t.state == active {
+		t.noteEmpty()
+	}
+}
+
+// noteOpen counts an open whose outcome is known.
+func (t *Trunk) noteOpen(confirmed bool) {
+	if confirmed {
+		t.started++
+		t.fruitless = max(0, t.fruitless-1)
+	} else {
+		t.fruitless++
+	}
+}
+
+// Route implements counters.Source.
+func (t *Trunk) Route() counters.Route { return t.info.Route }
+
+// Total implements counters.Source.
+func (t *Trunk) Total() counters.Total {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	total := counters.Total{Counters: t.ended, Started: t.started}
+	for _, s := range t.streams {
+		if total.Add(s.counters()); s.phase == open {
+			total.Open++
+		}
+	}
+	total.Doorbells = t.out.batches // a stream counts each that it has had a share in
+	return total
+}
