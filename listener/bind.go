@@ -78,7 +78,7 @@ func (p *port) reserveTCPPort(ctx context.Context, address string) (release func
 	if err != nil {
 		return nil, err
 	}
-	if release, local, err = transport.ReserveTCPPort(local, p.options.IPv6Only()); err == nil {
+	if release, local, err = transport.TCPOf(ctx).Reserve(local, p.options.IPv6Only()); err == nil {
 		p.address = net.TCPAddrFromAddrPort(local)
 	}
 	return release, err

@@ -32,7 +32,7 @@ type Transport interface {
 	Reason(err error) *fallback.Reason
 	// Listen takes the address as net.Listen does, and its error is a *net.OpError. If that
 	// wraps a *fallback.Reason, the listener goes on without the transport where it can.
-	// It chooses a port if that is 0; ReserveTCPPort gets one from the kernel.
+	// It chooses a port if that is 0; TCPStack.Reserve gets one from the kernel.
 	Listen(ctx context.Context, address string, options ListenOptions) (Listener, error)
 }
 

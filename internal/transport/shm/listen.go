@@ -60,7 +60,7 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 	l := &Listener{address: address, options: options, releasePort: func() {}}
 	l.trunks = trunk.NewListener(trunk.Options{Window: options.Sizes.ReceiveBuffer}, options.Refused)
 	if !options.PortHeld {
-		if l.releasePort, l.address, err = transport.ReserveTCPPort(address, options.IPv6Only); err != nil {
+		if l.releasePort, l.address, err = transport.TCPOf(context.Background()).Reserve(address, options.IPv6Only); err != nil {
 			return nil, err
 		}
 	}

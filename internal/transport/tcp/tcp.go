@@ -1,5 +1,5 @@
-// Package tcp is package net's own TCP as a transport. Its connections are the real
-// *net.TCPConn.
+// Package tcp is the host's own TCP as a transport. Unless that is emulated, its
+// connections are the real *net.TCPConn.
 package tcp
 
 import (
@@ -30,8 +30,7 @@ func (Transport) Dial(ctx context.Context, remote netip.AddrPort, _ transport.At
 	if options.Host() == "" {
 		address = options.Address // package net has its own rules for this host
 	}
-	dialer := net.Dialer{KeepAlive: options.KeepAlive, LocalAddr: options.Source()}
-	return dialer.DialContext(ctx, options.Network, address)
+	return transport.TCPOf(ctx).Dial(ctx, options.Network, address, transport.TCPDialOptions{Local: options.Local, KeepAlive: options.KeepAlive})
 }
 
 // Reason leaves out the *net.OpError, which would repeat the addresses.
@@ -41,7 +40,7 @@ func (Transport) Reason(err error) *fallback.Reason {
 
 // Listen implements transport.Transport.
 func (Transport) Listen(ctx context.Context, address string, options transport.ListenOptions) (transport.Listener, error) {
-	socket, err := (&net.ListenConfig{KeepAlive: options.KeepAlive}).Listen(ctx, options.Network, address)
+	socket, err := transport.TCPOf(ctx).Listen(ctx, options.Network, address, options.KeepAlive)
 	if err != nil {
 		return nil, err
 	}

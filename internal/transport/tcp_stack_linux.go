@@ -1,25 +1,72 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// ReserveTCPPort binds a TCP socket and does not listen, so TCP's diallers are refused.
-// It returns the address that it has bound.
-func ReserveTCPPort(address netip.AddrPort, ipv6Only bool) (release func(), _ netip.AddrPort, _ error) {
+func (systemTCP) Peek(conn net.Conn, p []byte) (n int, _ error) {
+	socket, err := conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var failure error
+	err = socket.Read(func(fd uintptr) (done bool) {
+		n, _, failure = unix.Recvfrom(int(fd), p, unix.MSG_PEEK) // it never sleeps, so no signal interrupts it
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	switch {
+	case err != nil:
+		err = errors.Unwrap(err) // it calls the operation "raw-read"
+	case failure != nil:
+		err = os.NewSyscallError("read", failure)
+	case n == 0 && len(p) > 0:
+		return 0, io.EOF
+	default:
+		return n, nil
+	}
+	return 0, &net.OpError{Op: "read", Net: "tcp", Source: conn.LocalAddr(), Addr: conn.RemoteAddr(), Err: err}
+}
+
+// bindSource binds a socket that is about to connect. The IP may be missing.
+func bindSource(socket syscall.RawConn, local netip.AddrPort, ipv6 bool) (port uint16, _ error) {
+	ip := local.Addr().Unmap()
+	if !ip.IsValid() || ip.IsUnspecified() {
+		if ip = netip.IPv4Unspecified(); ipv6 {
+			ip = netip.IPv6Unspecified()
+		}
+	}
+	if ip.Is6() != ipv6 {
+		return 0, &net.AddrError{Err: "no suitable address found", Addr: local.String()}
+	}
+	_, name, err := socketAddress(netip.AddrPortFrom(ip, local.Port()))
+	if err != nil {
+		return 0, err
+	}
+	failure := socket.Control(func(fd uintptr) {
+		if err = unix.Bind(int(fd), name); err == nil {
+			port, err = boundPort(int(fd))
+		}
+	})
+	return port, cmp.Or(failure, os.NewSyscallError("bind", err))
+}
+
+func (s systemTCP) Reserve(address netip.AddrPort, ipv6Only bool) (release func(), _ netip.AddrPort, _ error) {
 	family, name, err := socketAddress(address)
 	if err != nil {
 		return nil, address, err
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if errors.Is(err, unix.EAFNOSUPPORT) && address.Addr() == netip.IPv6Unspecified() && !ipv6Only {
-		return ReserveTCPPort(netip.AddrPortFrom(netip.IPv4Unspecified(), address.Port()), false)
+		return s.Reserve(netip.AddrPortFrom(netip.IPv4Unspecified(), address.Port()), false)
 	} else if err != nil {
 		return nil, address, os.NewSyscallError("socket", err)
 	}
@@ -34,7 +81,7 @@ func ReserveTCPPort(address netip.AddrPort, ipv6Only bool) (release func(), _ ne
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 		_ = socket.Close()
 	}
-	return sync.OnceFunc(release), netip.AddrPortFrom(address.Addr(), uint16(port)), nil
+	return sync.OnceFunc(release), netip.AddrPortFrom(address.Addr(), port), nil
 }
 
 func socketAddress(address netip.AddrPort) (family int, _ unix.Sockaddr, _ error) {
@@ -53,7 +100,7 @@ func socketAddress(address netip.AddrPort) (family int, _ unix.Sockaddr, _ error
 	return unix.AF_INET6, name, nil
 }
 
-func bindExclusive(fd int, name unix.Sockaddr, ipv6Only bool) (port int, err error) {
+func bindExclusive(fd int, name unix.Sockaddr, ipv6Only bool) (port uint16, err error) {
 	set := func(level, option int, on bool) error {
 		if on {
 			return unix.SetsockoptInt(fd, level, option, 1)
@@ -74,11 +121,16 @@ func bindExclusive(fd int, name unix.Sockaddr, ipv6Only bool) (port int, err err
 	if err != nil {
 		return 0, err
 	}
-	switch name, err = unix.Getsockname(fd); bound := name.(type) {
+	return boundPort(fd)
+}
+
+func boundPort(fd int) (port uint16, _ error) {
+	name, err := unix.Getsockname(fd)
+	switch bound := name.(type) {
 	case *unix.SockaddrInet4:
-		port = bound.Port
+		port = uint16(bound.Port)
 	case *unix.SockaddrInet6:
-		port = bound.Port
+		port = uint16(bound.Port)
 	}
 	return port, err
 }
