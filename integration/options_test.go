@@ -172,9 +172,8 @@ func TestSharedMemoryOptions(t *testing.T) {
 	configuredNetwork("127.0.0.1", rconn.SHM, shallowEnd, deepEnd).requireTransfersBothWays(t)
 
 	l, withFallback := packageNet.listener(t), []rconn.Transport{rconn.SHM, rconn.TCP}
-	depth := libraryNetwork("127.0.0.1", rconn.SHM, rconn.Config{Transports: withFallback, ReceiveDepth: 257}).requireLimit(t, l, "ReceiveDepth")
-	buffer := libraryNetwork("127.0.0.1", rconn.SHM, rconn.Config{Transports: withFallback, ReceiveBuffer: 4 << 20}).requireLimit(t, l, "ReceiveBuffer")
-	largest := rconn.Config{ReceiveDepth: depth, ReceiveBuffer: buffer}
+	buffer := libraryNetwork("127.0.0.1", rconn.SHM, rconn.Config{Transports: withFallback, ReceiveBuffer: 5 << 20}).requireLimit(t, l, "ReceiveBuffer")
+	largest := rconn.Config{ReceiveBuffer: buffer}
 	configuredNetwork("127.0.0.1", rconn.SHM, largest, largest).requireTransfersBothWays(t)
 }
 

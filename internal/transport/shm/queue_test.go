@@ -3,44 +3,69 @@ package shm
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// A stream that ends polls only so much before it takes its QP for empty.
-func TestNoCompletionWaitsBehindMoreThanTwoSweeps(t *testing.T) {
-	const neighbours, inFlight, last = 8, cellCount / 4, 1 << 20
-	q := newQueue()
-	ending, _ := connectedTo(t, q)
-	var busy []*testPair
-	for i := range neighbours {
-		p, _ := connectedTo(t, q)
-		for range inFlight {
-			p.send(uint32(i))
-		}
-		busy = append(busy, p)
-	}
-	for range cellCount - 1 {
-		ending.send(neighbours)
-	}
-	ending.send(last)
+func watchedBy(q *queue, id verbs.RequestID) *watch {
+	w := &watch{queue: q, id: id, own: new(words), peer: new(words)}
+	w.start()
+	return w
+}
 
-	// The neighbours send one more for each that is taken.
-	batch := make([]verbs.Completion, inFlight)
-	for polled := 0; ; polled += len(batch) {
-		require.Less(t, polled, 2*(neighbours*inFlight+cellCount))
-		count, err := q.Poll(batch)
-		require.NoError(t, err)
-		require.Len(t, batch, count)
-		for _, c := range batch {
-			if c.Immediate == last {
-				return
-			}
-			if c.Immediate < neighbours {
-				busy[c.Immediate].peer.offer(1)
-				busy[c.Immediate].send(c.Immediate)
-			}
+func poll(t *testing.T, q *queue, most int) []verbs.Completion {
+	batch := make([]verbs.Completion, most)
+	count, err := q.Poll(batch)
+	require.NoError(t, err)
+	return batch[:count]
+}
+
+func TestBusyCarriersCrowdNoOtherOut(t *testing.T) {
+	const carriers, batch = 9, 3
+	q := newQueue()
+	var watches []*watch
+	for id := range verbs.RequestID(carriers) {
+		watches = append(watches, watchedBy(q, id))
+	}
+	turns := map[verbs.RequestID]int{}
+	for range 10 * carriers / batch {
+		for _, w := range watches {
+			w.own.head.Add(1)
+		}
+		for _, c := range poll(t, q, batch) {
+			turns[c.ID]++
 		}
 	}
+	for _, w := range watches {
+		assert.Equal(t, 10, turns[w.id])
+	}
+}
+
+func TestRoomIsNewsOnlyToTheStarved(t *testing.T) {
+	q := newQueue()
+	w := watchedBy(q, 1)
+	w.peer.tail.Add(1)
+	require.Empty(t, poll(t, q, 2))
+	w.setStarved(true)
+	require.Len(t, poll(t, q, 2), 1)
+	require.Empty(t, poll(t, q, 2))
+}
+
+func TestQuietCarrierIsLeftToItsDoorbell(t *testing.T) {
+	q := newQueue()
+	w := watchedBy(q, 1)
+	require.NotZero(t, w.own.attentive.Load())
+	for range quietLimit + 1 {
+		poll(t, q, 1)
+	}
+	require.Empty(t, q.watched)
+	require.Zero(t, w.own.attentive.Load())
+
+	require.NoError(t, q.Arm())
+	w.own.head.Add(1)
+	w.alert()
+	require.NoError(t, q.Wait(t.Context()))
+	require.Len(t, poll(t, q, 1), 1)
 }

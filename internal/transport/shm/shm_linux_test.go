@@ -9,8 +9,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -21,9 +21,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
+
+// patience bounds every wait. It is no measure of speed.
+const patience = time.Minute
 
 type testListener struct {
 	*Listener
@@ -33,7 +36,7 @@ type testListener struct {
 
 // listen also requires that the test leave nothing behind.
 func listen(t *testing.T, address string) testListener {
-	l := testListener{t: t, refusals: make(chan error, 2*backlog)}
+	l := testListener{t: t, refusals: make(chan error, 2*maxPending)}
 	var err error
 	l.Listener, err = Listen(netip.MustParseAddrPort(address), ListenOptions{Refused: func(err error) { l.refusals <- err }})
 	require.NoError(t, err)
@@ -54,7 +57,9 @@ func nothingIsLeft(t *assert.CollectT) {
 		target, _ := os.Readlink("/proc/self/fd/" + fd.Name())
 		assert.NotContains(t, target, "memfd:")
 	}
-	assert.Zero(t, optionalInUse.Load())
+	mapped.Lock()
+	defer mapped.Unlock()
+	assert.Zero(t, mapped.bytes)
 	shared.Lock()
 	defer shared.Unlock()
 	assert.Zero(t, shared.users)
@@ -74,7 +79,7 @@ func (l testListener) at(ip string) netip.AddrPort {
 	return netip.AddrPortFrom(netip.MustParseAddr(ip), l.Addr().Port())
 }
 
-func (l testListener) dial(d Dialer, ip string) (*qpstream.Stream, error) {
+func (l testListener) dial(d Dialer, ip string) (*trunk.Stream, error) {
 	s, err := d.Dial(l.t.Context(), l.at(ip), transport.SoleAttempt)
 	if err == nil {
 		l.adopt(s)
@@ -82,16 +87,21 @@ func (l testListener) dial(d Dialer, ip string) (*qpstream.Stream, error) {
 	return s, err
 }
 
-func (l testListener) accept() *qpstream.Stream { return l.adopt(receiveFrom(l.t, l.Streams())) }
+func (l testListener) accept() *trunk.Stream {
+	defer time.AfterFunc(patience, l.trunks.Close).Stop()
+	s, err := l.Accept()
+	require.NoError(l.t, err)
+	return l.adopt(s)
+}
 
-func (l testListener) adopt(s *qpstream.Stream) *qpstream.Stream {
+func (l testListener) adopt(s *trunk.Stream) *trunk.Stream {
 	l.t.Cleanup(s.Reset)
 	giveUp := time.Now().Add(patience)
 	require.NoError(l.t, errors.Join(s.SetReadDeadline(giveUp), s.SetWriteDeadline(giveUp)))
 	return s
 }
 
-func (l testListener) pair(ip string) (client, server *qpstream.Stream) {
+func (l testListener) pair(ip string) (client, server *trunk.Stream) {
 	client, err := l.dial(Dialer{}, ip)
 	require.NoError(l.t, err)
 	return client, l.accept()
@@ -99,13 +109,13 @@ func (l testListener) pair(ip string) (client, server *qpstream.Stream) {
 
 // socket is a dialler that has said nothing yet.
 func (l testListener) socket() (*net.UnixConn, netip.AddrPort) {
-	socket, local, err := Dialer{}.connect(l.t.Context(), loopback4, l.name)
+	socket, local, err := Dialer{}.dialSocket(l.t.Context(), loopback4, l.name)
 	require.NoError(l.t, err)
 	l.t.Cleanup(func() { _ = socket.Close() })
 	return socket, local
 }
 
-func requireCarries(t *testing.T, from, to *qpstream.Stream, size int) {
+func requireCarries(t *testing.T, from, to *trunk.Stream, size int) {
 	t.Helper()
 	sent, got := make([]byte, size), make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(sent)
@@ -119,12 +129,64 @@ func requireCarries(t *testing.T, from, to *qpstream.Stream, size int) {
 	require.True(t, bytes.Equal(sent, got), "%d bytes arrived changed", size)
 }
 
-func TestEverySizeAroundACell(t *testing.T) {
-	client, server := listen(t, "127.0.0.1:0").pair("127.0.0.1")
-	for size := 1; size < 3*cellSize; size++ {
-		requireCarries(t, client, server, size)
+func TestFramesWrapAtEveryOffset(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	client, err := l.dial(Dialer{Sizes: qpstream.Sizes{SendBuffer: minRing.bytes()}}, "127.0.0.1")
+	require.NoError(t, err)
+	server := l.accept()
+	for range minRing.bytes() { // frames of nine bytes, a number prime to the ring's size
+		requireCarries(t, client, server, 1)
 	}
-	requireCarries(t, server, client, 3*inboxSize)
+	requireCarries(t, server, client, 100*minRing.bytes())
+}
+
+func segmentsMapped() uint64 {
+	mapped.Lock()
+	defer mapped.Unlock()
+	return mapped.bytes
+}
+
+func TestWhichDialsShareASegment(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	for i, c := range []struct {
+		dialer Dialer
+		added  int // at each end
+	}{
+		{Dialer{}, sharedRing.segmentSize()},
+		{Dialer{}, 0},
+		{Dialer{Local: netip.MustParseAddrPort("127.0.0.7:0")}, sharedRing.segmentSize()},
+		{Dialer{Sizes: qpstream.Sizes{ReceiveBuffer: 1<<20 + 1}}, ringSize(21).segmentSize()},
+		{Dialer{Dedicated: true}, dedicatedRing.segmentSize()},
+		{Dialer{Dedicated: true}, dedicatedRing.segmentSize()},
+		{Dialer{}, 0},
+	} {
+		before := segmentsMapped()
+		_, err := l.dial(c.dialer, "127.0.0.1")
+		require.NoError(t, err)
+		assert.EqualValues(t, 2*c.added, segmentsMapped()-before, "dial %d", i)
+	}
+}
+
+func TestSegmentsHaveALimit(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	client, server := l.pair("127.0.0.1")
+	// The dialler's end fits, and the listener's does not.
+	taken := maxMapped - segmentsMapped() - uint64(dedicatedRing.segmentSize())
+	pretend := func(bytes uint64) {
+		mapped.Lock()
+		defer mapped.Unlock()
+		mapped.bytes += bytes
+	}
+	pretend(taken)
+	defer pretend(-taken)
+	_, err := l.dial(Dialer{Dedicated: true}, "127.0.0.1")
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	require.ErrorContains(t, err, "1024 MiB of shared segments")
+	_, err = l.dial(Dialer{Sizes: qpstream.Sizes{SendBuffer: 1 << 20}}, "127.0.0.1")
+	require.ErrorIs(t, err, syscall.ENOMEM)
+
+	requireCarries(t, client, server, 10)
+	l.pair("127.0.0.1")
 }
 
 func TestWhoServesWhichAddress(t *testing.T) {
@@ -156,6 +218,11 @@ func TestLocalAddress(t *testing.T) {
 
 	_, err = l.dial(Dialer{Local: client.LocalAddr()}, "127.0.0.1")
 	require.ErrorIs(t, err, syscall.EADDRINUSE)
+	chosen := l.at("127.0.0.8") // no other test has that one
+	client, err = l.dial(Dialer{Local: chosen}, "127.0.0.1")
+	require.NoError(t, err)
+	assert.Equal(t, chosen, client.LocalAddr())
+	assert.Equal(t, chosen, l.accept().RemoteAddr())
 	_, err = l.dial(Dialer{Local: netip.MustParseAddrPort("203.0.113.9:0")}, "127.0.0.1")
 	require.ErrorIs(t, err, syscall.EADDRNOTAVAIL)
 }
@@ -179,37 +246,16 @@ func TestListenerHoldsTheTCPPort(t *testing.T) {
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 }
 
-func TestFullBacklog(t *testing.T) {
-	l := listen(t, "127.0.0.1:0")
-	ports := map[netip.AddrPort]bool{}
-	for range backlog {
-		client, err := l.dial(Dialer{}, "127.0.0.1")
-		require.NoError(t, err)
-		ports[client.LocalAddr()] = true
-	}
-	require.Len(t, ports, backlog)
-	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	_, err := Dialer{}.Dial(brief, l.Addr(), transport.SoleAttempt)
-	require.ErrorIs(t, err, context.DeadlineExceeded)
-
-	for range backlog {
-		require.Contains(t, ports, l.accept().RemoteAddr())
-	}
-	require.Error(t, receiveFrom(t, l.refusals), "the dial that gave up must not be accepted")
-	client, server := l.pair("127.0.0.1")
-	requireCarries(t, client, server, 10)
-}
-
 func TestSilentDiallersHoldUpNeitherOthersNorClose(t *testing.T) {
 	l := listen(t, "127.0.0.1:0")
-	for range backlog - 1 {
+	for range maxPending {
 		l.socket()
 	}
 	client, server := l.pair("127.0.0.1")
+	require.ErrorIs(t, receiveFrom(t, l.refusals), errStalled)
 	l.Close()
 	requireCarries(t, client, server, 10)
-	assert.Empty(t, l.refusals)
+	assert.Empty(t, l.refusals, "only the oldest had to make way")
 }
 
 func memfd(t *testing.T, size int64, sealWith int) *os.File {
@@ -225,8 +271,8 @@ func memfd(t *testing.T, size int64, sealWith int) *os.File {
 
 func TestBadRequestsAreTurnedAway(t *testing.T) {
 	l := listen(t, "0.0.0.0:0")
-	hello := rsocket.Hello{Credits: 1, Table: rsocket.Buffer{Length: rsocket.TableEntries}, First: rsocket.Buffer{Length: 1}}.Marshal()
-	good, segment := greeting{hello, l.at("127.0.0.1").String()}.marshal(), newSegment(t)
+	ring, segmentSize := []byte{byte(minRing)}, int64(minRing.segmentSize())
+	good, segment := greeting{ring, l.at("127.0.0.1").String()}.marshal(), memfd(t, segmentSize, seals)
 	for _, c := range []struct {
 		complaint string
 		packet    []byte
@@ -239,11 +285,13 @@ func TestBadRequestsAreTurnedAway(t *testing.T) {
 		{"has 4096 bytes", good, []*os.File{memfd(t, 4096, seals)}},
 		{"mmap", good, []*os.File{memfd(t, segmentSize, seals|unix.F_SEAL_WRITE)}},
 		{"does not speak shm", []byte("GET / HTTP/1.1"), []*os.File{segment}},
-		{"version 9", []byte(magic + "\x09\x00"), []*os.File{segment}},
-		{"cut short", good[:20], []*os.File{segment}},
-		{"private data", greeting{hello[:9], ""}.marshal(), []*os.File{segment}},
-		{"does not serve", greeting{hello, l.at("::1").String()}.marshal(), []*os.File{segment}},
-		{"not one of this host's", greeting{hello, l.at("203.0.113.9").String()}.marshal(), []*os.File{segment}},
+		{"cut short", good[:len(magic)+2], []*os.File{segment}},
+		{"rings are not", greeting{}.marshal(), []*os.File{segment}},
+		{"rings are not", greeting{fields: []byte{byte(minRing - 1)}}.marshal(), []*os.File{segment}},
+		{"rings are not", greeting{fields: []byte{byte(maxRing + 1)}}.marshal(), []*os.File{segment}},
+		{"not an ip:port", greeting{ring, "nowhere"}.marshal(), []*os.File{segment}},
+		{"does not serve", greeting{ring, l.at("::1").String()}.marshal(), []*os.File{segment}},
+		{"not one of this host's", greeting{ring, l.at("203.0.113.9").String()}.marshal(), []*os.File{segment}},
 	} {
 		var rights []byte
 		if c.files != nil {
@@ -258,7 +306,7 @@ func TestBadRequestsAreTurnedAway(t *testing.T) {
 		require.NoError(t, err)
 		require.ErrorContains(t, receiveFrom(t, l.refusals), c.complaint)
 
-		err = (&connector{socket: socket}).readReply(nil)
+		err = readReply(socket)
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
 		require.ErrorContains(t, err, c.complaint)
 	}
@@ -266,31 +314,49 @@ func TestBadRequestsAreTurnedAway(t *testing.T) {
 	requireCarries(t, client, server, 10)
 }
 
-// exposedPair returns a connection whose client's segment the test can reach. A
-// mapping of its own outlasts the client's.
-func (l testListener) exposedPair() (client, server *qpstream.Stream, c *connector, segment []byte) {
-	socket, local := l.socket()
-	c = newConnector(socket, diallingSide, qpstream.Sizes{})
-	c.local, c.remote = local, l.Addr()
-	client, err := c.request(context.Background(), transport.SoleAttempt.Claim)
-	require.NoError(l.t, err)
-
-	again, err := unix.MremapPtr(unsafe.Pointer(&c.segment[0]), 0, nil, segmentSize, unix.MREMAP_MAYMOVE)
-	require.NoError(l.t, err)
-	l.t.Cleanup(func() { assert.NoError(l.t, unix.MunmapPtr(again, segmentSize)) })
-	c.start(client, 0)
-	return l.adopt(client), l.accept(), c, unsafe.Slice((*byte)(again), segmentSize)
+func TestOtherVersionIsToldToUpgradeInItsOwn(t *testing.T) {
+	l := listen(t, "127.0.0.1:0")
+	socket, _ := l.socket()
+	require.NoError(t, sendWithFile(socket, []byte(magic+"\x01\x00"), memfd(t, 4096, seals)))
+	require.ErrorContains(t, receiveFrom(t, l.refusals), "version 1")
+	reply, err := io.ReadAll(socket)
+	require.NoError(t, err)
+	assert.Regexp(t, "^"+magic+"\x01\x00.*upgrade", string(reply))
+	_, err = parseGreeting(reply)
+	require.ErrorContains(t, err, "upgrade")
 }
 
-func TestScribblingHarmsOneConnection(t *testing.T) {
+// exposedPair returns a connection on a trunk of its own, whose segment the test can reach.
+// That mapping outlasts the client's.
+func (l testListener) exposedPair() (client, server *trunk.Stream, exposed segment, ringBoth func()) {
+	socket, local := l.socket()
+	c, err := request(l.t.Context(), socket, minRing, local, l.Addr())
+	require.NoError(l.t, err)
+	size := uintptr(minRing.segmentSize())
+	again, err := unix.MremapPtr(unsafe.Pointer(&c.segment.bytes[0]), 0, nil, size, unix.MREMAP_MAYMOVE)
+	require.NoError(l.t, err)
+	l.t.Cleanup(func() { assert.NoError(l.t, unix.MunmapPtr(again, size)) })
+
+	client, err = new(trunk.Dialer[int]).Dial(l.t.Context(), 0, trunk.Request{
+		Dedicated: true, Attempt: transport.SoleAttempt,
+		Connect: func(context.Context) (trunk.Carrier, error) { return c, nil },
+	})
+	require.NoError(l.t, err)
+	return l.adopt(client), l.accept(), segment{unsafe.Slice((*byte)(again), size), minRing}, func() {
+		c.Solicit()
+		c.Complete(nil)
+	}
+}
+
+func TestScribblingHarmsOneTrunk(t *testing.T) {
 	l := listen(t, "127.0.0.1:0")
 	bystander, itsPeer := l.pair("127.0.0.1")
 	for seed := range byte(24) {
-		client, server, c, segment := l.exposedPair()
+		client, server, exposed, ringBoth := l.exposedPair()
 		requireCarries(t, client, server, 1<<(seed%22))
 
 		var using sync.WaitGroup
-		for _, s := range []*qpstream.Stream{client, server} {
+		for _, s := range []*trunk.Stream{client, server} {
 			using.Go(func() {
 				_, err := io.Copy(io.Discard, struct{ io.Reader }{s})
 				assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
@@ -303,25 +369,43 @@ func TestScribblingHarmsOneConnection(t *testing.T) {
 				assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 			})
 		}
-		// The windows and their tables, and last the mailboxes.
-		noise := rand.NewChaCha8([32]byte{seed})
-		for _, at := range []int{arenaAt, inboxSize + arenaAt, 0, inboxSize} {
-			discard(segment[at:][:arenaAt])
-			_, _ = noise.Read(segment[at:][:arenaAt])
+		ended := make(chan struct{})
+		go func() {
+			using.Wait()
+			close(ended)
+		}()
+		// The ends may write over the damage before they see it.
+		for noise, running := rand.NewChaCha8([32]byte{seed}), true; running; {
+			_, _ = noise.Read(exposed.bytes[wordsSize:])
+			_, _ = noise.Read(exposed.bytes[:wordsSize])
+			ringBoth()
+			select {
+			case <-ended:
+				running = false
+			case <-time.After(time.Millisecond):
+			}
 		}
-		c.ring()
-		using.Wait()
 		requireCarries(t, bystander, itsPeer, 1000)
 	}
 }
 
 func TestScribblingSaysSo(t *testing.T) {
-	client, server, c, segment := listen(t, "127.0.0.1:0").exposedPair()
-	copy(segment[inboxSize+unsafe.Offsetof(mailbox{}.cells):], strings.Repeat("junk", cellSize))
-	c.ring()
-	_, err := server.Read(make([]byte, 1))
-	require.ErrorIs(t, err, syscall.ECONNRESET)
-	require.ErrorContains(t, err, errScribbled.Error())
-	_, err = client.Read(make([]byte, 1))
-	require.ErrorIs(t, err, syscall.ECONNRESET)
+	l := listen(t, "127.0.0.1:0")
+	for complaint, scribble := range map[string]func(ring []byte, head *atomic.Uint32){
+		errDamaged.Cause: func(ring []byte, head *atomic.Uint32) { head.Add(uint32(len(ring) + 1)) },
+		"unknown type": func(ring []byte, head *atomic.Uint32) {
+			copy(ring[head.Load():], "junkjunk")
+			head.Add(trunk.HeaderSize)
+		},
+	} {
+		client, server, exposed, ringBoth := l.exposedPair()
+		scribble(exposed.ringOf(listeningSide), &exposed.wordsOf(listeningSide).head)
+		ringBoth()
+		_, err := server.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.EPROTO)
+		require.ErrorContains(t, err, complaint)
+		require.ErrorContains(t, receiveFrom(t, l.refusals), complaint)
+		_, err = client.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+	}
 }
