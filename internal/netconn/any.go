@@ -11,8 +11,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// The functions here take any connection that a transport gives: a *net.TCPConn, or a
-// type that is defined from Conn.
+// The functions here take any connection that a transport gives: a *net.TCPConn, an
+// emulated one, or a type that is defined from Conn.
 
 // self is embedded in Conn, so that a type defined from Conn keeps this one method.
 type self struct{ conn *Conn }
@@ -71,10 +71,31 @@ func Innermost(conn net.Conn) net.Conn {
 // TCP is the name of the transport of a *net.TCPConn.
 const TCP = "tcp"
 
+// EmulatedTCP is embedded in a secure.Socket that stands in for a *net.TCPConn.
+type EmulatedTCP struct {
+	fellBack error // under the lock of fallbacks
+}
+
+func (e *EmulatedTCP) emulated() *EmulatedTCP { return e }
+
+type emulatedSocket interface {
+	secure.Socket
+	emulated() *EmulatedTCP
+}
+
+// socketOf does not take a user's type that merely has a socket's methods.
+func socketOf(conn net.Conn) (secure.Socket, bool) {
+	if system, ok := conn.(*net.TCPConn); ok {
+		return system, true
+	}
+	emulated, ok := conn.(emulatedSocket)
+	return emulated, ok
+}
+
 // TransportOf returns the name of the innermost connection's transport, or "".
 func TransportOf(conn net.Conn) string {
 	conn = Innermost(conn)
-	if _, ok := conn.(*net.TCPConn); ok {
+	if _, ok := socketOf(conn); ok {
 		return TCP
 	} else if c := Of(conn); c != nil {
 		return c.transport
@@ -84,7 +105,7 @@ func TransportOf(conn net.Conn) string {
 
 // Reset closes a connection so that its peer reads an error, not EOF.
 func Reset(conn net.Conn) {
-	if socket, ok := conn.(*net.TCPConn); ok {
+	if socket, ok := socketOf(conn); ok {
 		secure.OverTCP(socket).Reset()
 	} else if c := Of(conn); c != nil {
 		c.cleanup.Stop()
@@ -97,7 +118,7 @@ func Reset(conn net.Conn) {
 // Protect has all of a new connection's traffic go through TLS, or else closes it. It is
 // not for a transport that has TLS inside.
 func Protect(ctx context.Context, network string, conn net.Conn, handshake secure.Handshake) (net.Conn, error) {
-	if socket, ok := conn.(*net.TCPConn); ok {
+	if socket, ok := socketOf(conn); ok {
 		conn = &protectedTCP{New(network, TCP, secure.OverTCP(socket)), socket}
 	}
 	c := Of(conn)
@@ -117,7 +138,7 @@ func Protect(ctx context.Context, network string, conn net.Conn, handshake secur
 // transports' connections.
 type protectedTCP struct {
 	connection
-	socket *net.TCPConn
+	socket secure.Socket
 }
 
 // connection is the part of Conn that users see.

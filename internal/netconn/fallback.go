@@ -30,6 +30,8 @@ func RecordFallback(conn net.Conn, reason error, causes []string) {
 		key := weak.Make(socket)
 		fallbacks.ofTCP[key] = reason
 		runtime.AddCleanup(socket, forgetFallback, key)
+	} else if socket, ok := conn.(emulatedSocket); ok {
+		socket.emulated().fellBack = reason
 	} else if c := Of(conn); c != nil {
 		c.fellBack.Store(&reason)
 	}
@@ -51,6 +53,11 @@ func FallbackReason(conn net.Conn) error {
 		fallbacks.Lock()
 		defer fallbacks.Unlock()
 		return fallbacks.ofTCP[weak.Make(socket)]
+	}
+	if socket, ok := conn.(emulatedSocket); ok {
+		fallbacks.Lock()
+		defer fallbacks.Unlock()
+		return socket.emulated().fellBack
 	}
 	if c := Of(conn); c != nil {
 		if reason := c.fellBack.Load(); reason != nil {

@@ -10,11 +10,39 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
+// A Socket is a *net.TCPConn, or an emulated one, which is also its own Queues.
+type Socket interface {
+	net.Conn
+	CloseRead() error
+	CloseWrite() error
+	SetLinger(seconds int) error
+}
+
+// Queues is what the kernel tells of a socket's queues.
+type Queues interface {
+	// Unread reports whether bytes have arrived that have not been read.
+	Unread() bool
+	// Confirmed counts the bytes that the peer has acknowledged.
+	Confirmed() uint64
+	// Unacknowledged counts the rest, and says whether the connection has ended.
+	Unacknowledged() (count int, dead bool)
+}
+
+type kernelQueues struct{ conn *net.TCPConn }
+
 // tcp is a socket as a Carrier.
-type tcp struct{ conn *net.TCPConn }
+type tcp struct {
+	conn Socket
+	Queues
+}
 
 // OverTCP returns a carrier that takes the socket over.
-func OverTCP(conn *net.TCPConn) Carrier { return tcp{conn} }
+func OverTCP(conn Socket) Carrier {
+	if system, ok := conn.(*net.TCPConn); ok {
+		return tcp{conn, kernelQueues{system}}
+	}
+	return tcp{conn, conn.(Queues)}
+}
 
 func (t tcp) Read(p []byte) (int, error) {
 	n, err := t.conn.Read(p)
@@ -52,7 +80,7 @@ func (tcp) AwaitBriefly(done <-chan struct{}) {
 // has no event for this.
 func (t tcp) awaitAcknowledgement(ctx context.Context, last int) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		switch count, dead := t.unacknowledged(); {
+		switch count, dead := t.Unacknowledged(); {
 		case count <= last:
 			return nil
 		case dead:

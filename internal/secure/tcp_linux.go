@@ -6,16 +6,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (t tcp) Unread() (some bool) {
-	t.ask(func(fd int) {
+func (k kernelQueues) Unread() (some bool) {
+	k.ask(func(fd int) {
 		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCINQ)
 		some = queued > 0
 	})
 	return some
 }
 
-func (t tcp) Confirmed() (count uint64) {
-	t.ask(func(fd int) {
+func (k kernelQueues) Confirmed() (count uint64) {
+	k.ask(func(fd int) {
 		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			count = info.Bytes_acked
 		}
@@ -23,10 +23,10 @@ func (t tcp) Confirmed() (count uint64) {
 	return count
 }
 
-// unacknowledged looks at the state first: a reset leaves the count as it was, but a
+// Unacknowledged looks at the state first: a reset leaves the count as it was, but a
 // good end must not be taken for one.
-func (t tcp) unacknowledged() (count int, dead bool) {
-	open := t.ask(func(fd int) {
+func (k kernelQueues) Unacknowledged() (count int, dead bool) {
+	open := k.ask(func(fd int) {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
 		count, dead = int(queued), err != nil || info.State == unix.BPF_TCP_CLOSE
@@ -37,7 +37,7 @@ func (t tcp) unacknowledged() (count int, dead bool) {
 	return count, dead
 }
 
-func (t tcp) ask(question func(fd int)) (open bool) {
-	raw, err := t.conn.SyscallConn()
+func (k kernelQueues) ask(question func(fd int)) (open bool) {
+	raw, err := k.conn.SyscallConn()
 	return err == nil && raw.Control(func(fd uintptr) { question(int(fd)) }) == nil
 }
