@@ -192,7 +192,7 @@ func (n network) onlyASocketIsASyscallConn(t *testing.T) {
 	client, _ := n.pair(t)
 	_, isSocket := client.(*net.TCPConn)
 	_, hasDescriptor := client.(syscall.Conn)
-	assert.Equal(t, n.isSocket(), isSocket)
+	assert.Equal(t, n.isSocket() && !n.emulatedTCP, isSocket)
 	assert.Equal(t, isSocket, hasDescriptor)
 }
 

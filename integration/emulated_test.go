@@ -34,7 +34,11 @@ func kernelOf(host *rconntest.Host) *emulator.Host {
 
 // newTwoHosts also checks that the hosts hold nothing once their fabric is closed.
 func newTwoHosts(t *testing.T, from, to rconntest.Adapter) twoHosts {
-	b := twoHosts{fabric: rconntest.NewFabric()}
+	return twoHostsOn(t, rconntest.NewFabric(), from, to)
+}
+
+func twoHostsOn(t *testing.T, fabric *rconntest.Fabric, from, to rconntest.Adapter) twoHosts {
+	b := twoHosts{fabric: fabric}
 	var err error
 	b.server, err = b.fabric.AddHost(to, netip.MustParseAddr("192.0.2.1"))
 	require.NoError(t, err)
@@ -50,7 +54,6 @@ func newTwoHosts(t *testing.T, from, to rconntest.Adapter) twoHosts {
 		b.link().Cut()
 		return b.link().Restore
 	}
-	b.cut = func() (restore func()) { b.link().Cut(); return b.link().Restore }
 	return b
 }
 

@@ -31,6 +31,8 @@ type network struct {
 
 	// protected says that Config.TLS is set.
 	protected bool
+	// emulatedTCP says that TCP is not the kernel's, so there are no descriptors.
+	emulatedTCP bool
 	// otherFamily is the listening host's address in the other IP family, if it has one.
 	otherFamily string
 	// resolving gives dial with another resolver. It is nil where there are no names.

@@ -56,3 +56,29 @@ func Example() {
 	// hello over rdma
 	// timed out: true
 }
+
+// RDMA does not lead from RoCE to InfiniBand, so the dial falls back, until the firewall
+// stops TCP too.
+func ExampleNewFabricWithTCP() {
+	fabric := rconntest.NewFabricWithTCP()
+	defer fabric.Close()
+	server, err := fabric.AddInfiniBandHost(rconntest.MLX5, netip.MustParseAddr("192.0.2.1"))
+	check(err)
+	client, err := fabric.AddHost(rconntest.MLX5, netip.MustParseAddr("192.0.2.2"))
+	check(err)
+	l, err := server.Listen("tcp", ":80")
+	check(err)
+	defer l.Close()
+
+	conn, err := client.DialContext(context.Background(), "tcp", "192.0.2.1:80")
+	check(err)
+	defer conn.Close()
+	fmt.Println("over", rconn.TransportOf(conn))
+
+	check(server.FilterTCP(80, rconntest.Reject))
+	_, err = client.DialContext(context.Background(), "tcp", "192.0.2.1:80")
+	fmt.Println("refused:", errors.Is(err, syscall.ECONNREFUSED))
+	// Output:
+	// over tcp
+	// refused: true
+}

@@ -1,8 +1,8 @@
 // Package rconntest runs code that uses rconn, listener or verbs on emulated
 // RDMA adapters, inside one process. It needs no device, privilege or socket.
 //
-// Only the kernel and the adapters are emulated. The library's own connection
-// manager, streams and back ends run unchanged above them: they write the rings
+// Only the kernel, the adapters and, on request, TCP are emulated. The library's own
+// connection manager, streams and back ends run unchanged above them: they write the rings
 // and doorbells that they would write on a card, and the emulated adapter reads
 // those. It enforces keys, protection domains, bounds, queue depths and the
 // memlock limit. It says nothing about the speed of a card.
@@ -14,13 +14,13 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx4"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mlx5"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/mthca"
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/tcp"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
@@ -58,18 +58,32 @@ var families = map[Adapter]func() emulator.Family{
 	QLNXRIWARP: qlnxr.Config{IWARP: true}.New,
 }
 
+func (a Adapter) newFamily() (emulator.Family, error) {
+	if families[a] == nil {
+		return nil, fmt.Errorf("rconntest: unknown adapter %q; the known ones are %v", a, slices.Sorted(maps.Keys(families)))
+	}
+	return families[a](), nil
+}
+
 // A Fabric is a RoCE network and an InfiniBand subnet. A host is on one of the two,
 // and can reach every other there. It and its hosts are safe for concurrent use.
 type Fabric struct {
 	emulated *emulator.Fabric
+	tcp      *tcp.Network // nil unless it was asked for
 
 	mu    sync.Mutex
 	hosts []*Host
 }
 
-// NewFabric returns a fabric with no hosts. It must be closed.
+// NewFabric returns a fabric with no hosts and no TCP. It must be closed.
 func NewFabric() *Fabric {
 	return &Fabric{emulated: emulator.NewFabric()}
+}
+
+// NewFabricWithTCP is NewFabric for hosts that have an emulated TCP too, by which each
+// reaches every other. They dial and listen as real ones do by default, fallback included.
+func NewFabricWithTCP() *Fabric {
+	return &Fabric{emulated: emulator.NewFabric(), tcp: tcp.NewNetwork()}
 }
 
 // AddHost adds a host with one adapter and one address, such as 192.0.2.1 or
@@ -86,21 +100,27 @@ func (f *Fabric) AddInfiniBandHost(adapter Adapter, address netip.Addr) (*Host, 
 }
 
 func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulator.Family, netip.Addr) (*emulator.Host, error)) (*Host, error) {
-	newFamily := families[adapter]
-	if newFamily == nil {
-		return nil, fmt.Errorf("rconntest: unknown adapter %q; the known ones are %v", adapter, slices.Sorted(maps.Keys(families)))
+	family, err := adapter.newFamily()
+	if err != nil {
+		return nil, err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	family := newFamily()
 	kernel, err := attach(family, address)
 	if err != nil {
 		return nil, fmt.Errorf("rconntest: %w", err)
 	}
-	host := &Host{fabric: f, address: address.Unmap(), kernel: kernel, library: &rdma.Host{Verbs: verbs.Host(uverbs.NewHost(kernel))}}
+	host := &Host{
+		fabric: f, address: address.Unmap(), kernel: kernel,
+		library: &rdma.Host{Verbs: verbs.Host(uverbs.NewHost(kernel))}, listenersLock: make(chan struct{}, 1),
+	}
 	if host.transport = rconn.RDMA; family.Model().IWARP {
 		host.transport = rconn.IWARP
 	}
+	if f.tcp != nil {
+		host.tcp = f.tcp.AddHost()
+	}
+	host.addAddress(address)
 	f.hosts = append(f.hosts, host)
 	return host, nil
 }
@@ -114,35 +134,12 @@ func (f *Fabric) Close() error {
 	if err := f.emulated.Close(); err != nil {
 		return fmt.Errorf("rconntest: %w", err)
 	}
+	if f.tcp != nil {
+		f.tcp.Close()
+	}
 	for _, host := range f.hosts {
 		host.shutDown()
 	}
 	f.hosts = nil
 	return nil
 }
-
-// A Link is the way between two hosts, in both directions.
-type Link struct {
-	fabric *emulator.Fabric
-	a, b   *emulator.Host
-}
-
-// Link returns the link between two of the fabric's hosts. It panics if either
-// is another fabric's.
-func (f *Fabric) Link(a, b *Host) *Link {
-	if a.fabric != f || b.fabric != f {
-		panic("rconntest: Link was given a host of another fabric")
-	}
-	return &Link{fabric: f.emulated, a: a.kernel, b: b.kernel}
-}
-
-// SetDelay has all that is sent from now on take this long, each way. Order is
-// kept, and bandwidth is not limited.
-func (l *Link) SetDelay(delay time.Duration) { l.fabric.SetDelay(l.a, l.b, delay) }
-
-// Cut drops all packets, and tells neither host. A connection that has something
-// to send fails with ETIMEDOUT after about 2 s, and a dial after 4 s.
-func (l *Link) Cut() { l.fabric.SetCut(l.a, l.b, true) }
-
-// Restore undoes Cut. Connections that have not given up go on, and lose nothing.
-func (l *Link) Restore() { l.fabric.SetCut(l.a, l.b, false) }

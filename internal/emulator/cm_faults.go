@@ -12,19 +12,19 @@ func (h *Host) MissNeighbours() {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	for _, id := range h.ids.entries {
-		if id.routed && !h.port.infiniBand() && !h.model.IWARP {
+		if id.routed && !id.device.port.infiniBand() && !id.device.model.IWARP {
 			id.report(uverbs.CMUnreachable, -int32(syscall.ETIMEDOUT), nil)
 		}
 	}
 }
 
-// FailOver is the failover of a bond whose ports are all on the one device. Linux
+// FailOver is the failover of a bond whose ports are all on the first device. Linux
 // reports it to every id that has the bond's address, and changes nothing.
 func (h *Host) FailOver() {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	for _, id := range h.ids.entries {
-		if id.local.Addr() == h.address {
+		if id.local.Addr() == h.devices[0].address {
 			id.report(uverbs.CMAddrChange, 0, nil)
 		}
 	}
@@ -35,7 +35,7 @@ func (h *Host) FailOver() {
 func (h *Host) RefuseMigrations() {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	for _, q := range h.qps.entries {
+	for q := range h.qps {
 		q.file.raise(eventMigrationFailed, q.userHandle)
 	}
 }

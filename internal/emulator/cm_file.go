@@ -166,7 +166,7 @@ func (f *cmFile) commandOnID(cmd uverbs.CMCommand, request, indirect []byte) err
 	case uverbs.CMQuery:
 		return f.on(decode[uverbs.CMQueryRequest](request).ID, func(id *cmID) error {
 			copy(indirect, uverbs.Bytes(&uverbs.CMQueryAddrResponse{
-				SrcAddr: writeAddress(id.local), DstAddr: writeAddress(id.remote), IbdevIndex: deviceIndex,
+				SrcAddr: writeAddress(id.local), DstAddr: writeAddress(id.remote), IbdevIndex: id.device.info.Index,
 			}))
 			return nil
 		})

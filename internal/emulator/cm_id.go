@@ -49,6 +49,7 @@ const (
 // A cmID is an id of rdma_cm: a listener, or one end of a connection.
 type cmID struct {
 	host   *Host
+	device *device // the one with the local address; the first, until there is such
 	file   *cmFile
 	number uverbs.CMID
 	uid    uint64
@@ -76,10 +77,10 @@ func (h *Host) newID(file *cmFile, uid uint64) (*cmID, error) {
 	if err != nil {
 		return nil, err
 	}
-	id := &cmID{host: h, file: file, number: uverbs.CMID(number), uid: uid}
+	id := &cmID{host: h, device: h.devices[0], file: file, number: uverbs.CMID(number), uid: uid}
 	id.alarm = alarm{fabric: h.fabric, ring: id.repeat}
 	// Any first sequence number will do that differs from the peer's.
-	id.psn = (number<<8 | uint32(h.address.As16()[15])) % (1 << 24)
+	id.psn = (number<<8 | uint32(id.device.address.As16()[15])) % (1 << 24)
 	h.ids.entries[number] = id
 	return id, nil
 }
@@ -148,24 +149,34 @@ func (id *cmID) bind(address netip.AddrPort) error {
 		return syscall.EINVAL
 	case !ip.IsValid():
 		return syscall.EAFNOSUPPORT
-	case !ip.IsUnspecified() && ip != id.host.address:
+	case !ip.IsUnspecified() && id.host.deviceAt(ip) == nil:
 		return syscall.EADDRNOTAVAIL
 	case port > 0 && port < 1024 && id.host.unprivileged:
 		return syscall.EACCES
-	case id.host.ports.entries[port] != nil:
-		if ip.IsUnspecified() || id.host.ports.entries[port].local.Addr().IsUnspecified() {
-			return syscall.EADDRNOTAVAIL // which is what Linux calls this clash
-		}
-		return syscall.EADDRINUSE
 	case port == 0:
 		var err error
 		if port, err = id.host.ports.vacancy(); err != nil {
 			return syscall.EADDRNOTAVAIL
 		}
 	}
-	id.host.ports.entries[port] = id
+	for _, holder := range id.host.ports.entries[port] {
+		if held := holder.local.Addr(); ip.IsUnspecified() || held.IsUnspecified() {
+			return syscall.EADDRNOTAVAIL // which is what Linux calls this clash
+		} else if held == ip {
+			return syscall.EADDRINUSE
+		}
+	}
+	id.host.ports.entries[port] = append(id.host.ports.entries[port], id)
 	id.state, id.local = cmBound, netip.AddrPortFrom(ip, uint16(port))
+	id.device = cmp.Or(id.host.deviceAt(ip), id.device)
 	return nil
+}
+
+func (id *cmID) unbind() {
+	ports, port := id.host.ports.entries, uint32(id.local.Port())
+	if ports[port] = slices.DeleteFunc(ports[port], func(holder *cmID) bool { return holder == id }); len(ports[port]) == 0 {
+		delete(ports, port)
+	}
 }
 
 func (id *cmID) listen(backlog uint32) error {
@@ -180,11 +191,17 @@ func (id *cmID) listen(backlog uint32) error {
 }
 
 func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
-	own := id.host.address
+	if id.state == cmBound {
+		local = id.local
+	}
+	own := local.Addr()
+	if !own.IsValid() || own.IsUnspecified() {
+		own = SourceAddress(id.host.addresses(), remote.Addr())
+	}
 	if !local.IsValid() {
 		local = netip.AddrPortFrom(own, 0)
 	}
-	if remote.Addr().Is4() != own.Is4() {
+	if !own.IsValid() || remote.Addr().Is4() != own.Is4() {
 		return syscall.ENETUNREACH
 	}
 	if id.state != cmBound {
@@ -192,12 +209,13 @@ func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
 			return err
 		}
 	}
-	if id.link = id.host.linkTo(remote.Addr().As16()); id.link == nil || !id.host.onSameNetwork(id.link.otherEnd(id.host)) {
+	id.device = id.host.deviceAt(own)
+	if id.link = id.device.linkTo(remote.Addr().As16()); id.link == nil || !id.device.onSameNetwork(id.link.otherEnd(id.device)) {
 		id.report(uverbs.CMAddrError, -int32(syscall.EHOSTUNREACH), nil)
 		return nil
 	}
 	id.state, id.local, id.remote = cmAddrResolved, netip.AddrPortFrom(own, id.local.Port()), remote
-	id.pkey = id.host.port.interfaceKey
+	id.pkey = id.device.port.interfaceKey
 	id.report(uverbs.CMAddrResolved, 0, nil)
 	return nil
 }
@@ -206,7 +224,7 @@ func (id *cmID) resolveRoute() error {
 	if id.state != cmAddrResolved {
 		return syscall.EINVAL
 	}
-	if !id.host.port.admits(id.pkey, id.link.otherEnd(id.host)) {
+	if !id.device.port.admits(id.pkey, id.link.otherEnd(id.device)) {
 		id.report(uverbs.CMRouteError, -int32(syscall.EINVAL), nil) // the subnet manager has no such record
 		return nil
 	}
@@ -220,21 +238,22 @@ func (id *cmID) connect(param uverbs.CMConnParam) error {
 	if err != nil || param.Valid == 0 || id.state != cmRouteResolved {
 		return syscall.EINVAL
 	}
-	if _, err := id.host.port.indexOf(id.pkey); err != nil {
+	if _, err := id.device.port.indexOf(id.pkey); err != nil {
 		return err
 	}
-	if id.ownParam = param; id.host.model.IWARP {
+	if id.ownParam = param; id.device.model.IWARP {
 		request = &param // with no padding
 	}
-	id.ask(cmRequestSent, func() { id.link.otherEnd(id.host).takeRequest(id, request) })
+	id.ask(cmRequestSent, func() { id.link.otherEnd(id.device).takeRequest(id, request) })
 	return nil
 }
 
-func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
+func (d *device) takeRequest(from *cmID, request *uverbs.CMConnParam) {
+	h := d.host
 	if from.state != cmRequestSent {
 		return // it has given up, and so has stopped repeating the request
 	}
-	if !from.host.port.admits(from.pkey, h) {
+	if !from.device.port.admits(from.pkey, d) {
 		return // the port drops the packet
 	}
 	if h.staleRequests > 0 { // Linux looks for this before it looks for a listener
@@ -242,8 +261,8 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 		from.link.post(func() { from.end(uverbs.CMRejected, rejectedAsStale, nil) }, nil)
 		return
 	}
-	listener := h.ports.entries[uint32(from.remote.Port())]
-	if listener == nil || !listener.listensOn(h.address) || !samePartition(from.pkey, h.port.interfaceKey) {
+	listener := h.listenerAt(from.remote)
+	if listener == nil || !samePartition(from.pkey, d.port.interfaceKey) {
 		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, nil)
 		return
 	}
@@ -254,22 +273,32 @@ func (h *Host) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	if id == nil {
 		return // Linux too is silent
 	}
-	id.state, id.local, id.remote = cmRequestReceived, from.remote, from.local
+	id.state, id.device, id.local, id.remote = cmRequestReceived, d, from.remote, from.local
 	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
-	if id.pkey = from.pkey; !h.port.infiniBand() {
+	if id.pkey = from.pkey; !d.port.infiniBand() {
 		id.ackTimeout = from.ackTimeout
 	}
 	listener.backlog--
 	listener.file.add(cmEvent{listener, uverbs.CMEvent{UID: listener.uid, ID: id.number, Event: uverbs.CMConnectRequest, Conn: *request}})
 }
 
+// listenerAt returns nil if nobody listens.
+func (h *Host) listenerAt(address netip.AddrPort) *cmID {
+	for _, id := range h.ports.entries[uint32(address.Port())] {
+		if id.listensOn(address.Addr()) {
+			return id
+		}
+	}
+	return nil
+}
+
 func (id *cmID) listensOn(ip netip.Addr) bool {
 	bound := id.local.Addr()
-	return id.state == cmListening && (bound.Is4() == ip.Is4() || bound.Is6() && !id.ownFamilyOnly)
+	return id.state == cmListening && (bound == ip || bound.IsUnspecified() && (bound.Is4() == ip.Is4() || bound.Is6() && !id.ownFamilyOnly))
 }
 
 func (id *cmID) accept(uid uint64, param uverbs.CMConnParam) error {
-	if id.host.model.IWARP {
+	if id.device.model.IWARP {
 		return id.acceptIWARP(uid, param)
 	}
 	peer := id.peer
@@ -337,9 +366,7 @@ func (id *cmID) destroy() {
 			child.destroy()
 		}
 	}
-	if port := uint32(id.local.Port()); id.host.ports.entries[port] == id {
-		delete(id.host.ports.entries, port)
-	}
+	id.unbind()
 	delete(id.host.ids.entries, uint32(id.number))
 }
 
@@ -355,9 +382,9 @@ func (id *cmID) qpAttr(state uverbs.QPState) (attr uverbs.QPAttr, err error) {
 		if met {
 			attr.QPAccessFlags = uint32(remoteWrite)
 		}
-		attr.PkeyIndex, err = id.host.port.indexOf(id.pkey)
+		attr.PkeyIndex, err = id.device.port.indexOf(id.pkey)
 	case uverbs.QPRTR:
-		attr.AHAttr, attr.PathMTU = id.host.port.pathTo(&id.peer.host.port)
+		attr.AHAttr, attr.PathMTU = id.device.port.pathTo(&id.peer.device.port)
 		attr.AHAttr.TrafficClass = max(id.typeOfService, id.peer.typeOfService)
 		attr.DestQPNum, attr.RQPSN = id.peerParam.QPNum, id.peer.psn
 	case uverbs.QPRTS:

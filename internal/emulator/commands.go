@@ -75,7 +75,7 @@ func (f *deviceFile) getContext(private uverbs.Private) (response uverbs.GetCont
 	} else if f.context != nil {
 		return response, syscall.EINVAL
 	}
-	context, err := f.host.family.Open(private)
+	context, err := f.device.family.Open(private)
 	if err != nil {
 		return response, err
 	}
@@ -140,19 +140,19 @@ func (c *command) allocAsyncEvent(*struct{}) (fd int32, _ error) {
 
 func (c *command) queryDevice(*struct{}) (uverbs.QueryDeviceResponse, error) {
 	const atomicWithinAdapter = 1
-	h := c.host
+	d := c.device
 	return uverbs.QueryDeviceResponse{
 		MaxMRSize:       maxMessage,
-		MaxQP:           h.qps.end - h.qps.first,
-		MaxQPWR:         h.model.QueueDepth,
-		MaxSGE:          h.model.Segments,
-		MaxCQE:          h.model.CQEntries,
+		MaxQP:           d.qps.end - d.qps.first,
+		MaxQPWR:         d.model.QueueDepth,
+		MaxSGE:          d.model.Segments,
+		MaxCQE:          d.model.CQEntries,
 		MaxQPRdAtom:     maxReads,
 		MaxQPInitRdAtom: maxReads,
 		AtomicCap:       atomicWithinAdapter,
-		MaxSRQ:          h.srqs.end - h.srqs.first,
-		MaxSRQWR:        h.model.QueueDepth,
-		MaxSRQSGE:       h.model.Segments,
+		MaxSRQ:          d.srqs.end - d.srqs.first,
+		MaxSRQWR:        d.model.QueueDepth,
+		MaxSRQSGE:       d.model.Segments,
 		PhysPortCnt:     onlyPort,
 	}, nil
 }

@@ -16,7 +16,7 @@ type cq struct {
 }
 
 func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQResponse, err error) {
-	if r.CQE == 0 || r.CQE > c.host.model.CQEntries || r.CompVector >= compVectors {
+	if r.CQE == 0 || r.CQE > c.device.model.CQEntries || r.CompVector >= compVectors {
 		return response, syscall.EINVAL
 	}
 	q := &cq{pinner: pinner{file: c.deviceFile}, userHandle: r.UserHandle}
@@ -29,7 +29,7 @@ func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQR
 		record := uverbs.Bytes(&uverbs.CompEvent{CQHandle: r.UserHandle})
 		notify = func() { channel.add(record) }
 	}
-	if q.number, err = c.host.cqs.vacancy(); err != nil {
+	if q.number, err = c.device.cqs.vacancy(); err != nil {
 		return response, err
 	}
 	q.ring, err = c.context.CreateCQ(CQSpec{
@@ -39,7 +39,7 @@ func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQR
 		q.release()
 		return response, err
 	}
-	c.host.cqs.entries[q.number] = q
+	c.device.cqs.entries[q.number] = q
 	return uverbs.CreateCQResponse{CQHandle: c.add(q), CQE: q.ring.Entries()}, nil
 }
 
@@ -55,7 +55,7 @@ func (c *command) createExtendedCQ(r *uverbs.ExCreateCQRequest) (response uverbs
 
 func (c *command) resizeCQ(r *uverbs.ResizeCQRequest) (response uverbs.ResizeCQResponse, _ error) {
 	q, err := find[*cq](c.deviceFile, r.CQHandle)
-	if err != nil || r.CQE == 0 || r.CQE > c.host.model.CQEntries {
+	if err != nil || r.CQE == 0 || r.CQE > c.device.model.CQEntries {
 		return response, syscall.EINVAL
 	}
 	resizer, ok := q.ring.(Resizer)
@@ -79,5 +79,5 @@ func (q *cq) write(c Completion) bool {
 func (q *cq) destroy() {
 	q.ring.Destroy()
 	q.release()
-	delete(q.file.host.cqs.entries, q.number)
+	delete(q.file.device.cqs.entries, q.number)
 }

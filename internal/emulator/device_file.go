@@ -11,6 +11,7 @@ import (
 // A deviceFile is an open uverbs device, and owns what was made through it.
 type deviceFile struct {
 	host    *Host
+	device  *device
 	context Context // nil before GET_CONTEXT
 	closed  bool
 
@@ -39,9 +40,10 @@ type mapping struct{ count int }
 // firstFD is the descriptor of a file's first event file.
 const firstFD = 3
 
-func newDeviceFile(host *Host) *deviceFile {
+func newDeviceFile(d *device) *deviceFile {
 	return &deviceFile{
-		host:        host,
+		host:        d.host,
+		device:      d,
 		objects:     map[uverbs.Handle]object{},
 		mappings:    map[uint64]*mapping{},
 		recordPages: map[uint64]*recordPage{},

@@ -18,21 +18,21 @@ import (
 // ErrClosed says that a Fabric has been closed.
 var ErrClosed = errors.New("the fabric is closed")
 
-// A Fabric joins each of its hosts to every other on the same kind of link.
+// A Fabric joins each device of its hosts to every other on the same kind of link.
 type Fabric struct {
-	mu     sync.Mutex
-	hosts  map[gid]*Host
-	lids   table[*Host] // by LID without its path bits
-	links  map[[2]*Host]*link
-	closed bool
+	mu      sync.Mutex
+	devices map[gid]*device
+	lids    table[*device] // by LID without its path bits
+	links   map[[2]*device]*link
+	closed  bool
 }
 
-// A gid is a port's address. On Ethernet it is the host's IP, mapped to IPv6 if need be.
+// A gid is a port's address. On Ethernet it is its IP, mapped to IPv6 if need be.
 type gid = [16]byte
 
 // NewFabric returns a fabric with no hosts.
 func NewFabric() *Fabric {
-	return &Fabric{hosts: map[gid]*Host{}, lids: newTable[*Host](firstLID>>pathBits, multicastLIDs>>pathBits), links: map[[2]*Host]*link{}}
+	return &Fabric{devices: map[gid]*device{}, lids: newTable[*device](firstLID>>pathBits, multicastLIDs>>pathBits), links: map[[2]*device]*link{}}
 }
 
 // AddHost adds a host with one adapter, whose one port has the address. That is a
@@ -51,26 +51,12 @@ func (f *Fabric) AddInfiniBandHost(family Family, address netip.Addr) (*Host, er
 }
 
 func (f *Fabric) addHost(family Family, address netip.Addr, infiniBand bool) (*Host, error) {
-	address = address.Unmap()
-	if !address.IsGlobalUnicast() || address.Zone() != "" {
-		return nil, fmt.Errorf("a host cannot have the address %v: it takes a unicast one "+
-			"that is neither loopback nor link-local, such as 192.0.2.1", address)
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.closed {
-		return nil, ErrClosed
+	host := newHost(f)
+	if err := host.addDevice(family, address, infiniBand); err != nil {
+		return nil, err
 	}
-	if other := f.hosts[address.As16()]; other != nil && !other.dead {
-		return nil, fmt.Errorf("another host has the address %v", address)
-	}
-	host := newHost(f, family, address)
-	if infiniBand {
-		if err := host.joinSubnet(); err != nil {
-			return nil, err
-		}
-	}
-	f.hosts[address.As16()] = host
 	return host, nil
 }
 
@@ -82,8 +68,8 @@ func (f *Fabric) Close() error {
 		return ErrClosed
 	}
 	f.closed = true
-	for _, host := range f.hosts {
-		host.kill()
+	for _, d := range f.devices {
+		d.host.kill()
 	}
 	for _, l := range f.links {
 		l.cmMessages = nil

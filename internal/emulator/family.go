@@ -3,7 +3,7 @@ package emulator
 import "github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 
 // A Family is one emulated adapter: its kernel driver and the part of its
-// silicon that knows layouts. Each host has a value of its own.
+// silicon that knows layouts. Each device has a value of its own.
 //
 // Every call into a family, a register store included, is made under the
 // fabric's lock. So a family needs no lock and starts no goroutine, and it

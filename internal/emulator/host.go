@@ -1,29 +1,21 @@
 package emulator
 
 import (
-	"encoding/binary"
+	"errors"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-// Each host has one device, which has one port.
-const (
-	deviceIndex = 1
-	onlyPort    = 1
-)
-
 // defaultMemlockLimit is what Linux gives a process that has no privileges.
 const defaultMemlockLimit = 8 << 20
 
-// A Host is one machine's kernel and adapter, as one process sees them.
+// A Host is one machine's kernel and adapters, as one process sees them.
 type Host struct {
 	fabric  *Fabric
-	family  Family
-	model   Model
-	address netip.Addr
-	port    port
+	devices []*device
 
 	dead       bool
 	refusals   map[uverbs.Command]error
@@ -36,15 +28,10 @@ type Host struct {
 
 	largestInline int
 
-	files   map[*deviceFile]struct{}
-	pds     table[*pd]
-	regions table[*region] // by key
-	cqs     table[*cq]
-	qps     table[*qp]
-	srqs    table[*srq]
+	files map[*deviceFile]struct{}
 
 	ids   table[*cmID]
-	ports table[*cmID]
+	ports table[[]*cmID] // several ids can have a port, on an address each
 
 	staleRequests int
 	unprivileged  bool
@@ -52,68 +39,72 @@ type Host struct {
 
 var _ uverbs.Kernel = (*Host)(nil)
 
-func newHost(fabric *Fabric, family Family, address netip.Addr) *Host {
+var errKilled = errors.New("the host has been killed")
+
+func newHost(fabric *Fabric) *Host {
 	return &Host{
 		fabric:     fabric,
-		family:     family,
-		model:      family.Model(),
-		address:    address,
-		port:       ethernetPort(address, family.Model()),
 		refusals:   map[uverbs.Command]error{},
 		cmRefusals: map[uverbs.CMCommand]error{},
 		memory:     memory{limit: defaultMemlockLimit},
 		files:      map[*deviceFile]struct{}{},
-		// The ranges start apart, so that one kind of number never passes for another.
-		pds:     newTable[*pd](0x10, 1<<16),
-		cqs:     newTable[*cq](0x80, 1<<16),
-		srqs:    newTable[*srq](0x140, 1<<16),
-		qps:     newTable[*qp](0x200, 1<<15),
-		regions: newTable[*region](0x1000, 1<<24),
-		ids:     newTable[*cmID](1, 1<<24),
-		ports:   newTable[*cmID](32768, 61000),
+		ids:        newTable[*cmID](1, 1<<24),
+		ports:      newTable[[]*cmID](32768, 61000),
 	}
 }
 
 // Devices implements uverbs.Kernel.
-func (h *Host) Devices() ([]uverbs.DeviceInfo, error) {
+func (h *Host) Devices() (list []uverbs.DeviceInfo, _ error) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	if h.dead {
 		return nil, nil
 	}
-	address := h.address.As16()
-	return []uverbs.DeviceInfo{{
-		Name:   h.model.Name,
-		Index:  deviceIndex,
-		GUID:   binary.BigEndian.Uint64(address[8:]),
-		Node:   "uverbs0",
-		Driver: h.model.Driver,
-		ABI:    h.model.ABI,
-		IWARP:  h.model.IWARP,
-	}}, nil
+	for _, d := range h.devices {
+		list = append(list, d.info)
+	}
+	return list, nil
 }
 
 // OpenDevice implements uverbs.Kernel.
-func (h *Host) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
+func (h *Host) OpenDevice(info uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	if h.dead {
+	at := slices.IndexFunc(h.devices, func(d *device) bool { return d.info.Node == info.Node })
+	if h.dead || at < 0 {
 		return nil, syscall.ENODEV
 	}
-	file := newDeviceFile(h)
+	file := newDeviceFile(h.devices[at])
 	h.files[file] = struct{}{}
 	return file, nil
 }
 
 // Addresses implements uverbs.Kernel.
-func (h *Host) Addresses() ([]netip.Addr, error) { return []netip.Addr{h.address}, nil }
+func (h *Host) Addresses() ([]netip.Addr, error) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	return h.addresses(), nil
+}
 
-// SetInlineLimit sets the most inline data that a new queue pair may ask for.
-// The family's own limit holds too.
+// qps yields the queue pairs of all devices.
+func (h *Host) qps(yield func(*qp) bool) {
+	for _, d := range h.devices {
+		for _, q := range d.qps.entries {
+			if !yield(q) {
+				return
+			}
+		}
+	}
+}
+
+// SetInlineLimit sets the most inline data that a new queue pair may ask of the devices
+// that the host has. Each family's own limit holds too.
 func (h *Host) SetInlineLimit(bytes uint32) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	h.model.Inline = min(h.family.Model().Inline, bytes)
+	for _, d := range h.devices {
+		d.model.Inline = min(d.family.Model().Inline, bytes)
+	}
 }
 
 // Refuse has a command fail with err from now on. A nil err ends that.
@@ -151,11 +142,13 @@ func (h *Host) kill() {
 		return
 	}
 	h.dead = true
-	delete(h.fabric.lids.entries, uint32(h.port.lid>>pathBits))
+	for _, d := range h.devices {
+		delete(h.fabric.lids.entries, uint32(d.port.lid>>pathBits))
+	}
 	for _, id := range h.ids.entries {
 		id.end(uverbs.CMDeviceRemoval, 0, nil)
 	}
-	for _, q := range h.qps.entries {
+	for q := range h.qps {
 		q.fail()
 		q.alarm.stop()
 	}
@@ -181,7 +174,7 @@ type Sending struct{ TrafficClass, AckTimeout uint8 }
 func (h *Host) Sendings() (list []Sending) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	for _, q := range h.qps.entries {
+	for q := range h.qps {
 		list = append(list, Sending{q.dest.TrafficClass, q.ackTimeout})
 	}
 	return list

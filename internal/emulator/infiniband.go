@@ -26,26 +26,26 @@ const (
 
 var errNotInfiniBand = errors.New("the host is not on InfiniBand")
 
-func (h *Host) joinSubnet() error {
-	number, err := h.fabric.lids.vacancy()
+func (d *device) joinSubnet() error {
+	number, err := d.host.fabric.lids.vacancy()
 	if err != nil {
 		return errors.New("the InfiniBand subnet has no LID left")
 	}
-	h.fabric.lids.entries[number] = h
-	p := &h.port
+	d.host.fabric.lids.entries[number] = d
+	p := &d.port
 	p.lid, p.globalOnly = uint16(number<<pathBits), false
 	p.gid = gid{0: 0xfe, 0x80, 8: 0x02, 14: byte(p.lid >> 8), byte(p.lid)}
 	p.pkeys = append(p.pkeys, make([]uint16, pkeyEntries-1)...)
 	return nil
 }
 
-// SetPartition moves the host's address to an interface in the key's partition,
+// SetPartition moves the host's first address to an interface in the key's partition,
 // of which the key's top bit makes it a full member. Unless that is the default
 // partition, the port stays a limited member of the default one, at index 0.
 func (h *Host) SetPartition(key uint16) error {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	p := &h.port
+	p := &h.devices[0].port
 	switch {
 	case !p.infiniBand():
 		return errNotInfiniBand
@@ -58,24 +58,26 @@ func (h *Host) SetPartition(key uint16) error {
 	}
 	p.interfaceKey = key
 	for file := range h.files {
-		file.raise(eventPKeysChanged, onlyPort)
+		if file.device == h.devices[0] {
+			file.raise(eventPKeysChanged, onlyPort)
+		}
 	}
 	return nil
 }
 
-// RequireGRH makes the port like a virtual function's, which takes only global
+// RequireGRH makes the first port like a virtual function's, which takes only global
 // paths. It must come before the device is opened.
 func (h *Host) RequireGRH() {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	h.port.globalOnly = true
+	h.devices[0].port.globalOnly = true
 }
 
-// LoseLID has the switches drop the connections' packets for one of the host's two LIDs.
+// LoseLID has the switches drop the connections' packets for one of the first port's two LIDs.
 func (h *Host) LoseLID(lid uint16) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	h.port.lostLIDs[lid%(1<<pathBits)] = true
+	h.devices[0].port.lostLIDs[lid%(1<<pathBits)] = true
 }
 
 func samePartition(a, b uint16) bool { return a&^fullMember != 0 && (a^b)&^fullMember == 0 }
@@ -91,23 +93,23 @@ func (p *port) indexOf(key uint16) (uint16, error) {
 	return uint16(index), nil
 }
 
-// admits says whether packets pass between the port and a host in the key's partition.
-func (p *port) admits(key uint16, other *Host) bool {
+// admits says whether packets pass between the port and a device in the key's partition.
+func (p *port) admits(key uint16, other *device) bool {
 	ours, err := p.indexOf(key)
 	return err == nil && slices.ContainsFunc(other.port.pkeys, func(theirs uint16) bool { return keysMatch(p.pkeys[ours], theirs) })
 }
 
-// onSameNetwork says whether two hosts' interfaces can find each other's addresses.
-func (h *Host) onSameNetwork(other *Host) bool {
-	return h.model.IWARP == other.model.IWARP && samePartition(h.port.interfaceKey, other.port.interfaceKey)
+// onSameNetwork says whether two devices' interfaces can find each other's addresses.
+func (d *device) onSameNetwork(other *device) bool {
+	return d.model.IWARP == other.model.IWARP && samePartition(d.port.interfaceKey, other.port.interfaceKey)
 }
 
 func (q *qp) sharesPartition(from *qp) bool {
-	return keysMatch(q.host.port.pkeys[q.pkeyIndex], from.host.port.pkeys[from.pkeyIndex])
+	return keysMatch(q.device.port.pkeys[q.pkeyIndex], from.device.port.pkeys[from.pkeyIndex])
 }
 
 // routeHeader is a datagram's GRH. The room for it is there even if it has none.
-func routeHeader(from *Host, to Destination, payload uint32) []byte {
+func routeHeader(from *device, to Destination, payload uint32) []byte {
 	const (
 		infiniBand = 0x1b
 		transports = 12 + 8 + 4 // BTH, DETH and the CRC

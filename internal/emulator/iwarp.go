@@ -7,8 +7,8 @@ import (
 )
 
 // iWARP differs in its handshake: the reply is the last message, and the kernel
-// itself connects the queue pairs. A message that finds no receive is fatal. TCP
-// is not emulated, so packets fare as they do on RoCE.
+// itself connects the queue pairs. A message that finds no receive is fatal. It
+// has no TCP beneath it, so packets fare as they do on RoCE.
 
 // acceptIWARP answers a request.
 func (id *cmID) acceptIWARP(uid uint64, param uverbs.CMConnParam) error {
@@ -38,12 +38,12 @@ func (id *cmID) acceptIWARP(uid uint64, param uverbs.CMConnParam) error {
 // joinQP reports whether the id's queue pair was fit to be connected.
 func (id *cmID) joinQP(own, peer uverbs.CMConnParam) bool {
 	const retries = 6
-	q := id.host.qps.entries[own.QPNum]
+	q := id.device.qps.entries[own.QPNum]
 	if q == nil || q.state != uverbs.QPInit {
 		return false
 	}
 	q.link, q.peerNumber, q.state = id.link, peer.QPNum, uverbs.QPRTS
-	q.mtu, q.ackTimeout, q.retries = id.host.port.mtu, cmAckTimeout, retries
+	q.mtu, q.ackTimeout, q.retries = id.device.port.mtu, cmAckTimeout, retries
 	q.requesterDepth, q.responderDepth = own.InitiatorDepth, own.ResponderResources
 	q.rings.Modify(uverbs.ModifyQPRequest{AttrMask: uverbs.QPAttrState, QPState: uverbs.QPRTS})
 	return true

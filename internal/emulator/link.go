@@ -1,6 +1,7 @@
 package emulator
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -9,9 +10,9 @@ import (
 // Linux goes on for over a minute, which no test wants to wait for.
 const cmMessageLifetime = 4 * time.Second
 
-// A link is the way between two hosts, in both directions.
+// A link is the way between two devices, in both directions.
 type link struct {
-	ends  [2]*Host
+	ends  [2]*device
 	delay time.Duration // one way
 	cut   bool
 
@@ -26,32 +27,40 @@ type cmMessage struct {
 	arrive, lose func()
 }
 
-func (f *Fabric) link(a, b *Host) *link {
-	l := f.links[[2]*Host{a, b}]
+func (f *Fabric) link(a, b *device) *link {
+	l := f.links[[2]*device{a, b}]
 	if l == nil {
-		l = &link{ends: [2]*Host{a, b}}
+		l = &link{ends: [2]*device{a, b}}
 		l.alarm = alarm{fabric: f, ring: l.deliver}
-		f.links[[2]*Host{a, b}], f.links[[2]*Host{b, a}] = l, l
+		f.links[[2]*device{a, b}], f.links[[2]*device{b, a}] = l, l
 	}
 	return l
 }
 
-// SetDelay sets how long what is sent from now on takes between two hosts, each way.
-func (f *Fabric) SetDelay(a, b *Host, delay time.Duration) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.link(a, b).delay = delay
+// An End names one end of a link: a host's device, by its address.
+type End struct {
+	Host    *Host
+	Address netip.Addr
 }
 
-// SetCut cuts or restores the link between two hosts. Neither is told.
-func (f *Fabric) SetCut(a, b *Host, cut bool) {
+func (e End) device() *device { return e.Host.deviceAt(e.Address) }
+
+// SetDelay sets how long what is sent from now on takes between two devices, each way.
+func (f *Fabric) SetDelay(a, b End, delay time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l := f.link(a, b)
+	f.link(a.device(), b.device()).delay = delay
+}
+
+// SetCut cuts or restores the link between two devices. Neither is told.
+func (f *Fabric) SetCut(a, b End, cut bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	l := f.link(a.device(), b.device())
 	l.cut = cut
 	// Whoever was retrying gets through at once, and data before a disconnect.
-	for _, host := range l.ends {
-		for _, q := range host.qps.entries {
+	for _, d := range l.ends {
+		for _, q := range d.qps.entries {
 			q.progress()
 		}
 	}
@@ -60,7 +69,7 @@ func (f *Fabric) SetCut(a, b *Host, cut bool) {
 
 // passes is false for the nil link, which leads to an address that no host has.
 func (l *link) passes() bool {
-	return l != nil && !l.cut && !l.ends[0].dead && !l.ends[1].dead
+	return l != nil && !l.cut && !l.ends[0].host.dead && !l.ends[1].host.dead
 }
 
 // arrival is when what is sent now gets to the other end, or zero for at once.
@@ -101,16 +110,16 @@ func (l *link) deliver() {
 	}
 }
 
-// linkTo returns nil if no host on the same kind of link has the IP address.
-func (h *Host) linkTo(address gid) *link {
-	if other := h.fabric.hosts[address]; other != nil && other.port.infiniBand() == h.port.infiniBand() {
-		return h.fabric.link(h, other)
+// linkTo returns nil if no device on the same kind of link has the IP address.
+func (d *device) linkTo(address gid) *link {
+	if other := d.host.fabric.devices[address]; other != nil && other.port.infiniBand() == d.port.infiniBand() {
+		return d.host.fabric.link(d, other)
 	}
 	return nil
 }
 
-func (l *link) otherEnd(h *Host) *Host {
-	if l.ends[0] == h {
+func (l *link) otherEnd(d *device) *device {
+	if l.ends[0] == d {
 		return l.ends[1]
 	}
 	return l.ends[0]

@@ -195,7 +195,7 @@ func (p *pinner) Unpin(bytes []byte) {
 
 func (p *pinner) Hold(pd, key uint32, size int, writable bool) ([]byte, error) {
 	ring, ok := p.Read(pd, key, 0, size)
-	m := p.file.host.regions.entries[key]
+	m := p.file.device.regions.entries[key]
 	if !ok || m == nil || writable && m.access&localWrite == 0 {
 		return nil, syscall.EINVAL
 	}
@@ -212,7 +212,7 @@ func (p *pinner) Release(key uint32) {
 }
 
 func (p *pinner) Read(pd, key uint32, address uint64, size int) ([]byte, bool) {
-	owner := p.file.host.pds.entries[pd]
+	owner := p.file.device.pds.entries[pd]
 	if owner == nil {
 		return nil, false
 	}

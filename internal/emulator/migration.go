@@ -16,10 +16,10 @@ type route struct {
 // hears says whether a packet of the connected peer gets here, and its answer
 // back. Each packet also carries its sender's migration state.
 func (q *qp) hears(from *qp) bool {
-	if !q.host.port.infiniBand() {
+	if !q.device.port.infiniBand() {
 		return true
 	}
-	if q.host.port.lostLIDs[from.dest.DLID%(1<<pathBits)] {
+	if q.device.port.lostLIDs[from.dest.DLID%(1<<pathBits)] {
 		return false
 	}
 	if q.migration == uverbs.MigArmed && from.migration == uverbs.MigMigrated {
@@ -30,7 +30,7 @@ func (q *qp) hears(from *qp) bool {
 		q.migrate()
 	}
 	if q.dest.DLID != from.sourceLID() || from.dest.DLID != q.sourceLID() || !q.sharesPartition(from) ||
-		q.service == RC && from.host.port.lostLIDs[q.dest.DLID%(1<<pathBits)] {
+		q.service == RC && from.device.port.lostLIDs[q.dest.DLID%(1<<pathBits)] {
 		return false
 	}
 	if q.migration != uverbs.MigMigrated && from.migration != uverbs.MigMigrated {
@@ -39,7 +39,7 @@ func (q *qp) hears(from *qp) bool {
 	return true
 }
 
-func (q *qp) sourceLID() uint16 { return q.host.port.lid | uint16(q.dest.SrcPathBits)%(1<<pathBits) }
+func (q *qp) sourceLID() uint16 { return q.device.port.lid | uint16(q.dest.SrcPathBits)%(1<<pathBits) }
 
 func (q *qp) setMigration(state uverbs.MigState) {
 	if state == uverbs.MigMigrated && q.migration == uverbs.MigArmed {
@@ -50,7 +50,7 @@ func (q *qp) setMigration(state uverbs.MigState) {
 
 func (q *qp) migrate() {
 	q.route, q.alternate, q.migration = q.alternate, route{}, uverbs.MigMigrated
-	q.link, q.silentSince = q.host.linkAlong(q.dest), time.Time{}
+	q.link, q.silentSince = q.device.linkAlong(q.dest), time.Time{}
 	q.file.raise(eventPathMigrated, q.userHandle)
 }
 

@@ -20,24 +20,24 @@ const (
 
 type pd struct {
 	users
-	host   *Host
+	device *device
 	number uint32
 }
 
 func (c *command) allocPD(*struct{}) (response uverbs.AllocPDResponse, _ error) {
-	number, err := c.host.pds.vacancy()
+	number, err := c.device.pds.vacancy()
 	if err != nil {
 		return response, err
 	}
 	if err := c.context.AllocPD(number, c.private); err != nil {
 		return response, err
 	}
-	p := &pd{host: c.host, number: number}
-	c.host.pds.entries[number] = p
+	p := &pd{device: c.device, number: number}
+	c.device.pds.entries[number] = p
 	return uverbs.AllocPDResponse{PDHandle: c.add(p)}, nil
 }
 
-func (p *pd) destroy() { delete(p.host.pds.entries, p.number) }
+func (p *pd) destroy() { delete(p.device.pds.entries, p.number) }
 
 // A region is registered memory. Its one key is both local and remote.
 type region struct {
@@ -55,23 +55,23 @@ func (c *command) register(r *uverbs.RegMRRequest) (response uverbs.RegMRRespons
 	if err != nil || rights&(remoteWrite|remoteAtomic) != 0 && rights&localWrite == 0 || (r.Start^r.HcaVA)%pageSize != 0 {
 		return response, syscall.EINVAL
 	}
-	key, err := c.host.regions.vacancy()
+	key, err := c.device.regions.vacancy()
 	if err != nil {
 		return response, err
 	}
 	pinned, err := c.host.memory.pin(r.Start, r.Length)
 	if err != nil {
-		return response, cmp.Or(c.host.model.PinFailure, err)
+		return response, cmp.Or(c.device.model.PinFailure, err)
 	}
 	m := &region{pin: pinned, pd: owner, key: key, start: r.HcaVA, access: rights}
-	c.host.regions.entries[key] = m
+	c.device.regions.entries[key] = m
 	owner.users++
 	return uverbs.RegMRResponse{MRHandle: c.add(m), Lkey: key, Rkey: key}, nil
 }
 
 func (m *region) destroy() {
-	m.pd.host.memory.unpin(m.pin)
-	delete(m.pd.host.regions.entries, m.key)
+	m.pd.device.host.memory.unpin(m.pin)
+	delete(m.pd.device.regions.entries, m.key)
 	m.pd.users--
 }
 
@@ -81,7 +81,7 @@ func (p *pd) reach(key uint32, address uint64, length uint32, needs access) ([]b
 	if length == 0 {
 		return nil, true
 	}
-	m := p.host.regions.entries[key]
+	m := p.device.regions.entries[key]
 	if m == nil || m.pd != p || m.access&needs != needs {
 		return nil, false
 	}
@@ -131,10 +131,10 @@ type addressHandle struct {
 
 func (c *command) createAH(r *uverbs.CreateAHRequest) (uverbs.Handle, error) {
 	owner, err := find[*pd](c.deviceFile, r.PDHandle)
-	if err != nil || !c.host.port.allows(r.Attr.Dest()) {
+	if err != nil || !c.device.port.allows(r.Attr.Dest()) {
 		return 0, syscall.EINVAL
 	}
-	if resolver, ok := c.context.(AddressResolver); ok && c.host.port.lid == 0 {
+	if resolver, ok := c.context.(AddressResolver); ok && c.device.port.lid == 0 {
 		if err := resolver.Resolve(r.Attr.DGID, c.private); err != nil {
 			return 0, err
 		}

@@ -10,13 +10,13 @@ import (
 
 const mtu4096 = 5
 
-// A port is where a host meets the fabric.
+// A port is where a device meets the fabric.
 type port struct {
 	gid        gid
 	mtu        uint8 // the kernel's code
 	globalOnly bool
 	pkeys      []uint16
-	// interfaceKey is the partition of the interface that has the host's address.
+	// interfaceKey is the partition of the interface that has the device's address.
 	interfaceKey uint16
 
 	lid      uint16 // zero on Ethernet
@@ -54,16 +54,16 @@ func (p *port) pathTo(other *port) (path uverbs.AHAttr, mtu uint32) {
 	return path, uint32(min(p.mtu, other.mtu))
 }
 
-// linkAlong returns nil if a path leads to no host.
-func (h *Host) linkAlong(dest uverbs.QPDest) *link {
-	if !h.port.infiniBand() {
-		return h.linkTo(dest.DGID)
+// linkAlong returns nil if a path leads to no device.
+func (d *device) linkAlong(dest uverbs.QPDest) *link {
+	if !d.port.infiniBand() {
+		return d.linkTo(dest.DGID)
 	}
-	other := h.fabric.lids.entries[uint32(dest.DLID>>pathBits)]
+	other := d.host.fabric.lids.entries[uint32(dest.DLID>>pathBits)]
 	if other == nil || dest.IsGlobal != 0 && dest.DGID != other.port.gid || dest.IsGlobal == 0 && other.port.globalOnly {
 		return nil
 	}
-	return h.fabric.link(h, other)
+	return d.host.fabric.link(d, other)
 }
 
 func (d Destination) dest() uverbs.QPDest {
@@ -79,7 +79,7 @@ func (c *command) queryPort(r *uverbs.QueryPortRequest) (uverbs.QueryPortRespons
 		return uverbs.QueryPortResponse{}, syscall.EINVAL
 	}
 	const fourLanes, singleDataRate = 2, 1
-	p := &c.host.port
+	p := &c.device.port
 	response := uverbs.QueryPortResponse{
 		State: uverbs.PortActive, ActiveMTU: p.mtu, ActiveWidth: fourLanes, ActiveSpeed: singleDataRate,
 		GIDTblLen: 1, PkeyTblLen: uint16(len(p.pkeys)), LID: p.lid, LinkLayer: uverbs.LinkEthernet,
@@ -101,7 +101,7 @@ func (f *deviceFile) QueryGID(port uint8, index int) (uverbs.GIDEntry, error) {
 	if port != onlyPort || index != 0 {
 		return uverbs.GIDEntry{}, syscall.EINVAL
 	}
-	return uverbs.GIDEntry{GID: f.host.port.gid, RoCEv2: !f.host.port.infiniBand()}, nil
+	return uverbs.GIDEntry{GID: f.device.port.gid, RoCEv2: !f.device.port.infiniBand()}, nil
 }
 
 func (f *deviceFile) QueryPKey(port uint8, index int) (uint16, error) {
@@ -109,8 +109,8 @@ func (f *deviceFile) QueryPKey(port uint8, index int) (uint16, error) {
 	if err := f.usable(); err != nil {
 		return 0, err
 	}
-	if port != onlyPort || index < 0 || index >= len(f.host.port.pkeys) {
+	if port != onlyPort || index < 0 || index >= len(f.device.port.pkeys) {
 		return 0, syscall.EINVAL
 	}
-	return f.host.port.pkeys[index], nil
+	return f.device.port.pkeys[index], nil
 }

@@ -19,7 +19,7 @@ const maxFlush = 1 << 16
 type qp struct {
 	users
 	pinner
-	host       *Host
+	device     *device
 	rings      QP
 	grant      Grant
 	number     uint32
@@ -36,7 +36,7 @@ type qp struct {
 }
 
 func (c *command) createQP(r *uverbs.CreateQPRequest) (response uverbs.CreateQPResponse, err error) {
-	q := &qp{pinner: pinner{file: c.deviceFile}, host: c.host, service: Service(r.QPType), userHandle: r.UserHandle}
+	q := &qp{pinner: pinner{file: c.deviceFile}, device: c.device, service: Service(r.QPType), userHandle: r.UserHandle}
 	q.alarm = alarm{fabric: c.host.fabric, ring: q.progress}
 	if _, carried := required[q.service]; !carried {
 		return response, syscall.EOPNOTSUPP
@@ -44,11 +44,11 @@ func (c *command) createQP(r *uverbs.CreateQPRequest) (response uverbs.CreateQPR
 	if err := q.findParents(r); err != nil {
 		return response, err
 	}
-	if model := c.host.model; max(r.MaxSendWR, r.MaxRecvWR) > model.QueueDepth ||
+	if model := c.device.model; max(r.MaxSendWR, r.MaxRecvWR) > model.QueueDepth ||
 		max(r.MaxSendSGE, r.MaxRecvSGE) > model.Segments || r.MaxInlineData > model.Inline {
 		return response, syscall.EINVAL
 	}
-	if q.number, err = c.host.qps.vacancy(); err != nil {
+	if q.number, err = c.device.qps.vacancy(); err != nil {
 		return response, err
 	}
 	spec := QPSpec{
@@ -63,7 +63,7 @@ func (c *command) createQP(r *uverbs.CreateQPRequest) (response uverbs.CreateQPR
 		return response, err
 	}
 	q.grant = q.rings.Grant()
-	c.host.qps.entries[q.number] = q
+	c.device.qps.entries[q.number] = q
 	q.countAsUser(1)
 	return uverbs.CreateQPResponse{QPHandle: c.add(q), QPN: q.number, QPCaps: q.grant.Caps}, nil
 }
@@ -93,7 +93,7 @@ func (q *qp) destroy() {
 	q.rings.Destroy()
 	q.release()
 	q.countAsUser(-1)
-	delete(q.host.qps.entries, q.number)
+	delete(q.device.qps.entries, q.number)
 }
 
 // reset drops all work, with no completions.
@@ -107,7 +107,7 @@ func (q *qp) peer() *qp {
 	if q.link == nil {
 		return nil
 	}
-	peer := q.link.otherEnd(q.host).qps.entries[q.peerNumber]
+	peer := q.link.otherEnd(q.device).qps.entries[q.peerNumber]
 	if peer == nil || peer.service != q.service || peer.link != q.link || peer.peerNumber != q.number {
 		return nil
 	}
@@ -154,7 +154,7 @@ func (q *qp) flush() {
 		q.completeRecv(recv, Completion{Status: driver.Flushed, MoreFlushes: more})
 		recv, ok = next, more
 	}
-	if !q.host.dead {
+	if !q.device.host.dead {
 		q.alarm.set(time.Now().Add(flushInterval))
 	}
 }

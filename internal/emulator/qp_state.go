@@ -67,8 +67,8 @@ func (c *command) modifyQP(r *uverbs.ModifyQPRequest) (none struct{}, _ error) {
 	}
 	if r.AttrMask&uverbs.QPAttrDest != 0 {
 		// On InfiniBand the kernel asks nobody, so a wrong LID shows only in lost packets.
-		to := c.host.linkAlong(r.Dest)
-		if to == nil && !c.host.port.infiniBand() {
+		to := c.device.linkAlong(r.Dest)
+		if to == nil && !c.device.port.infiniBand() {
 			return none, syscall.ETIMEDOUT // nobody answers for the address
 		}
 		q.link = to
@@ -112,7 +112,7 @@ func (q *qp) mayMove(to uverbs.QPState, given uint32) bool {
 
 func (q *qp) validAttributes(r *uverbs.ModifyQPRequest) bool {
 	const maxTimer, maxRetries = 31, 7
-	port := &q.host.port
+	port := &q.device.port
 	for attribute, valid := range map[uint32]bool{
 		uverbs.QPAttrPort:      r.PortNum == onlyPort,
 		uverbs.QPAttrPkeyIndex: int(r.PkeyIndex) < len(port.pkeys),

@@ -54,11 +54,11 @@ func (q *qp) fetch() {
 		}
 		to := q.link
 		if q.service == UD {
-			to = q.host.linkAlong(send.To.dest())
+			to = q.device.linkAlong(send.To.dest())
 		}
 		q.requests = append(q.requests, request{Send: send, link: to, due: to.arrival()})
 		q.unretired++
-		q.host.largestInline = max(q.host.largestInline, len(send.Inline))
+		q.file.host.largestInline = max(q.file.host.largestInline, len(send.Inline))
 	}
 	if q.state != uverbs.QPError {
 		q.abort(eventQPFatal)
@@ -210,7 +210,7 @@ func (q *qp) prepare(r *request) (local pieces, _ driver.Status) {
 		}
 	}
 	length := local.length()
-	if length > maxMessage || q.service == UD && length > q.host.port.mtuBytes() || r.Op.isAtomic() && length != atomicSize {
+	if length > maxMessage || q.service == UD && length > q.device.port.mtuBytes() || r.Op.isAtomic() && length != atomicSize {
 		return nil, driver.LocalLengthError
 	}
 	r.length = uint32(length)
@@ -222,7 +222,7 @@ func (q *qp) transmit(r *request, local pieces) answer {
 		return answer{}
 	}
 	if q.service == UD {
-		if to := r.link.otherEnd(q.host).qps.entries[r.To.QP]; to != nil && to.sharesPartition(q) {
+		if to := r.link.otherEnd(q.device).qps.entries[r.To.QP]; to != nil && to.sharesPartition(q) {
 			to.takeDatagram(q, r, local)
 		}
 		return answer{}

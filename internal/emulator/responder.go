@@ -138,17 +138,17 @@ func (q *qp) takeDatagram(from *qp, r *request, payload pieces) {
 	arrived := Completion{
 		Op: r.Op, Length: grhSize + r.length, Immediate: r.Immediate, Solicited: r.Solicited, SourceQP: from.number, GRH: true,
 	}
-	header := networkHeader(from.host, q.host, r.length)
-	if q.host.port.infiniBand() {
-		arrived.GRH, arrived.SourceLID, arrived.ServiceLevel = r.To.Global, from.host.port.lid, r.To.ServiceLevel
-		header = routeHeader(from.host, r.To, r.length)
+	header := networkHeader(from.device, q.device, r.length)
+	if q.device.port.infiniBand() {
+		arrived.GRH, arrived.SourceLID, arrived.ServiceLevel = r.To.Global, from.device.port.lid, r.To.ServiceLevel
+		header = routeHeader(from.device, r.To, r.length)
 	}
 	q.takeMessage(append(pieces{header}, payload...), arrived)
 }
 
 // networkHeader is a datagram's IP header, which RoCE v2 puts at the end of the
 // room for a GRH. Its checksum is left out.
-func networkHeader(from, to *Host, payload uint32) []byte {
+func networkHeader(from, to *device, payload uint32) []byte {
 	const (
 		udp        = 17
 		transports = 8 + 12 + 8 + 4 // UDP, BTH, DETH and the CRC

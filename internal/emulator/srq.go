@@ -18,11 +18,11 @@ type srq struct {
 
 func (c *command) createSRQ(r *uverbs.CreateSRQRequest) (response uverbs.CreateSRQResponse, _ error) {
 	owner, err := find[*pd](c.deviceFile, r.PDHandle)
-	if err != nil || r.MaxWR == 0 || r.MaxWR > c.host.model.QueueDepth || r.MaxSGE > c.host.model.Segments {
+	if err != nil || r.MaxWR == 0 || r.MaxWR > c.device.model.QueueDepth || r.MaxSGE > c.device.model.Segments {
 		return response, syscall.EINVAL
 	}
 	s := &srq{pinner: pinner{file: c.deviceFile}, pd: owner, userHandle: r.UserHandle}
-	if s.number, err = c.host.srqs.vacancy(); err != nil {
+	if s.number, err = c.device.srqs.vacancy(); err != nil {
 		return response, err
 	}
 	s.ring, err = c.context.CreateSRQ(SRQSpec{
@@ -32,7 +32,7 @@ func (c *command) createSRQ(r *uverbs.CreateSRQRequest) (response uverbs.CreateS
 		s.release()
 		return response, err
 	}
-	c.host.srqs.entries[s.number] = s
+	c.device.srqs.entries[s.number] = s
 	owner.users++
 	response.SRQHandle = c.add(s)
 	response.MaxWR, response.MaxSGE = s.ring.Caps()
@@ -73,6 +73,6 @@ func (s *srq) next() (Recv, bool) {
 func (s *srq) destroy() {
 	s.ring.Destroy()
 	s.release()
-	delete(s.file.host.srqs.entries, s.number)
+	delete(s.file.device.srqs.entries, s.number)
 	s.pd.users--
 }

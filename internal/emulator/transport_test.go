@@ -84,7 +84,7 @@ func TestRetriesRunOut(t *testing.T) {
 	impatient := func(s *settings) { s.send.AckTimeout, s.send.Retries = 8, 2 }
 	onEachFamily(t, func(t *testing.T, family func() emulator.Family) {
 		for name, silence := range map[string]func(a, b *end){
-			"link cut":    func(a, b *end) { a.fabric.SetCut(a.host, b.host, true) },
+			"link cut":    func(a, b *end) { a.fabric.SetCut(endOf(a.host), endOf(b.host), true) },
 			"peer killed": func(_, b *end) { b.host.Kill() },
 			"peer failed": func(_, b *end) { require.NoError(t, b.qp.Fail()) },
 			"peer closed": func(_, b *end) { require.NoError(t, b.qp.Close()) },
@@ -171,9 +171,9 @@ func TestUnreliableConnectionDropsInSilence(t *testing.T) {
 	a.send(hello) // no receive
 	a.send(verbs.SendRequest{Op: verbs.OpWrite, Inline: []byte("xx"), Remote: b.mr.Remote(memorySize - 1)})
 	b.receive(1, b.segments(0, 64)...)
-	a.fabric.SetCut(a.host, b.host, true)
+	a.fabric.SetCut(endOf(a.host), endOf(b.host), true)
 	a.send(hello)
-	a.fabric.SetCut(a.host, b.host, false)
+	a.fabric.SetCut(endOf(a.host), endOf(b.host), false)
 	a.send(verbs.SendRequest{Op: verbs.OpSend, Inline: []byte("heard")})
 	for range 4 {
 		a.expect(verbs.Success)
@@ -207,4 +207,9 @@ func TestDatagrams(t *testing.T) {
 
 	a.send(verbs.SendRequest{Op: verbs.OpSend, Segments: a.segments(0, 4097), To: to})
 	a.expect(verbs.LocalLengthError)
+}
+
+func endOf(host *emulator.Host) emulator.End {
+	addresses, _ := host.Addresses() // it never fails
+	return emulator.End{Host: host, Address: addresses[0]}
 }

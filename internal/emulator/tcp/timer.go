@@ -1,0 +1,71 @@
+package tcp
+
+import (
+	"syscall"
+	"time"
+)
+
+const (
+	// Package net's figures for keep-alive, by which an idle connection fails after 150 s.
+	defaultKeepAlive = 15 * time.Second
+	probeInterval    = 15 * time.Second
+	maxProbes        = 9
+	// retransmitLimit is how long Linux's 15 retransmissions take.
+	retransmitLimit = 925 * time.Second
+)
+
+// expectAnswer comes before something is sent. The silence of an idle peer does not count
+// towards retransmitLimit.
+func (s *socket) expectAnswer() {
+	if s.outstanding() == 0 {
+		s.heard = time.Now()
+	}
+}
+
+// watch probes a peer that is silent, and gives up on one that stays so.
+func (s *socket) watch() {
+	idle, limit := s.keepAlive, s.keepAlive+maxProbes*probeInterval
+	if s.outstanding() > 0 {
+		idle, limit = probeInterval, retransmitLimit
+	}
+	if !s.established || s.ended || idle < 0 {
+		return
+	}
+	giveUp, nextProbe := s.heard.Add(limit), s.heard.Add(idle)
+	if s.probed.After(s.heard) {
+		nextProbe = s.probed.Add(probeInterval)
+	}
+	switch {
+	case expired(giveUp):
+		s.end(syscall.ETIMEDOUT)
+	case expired(nextProbe):
+		s.probed = time.Now()
+		s.send(segment{kind: probe})
+		s.watch()
+	default:
+		s.setTimer(nextProbe)
+		s.setTimer(giveUp)
+	}
+}
+
+// setTimer has deliver and watch called no later than at. Each sets it again if need be.
+func (s *socket) setTimer(at time.Time) {
+	if s.host.network.closed || !s.timerAt.IsZero() && !at.Before(s.timerAt) {
+		return
+	}
+	s.stopTimer()
+	s.timerAt = at
+	s.timer = time.AfterFunc(time.Until(at), func() {
+		defer s.host.lock()()
+		s.stopTimer()
+		s.deliver()
+		s.watch()
+	})
+}
+
+func (s *socket) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.timer, s.timerAt = nil, time.Time{}
+}
