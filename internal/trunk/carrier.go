@@ -22,7 +22,7 @@ type Carrier interface {
 	// These need the lock.
 
 	// Room returns how many bytes Send would take. It may say less than there is, if that
-	// is at least as much as is wanted.
+	// is at least as much as is wanted. An empty carrier has 12 KiB or more beyond its Reserve.
 	Room(wanted int) int
 	// Send copies a frame that there is room for.
 	Send(header, body []byte)

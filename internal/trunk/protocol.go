@@ -17,7 +17,7 @@ func (s protocol) Receive(p []byte) int {
 func (s protocol) Discard() { s.consumed(s.unread.Drop(s.unread.Len())) }
 
 func (s protocol) Send(p []byte, offset int, _ bool) int {
-	if p = p[offset:]; len(p) > smallWrite && s.trunk.out.sending.first != nil {
+	if p = p[offset:]; len(p) > smallWrite && !s.overdrawn && s.trunk.out.sending.first != nil {
 		return 0 // it waits for its turn
 	}
 	return s.trunk.sendData(s.Stream, p, maxBody)

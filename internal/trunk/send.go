@@ -174,7 +174,9 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 	if length <= 0 || t.state == ended {
 		return 0
 	}
-	if len(p) > smallWrite {
+	if s.overdrawn {
+		keep = min(keep, HeaderSize*t.count) // what the final frames really need
+	} else if len(p) > smallWrite {
 		keep += headroom
 	}
 	room := t.room(length, keep)

@@ -141,11 +141,13 @@ func (s *Stream) Confirmed() uint64 {
 	return s.written + uint64(s.credit)
 }
 
-// Overdraw lets a layer above send its last few bytes, though the peer is not reading.
+// Overdraw lets a layer above send its last few bytes, though the peer is not reading, or
+// is stopped. They wait for no turn, and may take what is spare of the carrier's reserve.
 func (s *Stream) Overdraw() {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	s.overdrawn = true
+	s.WakeWriter()
 }
 
 // allowance is how much Write may still take.
