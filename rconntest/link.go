@@ -1,6 +1,7 @@
 package rconntest
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,7 +14,8 @@ import (
 // devices that the hosts have when they are called.
 type Link struct {
 	a, b *Host
-	via  []netip.Addr
+	// viaA and viaB, unless they are zero, narrow it to one device of a host.
+	viaA, viaB netip.Addr
 }
 
 // Link returns the link between two of the fabric's hosts. It panics if either
@@ -28,11 +30,16 @@ func (f *Fabric) Link(a, b *Host) *Link {
 // Via returns the part of the link that ends at the device with the address. It panics
 // if neither host has that.
 func (l *Link) Via(address netip.Addr) *Link {
-	address = address.Unmap()
-	if !slices.Contains(l.a.addresses(), address) && !slices.Contains(l.b.addresses(), address) {
+	part := *l
+	switch address = address.Unmap(); {
+	case slices.Contains(l.a.addresses(), address):
+		part.viaA = address
+	case slices.Contains(l.b.addresses(), address):
+		part.viaB = address
+	default:
 		panic(fmt.Sprintf("rconntest: neither host of the link has the address %v", address))
 	}
-	return &Link{a: l.a, b: l.b, via: append(slices.Clip(l.via), address)}
+	return &part
 }
 
 // SetDelay has all that is sent from now on take this long, each way. Order is
@@ -79,7 +86,7 @@ func (l *Link) setTCPCut(cut bool) {
 func (l *Link) eachPair(do func(a, b netip.Addr)) {
 	for _, a := range l.a.addresses() {
 		for _, b := range l.b.addresses() {
-			if !slices.ContainsFunc(l.via, func(via netip.Addr) bool { return via != a && via != b }) {
+			if cmp.Or(l.viaA, a) == a && cmp.Or(l.viaB, b) == b {
 				do(a, b)
 			}
 		}
