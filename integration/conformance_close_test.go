@@ -69,7 +69,7 @@ func (n network) closeWakes(t *testing.T) {
 	writing := inBackground(func() error { return writeError(client) })
 	require.NoError(t, readError(server))
 
-	require.NoError(t, client.Close())
+	n.requireCloseOfAFullConnection(t, client.Close())
 	_ = requireOpError(t, reading(), "read", net.ErrClosed)
 	_ = requireOpError(t, writing(), "write", net.ErrClosed)
 	_ = requireOpError(t, readError(client), "read", net.ErrClosed)
@@ -113,11 +113,24 @@ func (n network) unreadDataResets(t *testing.T) {
 func (n network) closeDoesNotWaitForAReader(t *testing.T) {
 	client, server := n.pair(t)
 	taken := writeUntilTimeout(t, client)
-	require.NoError(t, inBackground(client.Close)())
+	n.requireCloseOfAFullConnection(t, inBackground(client.Close)())
 
 	// Had Close returned by giving up on the peer, some of this would be lost.
 	requireRead(t, server, tooMuch()[:taken])
 	requireEOF(t, server)
+}
+
+// takesMoreThanThePeer reports whether Write also fills a send buffer, as on a bare rsocket.
+func (n network) takesMoreThanThePeer() bool { return n.transport == rconn.RDMA || n.transport == rconn.IWARP }
+
+// requireCloseOfAFullConnection lets Close say that bytes are still in that buffer.
+func (n network) requireCloseOfAFullConnection(t *testing.T, err error) {
+	t.Helper()
+	if err != nil && n.takesMoreThanThePeer() {
+		_ = requireOpError(t, err, "close", syscall.ETIMEDOUT)
+		return
+	}
+	require.NoError(t, err)
 }
 
 func (n network) peersCloseWakes(t *testing.T) {
@@ -168,7 +181,7 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 		_ = requireOpError(t, err, "drain", context.DeadlineExceeded)
 	}
 
-	require.NoError(t, client.Close())
+	n.requireCloseOfAFullConnection(t, client.Close())
 	draining := inBackground(func() error { return drainer.Drain(t.Context()) })
 	requireRead(t, server, sent)
 	require.NoError(t, draining())

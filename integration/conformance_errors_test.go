@@ -114,7 +114,7 @@ func (n network) answerOutlivesAnUnreadEOF(t *testing.T) {
 			require.NoError(t, client.CloseWrite())
 		}
 		answer := tooMuch()[:writeUntilTimeout(t, server)]
-		require.NoError(t, server.Close())
+		n.requireCloseOfAFullConnection(t, server.Close())
 		if !early {
 			require.NoError(t, client.CloseWrite())
 		}

@@ -143,7 +143,7 @@ func (n network) closeAFewToAStoppedPeer(t *testing.T) { n.closeToAStoppedPeer(t
 func (n network) closeAThousandToAStoppedPeer(t *testing.T) {
 	took := n.closeToAStoppedPeer(t, 1000)
 	t.Log("closing took", took)
-	assert.Less(t, took, time.Minute, "if each Close waited its 250 ms, it would be four")
+	assert.Less(t, took, time.Minute, "only the first Close may wait")
 }
 
 func (n network) closeToAStoppedPeer(t *testing.T, count int) (took time.Duration) {
@@ -153,7 +153,11 @@ func (n network) closeToAStoppedPeer(t *testing.T, count int) (took time.Duratio
 	for _, conn := range conns {
 		renew(t, conn)
 		write(t, conn, farewell)
-		require.NoError(t, inBackground(conn.Close)())
+		if err := inBackground(conn.Close)(); n.transport == rconn.QUIC { // only the peer's process can take them
+			_ = requireOpError(t, err, "close", syscall.ETIMEDOUT)
+		} else {
+			require.NoError(t, err)
+		}
 	}
 	took = time.Since(start)
 	if n.transport == rconn.QUIC { // on RDMA the peer's device takes the bytes for it

@@ -2,10 +2,8 @@ package integration
 
 import (
 	"crypto/tls"
-	"errors"
 	"net"
 	"runtime"
-	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -74,23 +72,26 @@ func TestClosesUnderTLSWaitOnceForASilentHost(t *testing.T) {
 	})
 }
 
-func TestStreamUnderTLSLingersWhileThePeerReads(t *testing.T) {
+func TestCloseUnderTLSSaysThatItCannotVouch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := protectedHosts(t)
 		client, _ := b.pair(t)
-		writeUntilTimeout(t, client)
-		require.NoError(t, client.Close())
-		begun := time.Now()
-		require.ErrorIs(t, client.(drainable).Drain(t.Context()), syscall.ETIMEDOUT)
-		require.LessOrEqual(t, time.Since(begun), 70*time.Second)
+		b.link().Cut()
+		write(t, client, farewell)
+		_ = requireOpError(t, client.Close(), "close", syscall.ETIMEDOUT)
+	})
+}
 
+func TestStreamUnderTLSNeverGivesUpOnALivePeer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := protectedHosts(t)
 		client, server := b.pair(t)
 		sent := tooMuch()[:writeUntilTimeout(t, client)]
-		require.NoError(t, errors.Join(client.Close(), server.SetDeadline(time.Time{})))
-		for piece := range slices.Chunk(sent, len(sent)/4) {
-			time.Sleep(50 * time.Second)
-			requireRead(t, server, piece)
-		}
+		b.requireCloseOfAFullConnection(t, client.Close())
+		time.Sleep(time.Hour)
+		renew(t, server)
+		requireRead(t, server, sent)
 		requireEOF(t, server)
+		require.NoError(t, client.(drainable).Drain(t.Context()))
 	})
 }

@@ -207,6 +207,7 @@ type flow struct {
 	taken, read  int
 	drained      bool
 	writeFailure error
+	closeFailure error
 	ending       error
 }
 
@@ -230,7 +231,7 @@ func (s *schedule) drive(d dice, from, to *scheduledEnd) {
 		} else {
 			from.busy.Wait()
 		}
-		assert.NoError(s.t, from.Close())
+		f.closeFailure = from.Close()
 	})
 }
 
@@ -316,6 +317,12 @@ func (s *schedule) judge(f *flow) {
 	}
 	if f.drained && !f.to.early.Load() && s.killed.Load() != f.to.host {
 		assert.Equal(t, f.taken, f.read, "Drain promised too much: %s", story)
+	}
+	if !s.harmful.Load() {
+		require.NoError(t, f.closeFailure, story)
+	}
+	if f.closeFailure == nil && !f.from.early.Load() && !f.to.early.Load() && s.killed.Load() == nil {
+		assert.Equal(t, f.taken, f.read, "Close promised too much: %s", story)
 	}
 	if !s.harmful.Load() && !f.from.early.Load() && !f.to.early.Load() {
 		require.NoError(t, f.writeFailure, story)

@@ -27,9 +27,11 @@ func (c *Conn) Read(p []byte) (int, error) { return c.conn().Read(p) }
 // is exactly what the connection has taken.
 func (c *Conn) Write(p []byte) (int, error) { return c.conn().Write(p) }
 
-// Close closes the connection. What was written is still delivered: Close waits
-// up to 250 ms for that, and then leaves it to the background. If the peer has
-// sent bytes that were not read, it gets ECONNRESET.
+// Close closes the connection, and returns once what was written would outlive this
+// process. That takes a round trip at most, unless the peer is cut off or a slow C program.
+// Close then waits while the peer makes progress, and through a pause of 5 s. If it
+// gives ETIMEDOUT after that, delivery goes on for as long as the process stays.
+// If the peer has sent bytes that were not read, it gets ECONNRESET.
 func (c *Conn) Close() error { return c.conn().Close() }
 
 // CloseWrite sends EOF after all that has been written. Reading goes on.
@@ -39,8 +41,8 @@ func (c *Conn) CloseWrite() error { return c.conn().CloseWrite() }
 func (c *Conn) CloseRead() error { return c.conn().CloseRead() }
 
 // Drain waits until the peer has taken all that was written, or has closed in
-// good order. It works after Close too. Call it before the process exits: no
-// kernel goes on sending for a process that is gone.
+// good order. It works after Close too. Call it before the process exits, unless
+// Close has returned nil: no kernel goes on sending for a process that is gone.
 func (c *Conn) Drain(ctx context.Context) error { return c.conn().Drain(ctx) }
 
 // LocalAddr returns a *net.TCPAddr.

@@ -63,9 +63,11 @@ func TestMetricsFollowAConnection(t *testing.T) {
 		}
 	}
 	assert.Equal(t, before.Open+1, totalOf(small.Device).Open)
-	require.NoError(t, client.Close())
+	closed := make(chan error)
+	go func() { closed <- client.Close() }()
 	_, err = io.Copy(io.Discard, server)
 	require.NoError(t, err)
+	require.NoError(t, <-closed)
 	require.NoError(t, server.Close())
 	require.NoError(t, fabric.Close())
 

@@ -42,6 +42,14 @@ func (c *StallClock) Note(stalled bool) {
 	}
 }
 
+// Since returns when the present stall began, or the zero time.
+func (c *StallClock) Since() time.Time {
+	if !c.stalled {
+		return time.Time{}
+	}
+	return c.since
+}
+
 func (c *StallClock) toggle() { c.total, c.since, c.stalled = c.Read(), time.Now(), !c.stalled }
 
 // Read returns the time of all stalls so far.

@@ -90,7 +90,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // Close closes the stream.
 func (c *Conn) Close() error {
 	c.cleanup.Stop()
-	return c.Error("close", c.stream.Close())
+	return c.closeError(c.stream.Close())
 }
 
 // CloseRead is as in *net.TCPConn.

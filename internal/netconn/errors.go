@@ -51,6 +51,14 @@ func (c *Conn) report(call string, err error, told *atomic.Bool) error {
 	return syscallError(call, errno, detail)
 }
 
+// closeError keeps the errno whoever has been told, since nobody retries a Close.
+func (c *Conn) closeError(err error) error {
+	if errno, detail := explain(err); errno != 0 {
+		err = syscallError("close", errno, detail)
+	}
+	return c.opError("close", err)
+}
+
 func (c *Conn) shutdownError(err error) error {
 	if errno, detail := explain(err); errno != 0 {
 		err = syscallError("shutdown", syscall.ENOTCONN, detail)

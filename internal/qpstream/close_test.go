@@ -18,10 +18,10 @@ func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
 	for name, closeUnread := range map[string]func(a, b *end){
 		"input before Close": func(a, b *end) {
 			b.write([]byte("unread"))
-			require.NoError(t, a.Close())
+			require.ErrorIs(t, a.Close(), socket.ErrUnconfirmed)
 		},
 		"input after Close": func(a, b *end) {
-			require.NoError(t, a.Close())
+			require.ErrorIs(t, a.Close(), socket.ErrUnconfirmed)
 			b.write(noise(1 << 20)) // more than a takes, unless it drops them
 		},
 	} {
@@ -31,7 +31,7 @@ func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
 				a, b := n.connect()
 				data := a.clog()
 				closeUnread(a, b)
-				time.Sleep(socket.LingerLimit / 2)
+				time.Sleep(time.Hour)
 				b.requireRest(data, nil)
 				require.NoError(t, a.Drain(t.Context()))
 			})
@@ -40,22 +40,15 @@ func TestCloseWithUnreadInputStillDeliversToC(t *testing.T) {
 }
 
 func TestCGetsNoGoodbyeAfterATruncatedStream(t *testing.T) {
-	for name, giveUp := range map[string]func(*end){
-		"linger": func(a *end) { require.NoError(t, a.Close()) },
-		"Reset":  func(a *end) { a.Reset() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(t *testing.T, n *network) {
-				n.likeC = true
-				a, b := n.connect()
-				data := a.clog()
-				giveUp(a)
-				linger()
-				b.requireRest(data[:takenUnread], syscall.ECONNRESET)
-				require.ErrorIs(t, a.Drain(t.Context()), syscall.ETIMEDOUT)
-			})
-		})
-	}
+	inBubble(t, func(t *testing.T, n *network) {
+		n.likeC = true
+		a, b := n.connect()
+		data := a.clog()
+		a.Reset()
+		linger()
+		b.requireRest(data[:takenUnread], syscall.ECONNRESET)
+		require.ErrorIs(t, a.Drain(t.Context()), syscall.ETIMEDOUT)
+	})
 }
 
 // On iWARP a completion may mean only that TCP has the bytes.

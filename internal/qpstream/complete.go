@@ -73,21 +73,17 @@ var errStrayCompletion = errors.New("the device completed a request that was not
 // sent follows the completion of a request, and so of all before it.
 func (s *Stream) sent(request ordinal) {
 	queue := &s.out.queue
-	before := queue.confirmed.Position
 	if !queue.complete(request) {
 		s.Stop(localFailure(errStrayCompletion))
 		return
 	}
 	s.keepAlive.unanswered = 0
-	s.WakeAwaiters()
+	s.Advanced()
 	s.mappings.noteCleared(queue)
 	if s.out.shrinking && s.State() < socket.Stopping {
 		s.out.shrink()
 	}
-	switch {
-	case s.State() == socket.AwaitingAck && queue.idle():
+	if s.State() == socket.AwaitingAck && queue.idle() {
 		s.framer.goodbyeCompleted()
-	case queue.confirmed.Position > before:
-		s.ExtendLinger()
 	}
 }

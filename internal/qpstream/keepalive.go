@@ -30,7 +30,7 @@ func (s *Stream) keepAliveTick() {
 	defer s.ProgressAndUnlock()
 	k := &s.keepAlive
 	switch {
-	case !s.CanSend():
+	case s.State() > socket.AwaitingAck:
 		return
 	case !s.out.queue.signalPending():
 		k.probeDue = true

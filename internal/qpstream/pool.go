@@ -20,7 +20,7 @@ type Pool struct {
 
 // NewPool takes the CQs over.
 func NewPool(cqs *poller.Pool) *Pool {
-	return &Pool{Pool: cqs, peers: socket.Peers{HostWide: true}, streams: map[*Stream]struct{}{}}
+	return &Pool{Pool: cqs, streams: map[*Stream]struct{}{}}
 }
 
 // Reserve finds room in a CQ for a stream of these sizes.

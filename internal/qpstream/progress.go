@@ -32,6 +32,9 @@ func (s *Stream) progress() {
 
 	staged := out.staged() > 0 && s.CanSend()
 	s.watch.note(staged, &s.slot)
+	if out.posted != before {
+		out.stall.Note(false) // any stall that follows is a new one
+	}
 	out.stall.Note((staged || s.WriterWaiting() && s.CanSend()) && out.credits.Room() == 0)
 	if len(out.tuner.retired)+len(s.in.tuner.retired) > 0 && s.State() < socket.Stopping {
 		out.freeRetired()

@@ -1,6 +1,8 @@
 package qpstream
 
 import (
+	"time"
+
 	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
@@ -39,7 +41,13 @@ func (s protocol) OnClose() {
 	if s.in.discardAll() {
 		s.dialect.refuseData()
 	}
+	if s.keepAlive.timer == nil && s.CanSend() { // nothing else would end a wait for a dead peer
+		s.keepAlive.start(socket.DefaultKeepAlive, s.keepAliveTick)
+	}
 }
+
+func (s protocol) StalledSince() time.Time { return s.out.stall.Since() }
+func (protocol) Expedite()                 {}
 
 func (s protocol) Settled(drained bool) bool { return drained || s.out.written == 0 }
 

@@ -152,10 +152,3 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 
 // RemoteAddr returns the address of the peer.
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
-
-// Confirmed returns how many bytes the peer is known to have.
-func (s *Stream) Confirmed() uint64 {
-	s.Lock()
-	defer s.Unlock()
-	return uint64(s.out.queue.confirmed.Position)
-}

@@ -29,7 +29,7 @@ func settle() {
 	synctest.Wait()
 }
 
-// linger waits until every closed stream has given up.
+// linger waits until every goodbye has been given up.
 func linger() {
 	time.Sleep(socket.LingerLimit + 3*socket.HangUpWait)
 	synctest.Wait()
@@ -230,7 +230,7 @@ func (e *end) clog() []byte {
 	return data
 }
 
-func TestCloseWaitsOnceForAPeerThatIsNotReading(t *testing.T) {
+func TestClosesWaitOnceForReadersThatHaveStalled(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		var writers, readers [3]*end
 		var data []byte
@@ -238,19 +238,32 @@ func TestCloseWaitsOnceForAPeerThatIsNotReading(t *testing.T) {
 			writers[i], readers[i] = n.connect()
 			data = writers[i].clog()
 		}
-		closing := func(i int) time.Duration { return elapsed(func() { require.NoError(t, writers[i].Close()) }) }
-		assert.Equal(t, socket.CloseWait, closing(0))
-		assert.Zero(t, closing(1))
+		assert.InDelta(t, socket.PauseLimit, elapsed(func() {
+			for _, writer := range writers {
+				require.ErrorIs(t, writer.Close(), socket.ErrUnconfirmed)
+				n.connect() // the host is heard from, but these readers are not
+			}
+		}), float64(socket.CloseWait))
 
-		readers[0].requireRest(data, nil) // and so the peer is heard from
-		assert.Equal(t, socket.CloseWait, closing(2))
+		time.Sleep(time.Hour)
+		for i, reader := range readers {
+			reader.requireRest(data, nil)
+			require.NoError(t, writers[i].Drain(t.Context()))
+		}
+	})
+}
 
-		time.Sleep(socket.LingerLimit / 2)
-		readers[1].requireRest(data, nil)
-		require.NoError(t, writers[1].Drain(t.Context()))
-
-		require.ErrorIs(t, writers[2].Drain(t.Context()), syscall.ETIMEDOUT)
-		readers[2].requireRest(data[:takenUnread], syscall.ECONNRESET)
+func TestCloseWaitsThroughAReadersPause(t *testing.T) {
+	inBubble(t, func(t *testing.T, n *network) {
+		a, b := n.connect()
+		data := a.clog()
+		var reading sync.WaitGroup
+		reading.Go(func() {
+			time.Sleep(socket.PauseLimit - time.Second)
+			b.requireRest(data, nil)
+		})
+		require.NoError(t, a.Close())
+		reading.Wait()
 	})
 }
 
@@ -296,7 +309,7 @@ func TestDataForAClosedStreamResetsIt(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		a, b := n.connect()
 		data := a.clog()
-		require.NoError(t, a.Close())
+		require.ErrorIs(t, a.Close(), socket.ErrUnconfirmed)
 		b.write([]byte("too late"))
 		settle()
 		b.requireRest(data[:takenUnread], syscall.ECONNRESET)

@@ -1,33 +1,38 @@
 package secure
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
-	"os"
 	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-var errLingered = os.NewSyscallError("write", syscall.ETIMEDOUT)
+// A milestone is a context that ends when it is reached.
+type milestone struct {
+	context.Context
+	reach context.CancelFunc
+}
 
-// ending is a stream's way from its last byte to the peer's receipt of the EOF.
+func newMilestone() (m milestone) {
+	m.Context, m.reach = context.WithCancel(context.Background())
+	return m
+}
+
+// ending is a stream's way from its last byte to the peer's receipt of the EOF. Each
+// milestone is also reached when it never can be. Only the carrier gives up on the peer.
 type ending struct {
-	// patience ends when the stream has lingered in vain.
-	patience context.Context
-	giveUp   context.CancelCauseFunc
-	sent     chan struct{} // closed once the carrier has the EOF, or never will
-	ended    chan struct{} // likewise for the peer
-	outcome  error         // of the bytes before that EOF
+	drained milestone // the carrier needs this process no more for the bytes
+	lost    error     // or else why
+	sent    milestone // the carrier has the EOF
+	ended   milestone // the peer has it
+	outcome error     // of the bytes before that EOF
 }
 
 func newEnding() ending {
-	e := ending{sent: make(chan struct{}), ended: make(chan struct{})}
-	e.patience, e.giveUp = context.WithCancelCause(context.Background())
-	return e
+	return ending{drained: newMilestone(), sent: newMilestone(), ended: newMilestone()}
 }
 
 // CloseRead makes Read give EOF, and drops whatever the peer sends.
@@ -64,15 +69,13 @@ func (s *Stream) shutWrite() {
 		windowed.Overdraw()
 	}
 	go func() {
-		defer close(s.ended)
+		defer s.ended.reach()
 		trailer, err := s.sendEOF()
-		close(s.sent)
+		s.sent.reach()
 		if kernel, ok := s.wire.carrier.(tcp); ok && err == nil {
-			err = kernel.awaitAcknowledgement(s.patience, trailer)
+			err = kernel.awaitAcknowledgement(context.Background(), trailer)
 		}
-		if err != nil {
-			s.outcome = cmp.Or(context.Cause(s.patience), err)
-		}
+		s.outcome = err
 	}()
 }
 
@@ -83,13 +86,14 @@ const eofSize = 24 + 1
 // read all that it expects may close before they arrive. So it drains before it sends.
 func (s *Stream) sendEOF() (trailer int, _ error) {
 	s.writerLeft()
-	if err := s.wire.handOver(s.patience); err != nil {
-		return 0, err
+	s.lost = s.wire.handOver(context.Background())
+	if s.drained.reach(); s.lost != nil {
+		return 0, s.lost
 	}
 	if s.tls.CloseWrite() != nil {
 		return 0, nil
 	}
-	err := s.wire.handOver(s.patience)
+	err := s.wire.handOver(context.Background())
 	if err == nil {
 		err = s.wire.carrier.CloseWrite()
 	}
@@ -120,45 +124,50 @@ func (s *Stream) Drain(ctx context.Context) error {
 		}
 	}
 	select {
-	case <-s.ended:
-		return s.outcome
-	default:
-	}
-	select {
-	case <-s.ended:
-		return s.outcome
+	case <-s.ended.Done():
 	case <-ctx.Done():
+	}
+	if s.ended.Err() == nil {
 		return ctx.Err()
 	}
+	return s.outcome
 }
 
-// Close wakes Read and Write. Written bytes are still delivered: Close waits briefly
-// for that, and then leaves it to the background. If bytes from the peer are unread,
-// it gets a reset in place of the EOF.
+// Close wakes Read and Write, and waits for the written bytes as a socket's Close does. If
+// bytes from the peer are unread, it gets a reset in place of the EOF.
 func (s *Stream) Close() error {
 	if !s.markClosed() {
 		return net.ErrClosed
 	}
 	if s.hasUnread() {
 		s.wire.reset()
-		return nil
 	}
 	stalled := s.writerLeft()
 	s.mu.Lock()
 	s.shutWrite()
 	s.mu.Unlock()
-	gone := make(chan struct{})
+	gone := newMilestone()
 	go func() {
-		defer close(gone)
+		defer gone.reach()
 		s.linger()
 	}()
 
-	if kernel, ok := s.wire.carrier.(tcp); !ok {
-		s.wire.carrier.AwaitBriefly(gone)
-	} else if !stalled {
-		kernel.AwaitBriefly(s.sent) // and the kernel sends for a process that has exited
+	carrier := s.wire.carrier
+	if _, ok := carrier.(tcp); ok {
+		if !stalled {
+			carrier.AwaitLayer(s.sent, socket.CloseWait) // and the kernel sends for a process that has exited
+		}
+		return nil
 	}
-	return nil
+	if !s.wrote {
+		carrier.AwaitLayer(gone, socket.CloseWait)
+		return nil
+	}
+	if !carrier.AwaitLayer(s.drained, socket.PauseLimit) {
+		return socket.ErrUnconfirmed
+	}
+	carrier.AwaitLayer(gone, socket.CloseWait)
+	return socket.CloseError(s.lost)
 }
 
 // Reset closes the stream, so that the peer reads an error.
@@ -205,15 +214,5 @@ func (s *Stream) linger() {
 			s.wire.reset()
 		}
 	}()
-	for confirmed, since := s.wire.carrier.Confirmed(), time.Now(); time.Since(since) < socket.LingerLimit; {
-		select {
-		case <-s.ended:
-			return
-		case <-time.After(socket.LingerLimit / 12):
-		}
-		if now := s.wire.carrier.Confirmed(); now != confirmed {
-			confirmed, since = now, time.Now()
-		}
-	}
-	s.giveUp(errLingered)
+	<-s.ended.Done()
 }

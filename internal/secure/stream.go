@@ -35,6 +35,9 @@ type Stream struct {
 	buffer  []byte
 	peeking bool
 
+	// wrote says that there is more to vouch for than the handshake. It is the Writer's.
+	wrote bool
+
 	// mu orders the setting of a deadline with the closes, which wake calls by one.
 	mu sync.Mutex
 
@@ -159,6 +162,7 @@ func (s *Stream) write(p []byte) (total int, err error) {
 			return total, err
 		}
 		n, err := s.tls.Write(p[total:min(len(p), total+maxRecord)])
+		s.wrote = s.wrote || n > 0
 		if total += n; err != nil || total == len(p) {
 			return total, err
 		}

@@ -22,9 +22,8 @@ type Socket interface {
 type Queues interface {
 	// Unread reports whether bytes have arrived that have not been read.
 	Unread() bool
-	// Confirmed counts the bytes that the peer has acknowledged.
-	Confirmed() uint64
-	// Unacknowledged counts the rest, and says whether the connection has ended.
+	// Unacknowledged counts the bytes that the peer has not acknowledged, and says whether the
+	// connection has ended.
 	Unacknowledged() (count int, dead bool)
 }
 
@@ -68,11 +67,13 @@ func (t tcp) SetWriteDeadline(d time.Time) error { return bare(t.conn.SetWriteDe
 func (t tcp) LocalAddr() netip.AddrPort  { return addrPortOf(t.conn.LocalAddr()) }
 func (t tcp) RemoteAddr() netip.AddrPort { return addrPortOf(t.conn.RemoteAddr()) }
 
-// AwaitBriefly waits for room in the kernel as long as other carriers do for their peer.
-func (tcp) AwaitBriefly(done <-chan struct{}) {
+// AwaitLayer waits for room in the kernel, whose progress it does not see.
+func (tcp) AwaitLayer(done context.Context, limit time.Duration) bool {
 	select {
-	case <-done:
-	case <-time.After(socket.CloseWait):
+	case <-done.Done():
+		return true
+	case <-time.After(limit):
+		return false
 	}
 }
 

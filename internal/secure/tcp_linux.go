@@ -14,15 +14,6 @@ func (k kernelQueues) Unread() (some bool) {
 	return some
 }
 
-func (k kernelQueues) Confirmed() (count uint64) {
-	k.ask(func(fd int) {
-		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			count = info.Bytes_acked
-		}
-	})
-	return count
-}
-
 // Unacknowledged looks at the state first: a reset leaves the count as it was, but a
 // good end must not be taken for one.
 func (k kernelQueues) Unacknowledged() (count int, dead bool) {

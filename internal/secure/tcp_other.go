@@ -5,5 +5,4 @@ package secure
 // Without a look at the socket's queues, Close is as that of crypto/tls.
 
 func (kernelQueues) Unread() bool                           { return false }
-func (kernelQueues) Confirmed() uint64                      { return 0 }
 func (kernelQueues) Unacknowledged() (count int, dead bool) { return 0, false }

@@ -24,10 +24,9 @@ type Carrier interface {
 	Drain(context.Context) error
 	// Unread reports whether Read would give bytes at once.
 	Unread() bool
-	// Confirmed grows whenever the peer takes bytes.
-	Confirmed() uint64
-	// AwaitBriefly waits for done no longer than Close would for the peer.
-	AwaitBriefly(done <-chan struct{})
+	// AwaitLayer waits for done as Close would for the peer, and reports whether it came
+	// before a pause as long as the limit.
+	AwaitLayer(done context.Context, limit time.Duration) bool
 	LocalAddr() netip.AddrPort
 	RemoteAddr() netip.AddrPort
 	SetReadDeadline(time.Time) error

@@ -3,7 +3,6 @@ package socket
 import (
 	"context"
 	"net"
-	"time"
 )
 
 // CloseRead makes Read give EOF, and drops whatever the peer has sent or sends.
@@ -29,9 +28,10 @@ func (s *Socket) CloseWrite() error {
 	return s.Err()
 }
 
-// Close wakes Read and Write. Written bytes are still delivered: Close waits briefly for
-// that, and the connection goes on in the background. If bytes from the peer are unread,
-// it gets a reset in place of the EOF, where the protocol has one.
+// Close wakes Read and Write, and returns when the written bytes would outlive the process.
+// It gives an error if the connection fails first, or the peer pauses for PauseLimit; after
+// a pause, delivery goes on in the background. If bytes from the peer are unread, it gets a
+// reset in place of the EOF, where the protocol has one.
 func (s *Socket) Close() error {
 	s.protocol.Poll() // what the peer has seen acknowledged counts as unread
 	s.mu.Lock()
@@ -43,18 +43,19 @@ func (s *Socket) Close() error {
 	end := s.protocol.Confirm()
 	s.protocol.Progress()
 
-	settled := func() bool {
+	var lost error
+	safe := func() (known bool) {
+		known, lost = s.delivered(Mark{Position: end.Position})
+		return known
+	}
+	if !s.awaitPeer(context.Background(), PauseLimit, safe) {
+		return ErrUnconfirmed
+	}
+	s.awaitPeer(context.Background(), CloseWait, func() bool {
 		drained, _ := s.delivered(end)
 		return s.protocol.Settled(drained)
-	}
-	if !settled() && s.peer.responsive() {
-		ctx, cancel := context.WithTimeout(context.Background(), CloseWait)
-		defer cancel()
-		if s.Await(ctx, settled) != nil {
-			s.timedOut()
-		}
-	}
-	return nil
+	})
+	return CloseError(lost)
 }
 
 // Reset closes the socket, so that the peer reads an error.
@@ -70,31 +71,6 @@ func (s *Socket) close() {
 	s.protocol.OnClose()
 	if s.state == Established {
 		s.state = Closing
-		s.Linger(LingerLimit)
 	}
 	s.WakeAwaiters()
-}
-
-// AwaitBriefly waits for done as Close waits for the peer. It is for a layer above, such
-// as TLS, that has a goodbye of its own.
-func (s *Socket) AwaitBriefly(done <-chan struct{}) {
-	s.mu.Lock()
-	responsive := s.peer.responsive()
-	s.mu.Unlock()
-	if !responsive {
-		return
-	}
-	select {
-	case <-done:
-	case <-time.After(CloseWait):
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.timedOut()
-	}
-}
-
-func (s *Socket) timedOut() {
-	if s.state != Released {
-		s.peer.timedOut()
-	}
 }

@@ -12,6 +12,7 @@ func (s *Socket) Drain(ctx context.Context) (err error) {
 	defer s.mu.Unlock()
 	goal := s.protocol.Confirm()
 	s.protocol.Progress()
+	s.WakeAwaiters() // for AwaitLayer
 	if ended := s.Await(ctx, func() (known bool) {
 		known, err = s.delivered(goal)
 		return known
@@ -59,7 +60,7 @@ func (s *Socket) Await(ctx context.Context, done func() bool) error {
 	return ctx.Err()
 }
 
-// WakeAwaiters says that the peer has acknowledged something. It needs the lock.
+// WakeAwaiters has those in Await ask again. It needs the lock.
 func (s *Socket) WakeAwaiters() {
 	if s.news != nil {
 		close(s.news)

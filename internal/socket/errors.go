@@ -11,7 +11,9 @@ import (
 var (
 	ErrBrokenPipe       = os.NewSyscallError("write", syscall.EPIPE)
 	ErrReset      error = &Error{Errno: syscall.ECONNRESET, Cause: "the peer aborted the connection, or closed it with data unread"}
-	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer took no more data after Close, and did not confirm it"}
+	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer did not confirm the end of the connection"}
+	// ErrUnconfirmed is what Close gives when it stops waiting.
+	ErrUnconfirmed error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer has taken nothing for " + PauseLimit.String() + ", and the last bytes reach it only if this process stays"}
 	// ErrPeeking is what a read gives from within another's callback.
 	ErrPeeking = errors.New("the bytes to be read are lent to a ReadInPlace that has not returned")
 )
@@ -48,6 +50,15 @@ func (e *Error) Detail() string {
 func isSymptom(err error) bool {
 	failure, ok := errors.AsType[*Error](err)
 	return ok && failure.Symptom
+}
+
+// CloseError returns what Close makes of an error of Drain. As on TCP, it says nothing of
+// bytes that a program has turned down, by closing or resetting the connection.
+func CloseError(lost error) error {
+	if lost == ErrReset || errors.Is(lost, syscall.EPIPE) { //nolint:errorlint // that very one
+		return nil
+	}
+	return lost
 }
 
 // CheckCount checks what a callback says that it has done with a buffer.

@@ -36,11 +36,10 @@ const (
 	Released
 )
 
-// How long the end of a connection takes.
+// How long the end of a connection takes. Written bytes have no limit: only the protocol's
+// keep-alive gives up on them.
 const (
-	// CloseWait is how long Close waits for the peer.
-	CloseWait = 250 * time.Millisecond
-	// LingerLimit is how long a closed connection then goes on without progress.
+	// LingerLimit is for a goodbye that has been sent, and that nothing will acknowledge.
 	LingerLimit = time.Minute
 	// HangUpWait is how long a connection stays up for the sake of a last message, which
 	// is acknowledged only while both ends are. It covers two retransmissions at the
@@ -70,9 +69,8 @@ type life struct {
 	peerEOF   bool // the peer has sent all that it will
 	lost      bool // bytes that Write took came too late for a peer that has closed
 
-	shared      bool // the carrier watches the peer, so the socket does not linger
-	linger      *time.Timer
-	lingerLimit time.Duration
+	shared bool // the carrier watches the peer, so the socket does not linger
+	linger *time.Timer
 }
 
 // State returns the state.
@@ -98,6 +96,7 @@ func (l *life) StopCause() error { return l.stopCause }
 
 // Establish ends the handshake.
 func (s *Socket) Establish() {
+	s.Heard()
 	if s.state = Established; s.stopCause != nil {
 		s.Stop(s.stopCause)
 	}
@@ -154,7 +153,7 @@ func (s *Socket) ReceivedViolation(violation error) {
 
 // Linger bounds the time that the connection has left.
 func (s *Socket) Linger(limit time.Duration) {
-	switch s.lingerLimit = limit; {
+	switch {
 	case s.state >= Stopping || s.shared:
 	case s.linger == nil:
 		s.linger = time.AfterFunc(limit, s.lingered)
@@ -163,23 +162,10 @@ func (s *Socket) Linger(limit time.Duration) {
 	}
 }
 
-// ExtendLinger says that the peer has taken more bytes, which earns it more time unless
-// the connection is being reset.
-func (s *Socket) ExtendLinger() {
-	if s.lingerLimit == LingerLimit {
-		s.Linger(LingerLimit)
-	}
-}
-
 func (s *Socket) lingered() {
 	s.mu.Lock()
 	defer s.ProgressAndUnlock()
-	if s.state == Closing {
-		s.stopCause = ErrLingered
-		s.Abort()
-	} else {
-		s.Stop(ErrLingered)
-	}
+	s.Stop(ErrLingered)
 }
 
 // Stop starts the release. The failure is nil once the goodbye has been heard. The first

@@ -4,44 +4,36 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// Peers remembers who has let a Close wait in vain. Servers close connections one by one
-// under a lock, so further Closes do not wait for that peer until it is heard from, or
-// the overdue sockets have ended. The zero value is ready.
+// Peers remembers since when each peer has kept a Close waiting. Servers close connections
+// one by one under a lock, so all Closes count a peer's silence from that one moment, until
+// it is heard from or the sockets that waited have ended. The zero value is ready.
 // Its lock comes after a socket's.
 type Peers struct {
-	// HostWide says that a peer is a device, so news on any of its sockets counts for all.
-	// Otherwise it may be several processes, and a socket speaks only for itself, unless
-	// it is overdue.
-	HostWide bool
-
 	mu   sync.Mutex
 	byID map[PeerID]*peer
 }
 
-// A PeerID is the best guess at who is at the other end. A dialler's port is no part of
-// it, since that is new each time.
+// A PeerID is whoever confirms bytes: a host's device, or one of its processes.
 type PeerID struct {
-	Host     netip.Addr
-	Service  uint16 // the server's port
-	IsServer bool
+	Host    netip.Addr
+	Process uint64
 }
 
 type peer struct {
 	id PeerID
-	// The lock of Peers guards these. A socket is overdue from a wait in vain until its release.
-	sockets, overdue int
-	// timeouts counts the waits in vain, and heardAt is that count at the last news.
-	timeouts, heardAt atomic.Uint32
+	// The lock of Peers guards these. A socket is waiting from its first wait until its release.
+	sockets, waiting int
+	silentSince      atomic.Pointer[time.Time]
 }
 
 // A peerLink is one socket's view of its peer. That socket's lock guards it.
 type peerLink struct {
 	peers   *Peers
 	peer    *peer
-	heardAt uint32
-	overdue bool
+	waiting bool
 }
 
 func (p *Peers) join(id PeerID) peerLink {
@@ -56,9 +48,7 @@ func (p *Peers) join(id PeerID) peerLink {
 		p.byID[id] = known
 	}
 	known.sockets++
-	link := peerLink{peers: p, peer: known}
-	link.hear(known.timeouts.Load()) // in the handshake
-	return link
+	return peerLink{peers: p, peer: known}
 }
 
 // Len returns how many peers have a socket that is not released.
@@ -71,9 +61,9 @@ func (p *Peers) Len() int {
 func (l *peerLink) leave() {
 	l.peers.mu.Lock()
 	defer l.peers.mu.Unlock()
-	if l.overdue {
-		if l.peer.overdue--; l.peer.overdue == 0 {
-			l.peer.heardAt.Store(l.peer.timeouts.Load())
+	if l.waiting {
+		if l.peer.waiting--; l.peer.waiting == 0 {
+			l.peer.silentSince.Store(nil)
 		}
 	}
 	if l.peer.sockets--; l.peer.sockets == 0 {
@@ -81,31 +71,26 @@ func (l *peerLink) leave() {
 	}
 }
 
-func (l *peerLink) responsive() bool {
-	timeouts := l.peer.timeouts.Load()
-	return l.heardAt == timeouts || l.peer.heardAt.Load() == timeouts
-}
-
-func (l *peerLink) timedOut() {
+// wait returns when the peer's silence began, which is now unless another has waited.
+func (l *peerLink) wait() time.Time {
 	l.peers.mu.Lock()
 	defer l.peers.mu.Unlock()
-	if !l.overdue {
-		l.overdue = true
-		l.peer.overdue++
+	if !l.waiting {
+		l.waiting = true
+		l.peer.waiting++
 	}
-	l.peer.timeouts.Add(1)
-}
-
-func (l *peerLink) hear(timeouts uint32) {
-	if l.heardAt = timeouts; l.overdue || l.peers.HostWide {
-		l.peer.heardAt.Store(timeouts)
+	if since := l.peer.silentSince.Load(); since != nil {
+		return *since
 	}
+	now := time.Now()
+	l.peer.silentSince.Store(&now)
+	return now
 }
 
 // Heard says that a message has come. It needs the lock.
 func (s *Socket) Heard() {
 	// Only loading, as a rule, keeps the cache line shared.
-	if timeouts := s.peer.peer.timeouts.Load(); s.peer.heardAt != timeouts {
-		s.peer.hear(timeouts)
+	if silentSince := &s.peer.peer.silentSince; silentSince.Load() != nil {
+		silentSince.Store(nil)
 	}
 }

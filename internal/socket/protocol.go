@@ -1,5 +1,7 @@
 package socket
 
+import "time"
+
 // A Protocol moves a socket's bytes. Its methods are called with the lock held and do
 // not block, but for Release and those of Poller.
 type Protocol interface {
@@ -26,7 +28,14 @@ type Protocol interface {
 
 	// OnClose drops the unread bytes, before the state changes.
 	OnClose()
-	// Settled reports whether Close may stop waiting. Drained says whether Drain would.
+	// StalledSince returns since when written bytes have been waiting for the peer to make
+	// room, or the zero time.
+	StalledSince() time.Time
+	// Expedite says that Close has waited CloseWait in vain, so a protocol that has another
+	// way to the peer's host should take it. Close asks Delivered straight afterwards, and
+	// may not wait again. It can come more than once.
+	Expedite()
+	// Settled reports whether Close may stop waiting for the goodbye. Drained says whether Drain would.
 	Settled(drained bool) bool
 	// Release runs once, on a goroutine of its own, in the state Stopping. It gives up
 	// what carries the connection, and calls Finish.

@@ -18,7 +18,8 @@ type Socket struct {
 
 	mu *sync.Mutex
 	life
-	peer peerLink
+	peer     peerLink
+	advances uint32 // counts the calls of Advanced
 
 	readerWaiting, writerWaiting bool
 	peeker                       Peeker
@@ -35,8 +36,8 @@ func New(protocol Protocol, peers *Peers, peer PeerID) *Socket {
 
 // NewShared is New for one of several streams on a carrier. They all have its lock and its
 // peer. The socket sets no limit on the time that its end takes, and its protocol calls End.
-func NewShared(protocol Protocol, mu *sync.Mutex, peers *Peers) *Socket {
-	return &Socket{Handle: NewHandle(), protocol: protocol, mu: mu, life: life{shared: true}, peer: peers.join(PeerID{})}
+func NewShared(protocol Protocol, mu *sync.Mutex, peers *Peers, peer PeerID) *Socket {
+	return &Socket{Handle: NewHandle(), protocol: protocol, mu: mu, life: life{shared: true}, peer: peers.join(peer)}
 }
 
 // Lock takes the connection's lock.

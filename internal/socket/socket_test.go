@@ -23,6 +23,8 @@ type scripted struct {
 	arrived            Buffer
 	room               int
 	written, confirmed Position
+	stalled            time.Time
+	expedite           func()
 }
 
 func (p *scripted) Buffered() int             { return p.arrived.Len() }
@@ -32,6 +34,14 @@ func (p *scripted) OnClose()                  { p.Discard() }
 func (p *scripted) Progress()                 {}
 func (p *scripted) Confirm() Mark             { return Mark{Position: p.written} }
 func (p *scripted) Settled(drained bool) bool { return drained }
+
+func (p *scripted) StalledSince() time.Time { return p.stalled }
+
+func (p *scripted) Expedite() {
+	if p.expedite != nil {
+		p.expedite()
+	}
+}
 
 func (p *scripted) Delivered(goal Mark) (bool, error) { return p.confirmed >= goal.Position, nil }
 
@@ -93,10 +103,7 @@ func TestStatesOnTheWayToRelease(t *testing.T) {
 		"peer first": {event(goodbye, Disconnected), {closing.do, Disconnected}, after(HangUpWait, Released)},
 		"both close": {closing, event(goodbye, AwaitingAck)},
 		"violation":  {event(func(s *Socket) { s.ReceivedViolation(syscall.EPROTO) }, Aborting), {closing.do, Aborting}},
-		"slow peer": {
-			closing, after(LingerLimit-1, Closing), event((*Socket).ExtendLinger, Closing), after(LingerLimit-1, Closing),
-			after(1, Aborting), event((*Socket).ExtendLinger, Aborting), after(HangUpWait, Released),
-		},
+		"slow peer":  {closing, after(24*time.Hour, Closing)},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s, p := open(t, new(Peers))
@@ -181,58 +188,4 @@ func TestDrainWaitsForWhatWasWrittenBeforeIt(t *testing.T) {
 		})
 		assert.Equal(t, time.Second, elapsed(func() { require.NoError(t, s.Drain(t.Context())) }))
 	})
-}
-
-func TestWhoseNewsMakesCloseWaitAgain(t *testing.T) {
-	const timedOut, other, closing = 0, 1, 2
-	for _, c := range []struct {
-		hostWide bool
-		heardOn  []int
-		want     time.Duration
-	}{
-		{false, nil, 0},
-		{true, nil, 0},
-		{false, []int{closing}, CloseWait},
-		{false, []int{timedOut}, CloseWait},
-		{false, []int{other}, 0},
-		{true, []int{other}, CloseWait},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			peers := &Peers{HostWide: c.hostWide}
-			var protocols [3]*scripted
-			for i := range protocols {
-				_, protocols[i] = open(t, peers)
-				_, _ = protocols[i].socket.Write([]byte("x"))
-			}
-			closeTime := func(i int) time.Duration { return elapsed(func() { _ = protocols[i].socket.Close() }) }
-			require.Equal(t, CloseWait, closeTime(timedOut))
-			for _, i := range c.heardOn {
-				protocols[i].happen((*Socket).Heard)
-			}
-			assert.Equal(t, c.want, closeTime(closing), "%+v", c)
-		})
-	}
-}
-
-func TestCloseWaitsAgainAfterANewConnectionOrTheEndOfTheOverdueOne(t *testing.T) {
-	for name, c := range map[string]struct {
-		hostWide bool
-		event    func(*testing.T, *Peers)
-	}{
-		"new connection": {true, func(t *testing.T, peers *Peers) { open(t, peers) }},
-		"end":            {false, func(*testing.T, *Peers) { time.Sleep(2 * LingerLimit) }},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			peers := &Peers{HostWide: c.hostWide}
-			first, _ := open(t, peers)
-			second, _ := open(t, peers)
-			writeAndClose := func(s *Socket) time.Duration {
-				_, _ = s.Write([]byte("x"))
-				return elapsed(func() { _ = s.Close() })
-			}
-			require.Equal(t, CloseWait, writeAndClose(first))
-			c.event(t, peers)
-			assert.Equal(t, CloseWait, writeAndClose(second), name)
-		})
-	}
 }

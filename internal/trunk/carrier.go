@@ -34,6 +34,9 @@ type Carrier interface {
 	// Confirmed returns how many bytes would outlive this process. Unless that is all that
 	// were sent, it has more confirmed, and that is news.
 	Confirmed() socket.Position
+	// Expedite says that a Close has waited for that in vain. A carrier that has another way
+	// to the peer's host sends the rest by it. Confirmed is asked straight afterwards.
+	Expedite()
 	// Buffered returns how many bytes have arrived, and are not consumed.
 	Buffered() int
 	// Peek returns the first of those, at least one. The peer may be able to change them.
@@ -65,6 +68,10 @@ type Info struct {
 	Route counters.Route
 	// The dialler's port is the carrier's own. Streams have theirs.
 	Local, Remote netip.AddrPort
+	// Peers, if it is set, knows Peer on other trunks too, so that Closes on all of them wait
+	// only once for its silence.
+	Peers *socket.Peers
+	Peer  socket.PeerID
 	// MaxStreams is the same at both ends.
 	MaxStreams int
 	// Reserve is room that only final frames may take. With HeaderSize for each stream,

@@ -177,6 +177,8 @@ func (c *testCarrier) Flush(bool) (more bool) {
 	return false
 }
 
+func (*testCarrier) Expedite() {}
+
 func (c *testCarrier) Confirmed() socket.Position {
 	c.out.Lock()
 	defer c.out.Unlock()

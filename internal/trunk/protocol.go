@@ -1,6 +1,10 @@
 package trunk
 
-import "github.com/rdmaconn/rdmaconn/internal/socket"
+import (
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
 
 // protocol is a stream as its socket sees it. socket.Protocol says when each method is
 // called, and which have the lock.
@@ -37,7 +41,7 @@ func (s protocol) Confirm() socket.Mark {
 	if !s.Is(socket.Closed) {
 		s.trunk.receive(nil)
 	}
-	return socket.Mark{Position: s.lastFrame, Ended: s.Is(socket.ShutWrite)}
+	return socket.Mark{Position: s.lastData, Ended: s.Is(socket.ShutWrite)}
 }
 
 func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
@@ -64,6 +68,15 @@ func (s protocol) OnClose() {
 		s.finish(frameClose)
 	}
 	s.giveBack()
+}
+
+// StalledSince is never: Write takes only what the peer has room for.
+func (protocol) StalledSince() time.Time { return time.Time{} }
+
+func (s protocol) Expedite() {
+	if s.trunk.state != ended {
+		s.trunk.carrier.Expedite()
+	}
 }
 
 func (protocol) Settled(drained bool) bool { return drained }

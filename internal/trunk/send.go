@@ -81,7 +81,7 @@ func (t *Trunk) noteConfirmed() {
 		out.confirmed = confirmed
 		for s := out.draining.first; s != nil; s = out.draining.first {
 			out.draining.remove(s) // it comes back if it must wait on
-			s.WakeAwaiters()
+			s.Advanced()
 		}
 	}
 }
@@ -185,7 +185,8 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 	}
 	length = min(length, room)
 	t.sendFor(s, frameData, length, p[:length])
-	s.credit, s.written, s.lastFrame = s.credit-length, s.written+uint64(length), t.out.sent
+	s.credit, s.written = s.credit-length, s.written+uint64(length)
+	s.lastData, s.lastFrame = t.out.sent, t.out.sent
 	if length <= t.info.Inline {
 		s.smallFrames++
 	} else {

@@ -33,8 +33,9 @@ type Stream struct {
 	credit    int // what the peer's window has room for
 	overdrawn bool
 	written   uint64
-	// lastFrame is where its latest data, EOF or final frame ends in the carrier.
-	lastFrame socket.Position
+	// lastData is where its latest data ends in the carrier. lastFrame counts the EOF and the
+	// final frame too.
+	lastData, lastFrame socket.Position
 
 	window   window
 	unread   socket.Buffer
@@ -70,7 +71,7 @@ func (set frameSet) has(kind frameType) bool { return set&(1<<kind) != 0 }
 
 func (t *Trunk) newStream() *Stream {
 	s := &Stream{trunk: t, local: t.info.Local, remote: t.info.Remote, credit: initialWindow, window: newWindow(t.options.Window)}
-	s.Socket = socket.NewShared(protocol{s}, t.mu, &t.peers)
+	s.Socket = socket.NewShared(protocol{s}, t.mu, t.info.Peers, t.info.Peer)
 	t.count++
 	return s
 }
@@ -133,13 +134,6 @@ func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
 // Route says what carries the stream.
 func (s *Stream) Route() counters.Route { return s.trunk.info.Route }
-
-// Confirmed grows whenever the peer's program reads.
-func (s *Stream) Confirmed() uint64 {
-	s.Lock()
-	defer s.Unlock()
-	return s.written + uint64(s.credit)
-}
 
 // Overdraw lets a layer above send its last few bytes, though the peer is not reading, or
 // is stopped. They wait for no turn, and may take what is spare of the carrier's reserve.

@@ -35,7 +35,6 @@ type Trunk struct {
 	info    Info
 	options Options
 	role    role
-	peers   socket.Peers
 
 	state state
 	// streams has those that the peer knows of, until both ends have sent their final frames.
@@ -79,9 +78,12 @@ type role interface {
 func newTrunk(carrier Carrier, options Options) *Trunk {
 	t := &Trunk{
 		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options,
-		peers: socket.Peers{HostWide: true}, streams: map[streamID]*Stream{},
+		streams: map[streamID]*Stream{},
 	}
 	t.info.MaxStreams = min(t.info.MaxStreams, maxStreams)
+	if t.info.Peers == nil {
+		t.info.Peers = new(socket.Peers)
+	}
 	t.out.init()
 	return t
 }

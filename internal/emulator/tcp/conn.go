@@ -177,12 +177,6 @@ func (c *Conn) Unread() bool {
 	return c.socket.received.Len() > 0
 }
 
-// Confirmed implements secure.Queues.
-func (c *Conn) Confirmed() uint64 {
-	defer c.socket.host.lock()()
-	return c.socket.acknowledged
-}
-
 // Unacknowledged implements secure.Queues.
 func (c *Conn) Unacknowledged() (count int, dead bool) {
 	defer c.socket.host.lock()()

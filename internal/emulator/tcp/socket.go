@@ -31,7 +31,6 @@ type socket struct {
 	unsent             bytes.Buffer
 	window             int // how much more the peer has room for
 	unacknowledged     int // a FIN counts as one byte
-	acknowledged       uint64
 	writeShut, finSent bool
 
 	received              bytes.Buffer
@@ -126,7 +125,6 @@ func (s *socket) receive(in segment) {
 		s.send(segment{kind: ack, acknowledged: 1})
 	case ack:
 		s.unacknowledged -= in.acknowledged
-		s.acknowledged += uint64(in.acknowledged)
 		s.window += in.opened
 		s.transmit()
 	case probe:

@@ -60,7 +60,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	endpoint := &quic.Transport{Conn: packets}
 	l := link{
 		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()),
-		peer:    socket.PeerID{Host: remote.Addr(), Service: remote.Port(), IsServer: true},
+		peer:    socket.PeerID{Host: remote.Addr(), Process: uint64(remote.Port())},
 		release: func() { _, _ = endpoint.Close(), udp.Close() },
 	}
 

@@ -86,7 +86,7 @@ func (l *Listener) offer(conn *quic.Conn) {
 
 func (l *Listener) admit(conn *quic.Conn) {
 	link := link{conn: conn, local: addrPortOf(conn.LocalAddr()), remote: addrPortOf(conn.RemoteAddr()), release: l.port.release}
-	link.peer = socket.PeerID{Host: link.remote.Addr(), Service: link.local.Port()}
+	link.peer = socket.PeerID{Host: link.remote.Addr(), Process: uint64(link.local.Port())}
 	if ip := link.local.Addr(); ip.IsLinkLocalUnicast() && ip.Zone() == "" { // a wildcard socket is not told
 		link.local = netip.AddrPortFrom(ip.WithZone(link.remote.Addr().Zone()), link.local.Port())
 	}

@@ -114,7 +114,7 @@ func (n *network) link(host netip.Addr) (l link, peerWindow uint64, err error) {
 	transport := n.transport(host)
 	l = link{
 		local: addrPortOf(transport.Conn.LocalAddr()), remote: serverAddress,
-		peer: socket.PeerID{Host: serverAddress.Addr(), IsServer: true}, release: func() { _ = transport.Close() },
+		peer: socket.PeerID{Host: serverAddress.Addr(), Process: 1}, release: func() { _ = transport.Close() },
 	}
 	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), claimAtOnce); err != nil {
 		err = Dialer{}.dialError(err, true)

@@ -2,6 +2,7 @@ package quic
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
@@ -73,6 +74,9 @@ func (s protocol) OnClose() {
 		s.ended, s.due.close = true, true
 	}
 }
+
+func (protocol) StalledSince() time.Time { return time.Time{} }
+func (protocol) Expedite()               {}
 
 // Settled waits even with nothing written: after an exit, no kernel would send the
 // goodbye, or the answer to the peer's.

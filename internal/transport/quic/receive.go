@@ -89,6 +89,9 @@ func (s *Stream) takeControl(kind frameType, theirs status) error {
 		return violation(fmt.Sprintf("it has taken %d and freed %d of %d bytes", theirs.taken, theirs.freed, sent))
 	}
 	s.hear()
+	if theirs.taken > s.theirs.taken {
+		s.Advanced()
+	}
 	s.theirs = theirs
 
 	switch kind {

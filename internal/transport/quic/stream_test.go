@@ -247,9 +247,9 @@ func TestClosesWaitOnceForAStoppedPeer(t *testing.T) {
 		began := time.Now()
 		for _, server := range servers[1:] {
 			write(t, server, []byte("bye"))
-			require.NoError(t, server.Close())
+			require.ErrorIs(t, server.Close(), socket.ErrUnconfirmed)
 		}
-		assert.Equal(t, socket.CloseWait, time.Since(began))
+		assert.Equal(t, socket.PauseLimit, time.Since(began))
 
 		n.mend()
 		requireEcho(t, clients[0], servers[0])
@@ -344,7 +344,7 @@ func TestTruncatedStreamIsNoEOF(t *testing.T) {
 				time.Sleep(5 * oneWay)
 				n.set(broken)
 				began := time.Now()
-				require.NoError(t, client.Close())
+				require.ErrorIs(t, client.Close(), socket.ErrUnconfirmed)
 				got, err := io.ReadAll(server)
 				require.ErrorIs(t, err, syscall.ETIMEDOUT)
 				assert.Less(t, time.Since(began), 30*time.Second)
