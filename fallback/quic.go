@@ -43,7 +43,8 @@ func (c *QUICConn) CloseRead() error { return c.conn().CloseRead() }
 // kernel goes on sending for a process that is gone.
 func (c *QUICConn) Drain(ctx context.Context) error { return c.conn().Drain(ctx) }
 
-// LocalAddr returns a *net.TCPAddr that holds the UDP socket's address.
+// LocalAddr returns a *net.TCPAddr. A dialler's port is one that the listener has given
+// it, unless it asked for its own.
 func (c *QUICConn) LocalAddr() net.Addr { return c.conn().LocalAddr() }
 
 // RemoteAddr returns a *net.TCPAddr, which stays the same if the peer moves.

@@ -121,7 +121,9 @@ func (n network) closeDoesNotWaitForAReader(t *testing.T) {
 }
 
 // takesMoreThanThePeer reports whether Write also fills a send buffer, as on a bare rsocket.
-func (n network) takesMoreThanThePeer() bool { return n.transport == rconn.RDMA || n.transport == rconn.IWARP }
+func (n network) takesMoreThanThePeer() bool {
+	return n.transport == rconn.RDMA || n.transport == rconn.IWARP
+}
 
 // requireCloseOfAFullConnection lets Close say that bytes are still in that buffer.
 func (n network) requireCloseOfAFullConnection(t *testing.T, err error) {

@@ -19,6 +19,7 @@ func TestConformance(t *testing.T) {
 	t.Run("package net", packageNet.alsoAt(loopbackIPv6()).conform)
 	t.Run("TCP fallback", tcpFallback.alsoAt(loopbackIPv6()).conform)
 	t.Run("QUIC", quicOn("127.0.0.1").alsoAt(loopbackIPv6()).conform)
+	t.Run("dedicated QUIC", dedicatedQUIC().alsoAt(loopbackIPv6()).conform)
 	if runtime.GOOS == "linux" {
 		t.Run("shm", sharedMemory.alsoAt(loopbackIPv6()).conform)
 	}

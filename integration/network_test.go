@@ -98,6 +98,14 @@ func quicOn(host string) network {
 	return n
 }
 
+func dedicatedQUIC() network {
+	config := only(rconn.QUIC)
+	config.Dedicated = true
+	n := libraryNetwork("127.0.0.1", rconn.QUIC, config)
+	n.childDials = "" // another process would share
+	return n
+}
+
 // halfCloser is what net/http looks for.
 type halfCloser interface {
 	net.Conn

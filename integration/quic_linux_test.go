@@ -69,6 +69,36 @@ func TestQUICServersDeathResets(t *testing.T) {
 	require.ErrorIs(t, readError(conn), syscall.ECONNRESET)
 }
 
+func TestIdleQUICConnectionsCostNoSocketOrGoroutine(t *testing.T) {
+	count := 1000
+	if fullRun {
+		count = 10_000
+	}
+	n := quicOn("127.0.0.1")
+	l := n.listener(t)
+	first := n.connect(t, l.Addr().String())
+	n.accept(t, l)
+	descriptors := func() int {
+		entries, err := os.ReadDir("/proc/self/fd")
+		require.NoError(t, err)
+		return len(entries)
+	}
+	goroutines, sockets := runtime.NumGoroutine(), descriptors()
+
+	servers, sources := make([]net.Conn, count), map[string]bool{first.LocalAddr().String(): true}
+	for i := range servers {
+		write(t, n.connect(t, l.Addr().String()), farewell)
+		servers[i] = n.accept(t, l)
+		sources[servers[i].RemoteAddr().String()] = true
+	}
+	assert.Len(t, sources, count+1)
+	assert.Less(t, runtime.NumGoroutine(), goroutines+count/10)
+	assert.Less(t, descriptors(), sockets+count/10)
+	for _, server := range servers {
+		requireRead(t, server, farewell)
+	}
+}
+
 func TestKernelQUICBesideRDMA(t *testing.T) {
 	needKernel(t)
 	every := rconn.Config{Transports: []rconn.Transport{rconn.RDMA, rconn.QUIC, rconn.TCP}}

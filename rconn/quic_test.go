@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/testutil/testcert"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -149,6 +151,41 @@ func TestFailedQUICDialsLeaveNoSocket(t *testing.T) {
 		require.ErrorAs(t, err, new(*net.OpError))
 	}
 	assert.Eventually(t, func() bool { return descriptors() <= before }, time.Minute, time.Millisecond)
+}
+
+func TestWhichQUICDialsShareAHandshake(t *testing.T) {
+	server, client, err := testcert.New("server.test")
+	require.NoError(t, err)
+	var handshakes atomic.Int32
+	server.VerifyConnection = func(tls.ConnectionState) error {
+		handshakes.Add(1)
+		return nil
+	}
+	_, port, _ := net.SplitHostPort(listen(t, listener.Config{Transports: quicAlone, TLS: server}).Addr().String())
+	anyName := &tls.Config{InsecureSkipVerify: true}
+	for _, c := range []struct {
+		name   string
+		dialer rconn.Dialer
+		host   string
+		want   int32 // for two dials
+	}{
+		{"no settings", rconn.Dialer{}, "127.0.0.1", 1},
+		{"a name that is not verified", rconn.Dialer{}, "localhost", 0},
+		{"KeepAlive", rconn.Dialer{Config: rconn.Config{KeepAlive: time.Hour}}, "127.0.0.1", 1},
+		{"LocalAddr", rconn.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}, "127.0.0.1", 1},
+		{"TLS", rconn.Dialer{Config: rconn.Config{TLS: client}}, "127.0.0.1", 1},
+		{"other TLS", rconn.Dialer{Config: rconn.Config{TLS: anyName}}, "127.0.0.1", 1},
+		{"another name", rconn.Dialer{Config: rconn.Config{TLS: anyName}}, "localhost", 1},
+		{"Dedicated", rconn.Dialer{Config: rconn.Config{Dedicated: true}}, "127.0.0.1", 2},
+	} {
+		c.dialer.Transports = quicAlone
+		for range 2 {
+			conn, err := c.dialer.Dial("tcp4", net.JoinHostPort(c.host, port))
+			require.NoError(t, err, c.name)
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+		assert.Equal(t, c.want, handshakes.Swap(0), c.name)
+	}
 }
 
 func TestQUICDialsFromLocalAddr(t *testing.T) {

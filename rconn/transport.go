@@ -28,7 +28,7 @@ const (
 	// SHM is the same protocol over shared memory, between processes of one user
 	// on one Linux host. It is used only if both ends list it.
 	SHM Transport = "shm"
-	// QUIC is one stream of a QUIC connection, on the UDP port of the same number.
+	// QUIC shares one QUIC connection to each listener, on the UDP port of the same number.
 	QUIC Transport = "quic"
 	// TCP is package net's own.
 	TCP Transport = "tcp"
@@ -97,7 +97,8 @@ type Config struct {
 	// unless the listener has its own.
 	AckTimeout time.Duration
 
-	// Dedicated gives each connection that is dialled on SHM a segment of its own. By default
+	// Dedicated gives each connection that is dialled on SHM a segment of its own, and on
+	// QUIC a QUIC connection. By default
 	// all that one process has to one listener share one, which is much cheaper to open and
 	// to keep. A listener serves both kinds, and ignores this.
 	Dedicated bool

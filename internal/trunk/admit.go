@@ -50,7 +50,7 @@ func (t *listenerRole) receiveOpen(f frame) error {
 	s := t.newStream()
 	s.id, s.ownPort, t.streams[f.stream] = f.stream, f.value == ownPort, s
 	switch {
-	case t.state != active:
+	case t.expired() || t.state != active:
 		t.refuse(s, refusedRetired)
 	case t.queued.first == nil && t.hasRoom():
 		t.admit(s)

@@ -65,6 +65,7 @@ type Handler interface {
 
 // Info is what does not change about a carrier.
 type Info struct {
+	// Route is zero for a carrier that is left out of the metrics.
 	Route counters.Route
 	// The dialler's port is the carrier's own. Streams have theirs.
 	Local, Remote netip.AddrPort

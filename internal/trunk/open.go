@@ -1,6 +1,7 @@
 package trunk
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -46,6 +47,10 @@ func (t *Trunk) isActive() bool {
 func (t *Trunk) beginStream(r Request) *Stream {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.expired() {
+		t.retire()
+		t.progress()
+	}
 	if t.state != active || t.count == t.info.MaxStreams {
 		return nil
 	}
@@ -157,6 +162,6 @@ func (t *diallerRole) forgetting(s *Stream) {
 	}
 }
 
-func (t *diallerRole) retiring()              { t.onRetire(t.Trunk) }
-func (*diallerRole) ending(error)             {}
-func (*diallerRole) idleLimit() time.Duration { return IdleLimit }
+func (t *diallerRole) retiring()                { t.onRetire(t.Trunk) }
+func (*diallerRole) ending(error)               {}
+func (t *diallerRole) idleLimit() time.Duration { return cmp.Or(t.options.IdleLimit, IdleLimit) }

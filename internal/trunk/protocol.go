@@ -52,11 +52,15 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 		goal.Position = s.lastFrame
 	}
 	endOwed := s.owes.has(frameEOF) || s.owes.has(frameClose) || s.owes.has(frameReset) || s.forgotten && !s.endSent
-	if !(goal.Ended && endOwed) && s.trunk.carrier.Confirmed() >= goal.Position {
+	out, confirmed := &s.trunk.out, s.trunk.carrier.Confirmed()
+	if !(goal.Ended && endOwed) && confirmed >= goal.Position {
 		return true, nil
 	}
+	if out.draining.first == nil {
+		out.confirmed = confirmed // only more than this is progress
+	}
 	if !s.forgotten {
-		s.trunk.out.draining.add(s.Stream)
+		out.draining.add(s.Stream)
 	}
 	return false, nil
 }

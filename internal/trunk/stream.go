@@ -135,6 +135,9 @@ func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 // Route says what carries the stream.
 func (s *Stream) Route() counters.Route { return s.trunk.info.Route }
 
+// Carrier returns that of the stream's trunk.
+func (s *Stream) Carrier() Carrier { return s.trunk.carrier }
+
 // Overdraw lets a layer above send its last few bytes, though the peer is not reading, or
 // is stopped. They wait for no turn, and may take what is spare of the carrier's reserve.
 func (s *Stream) Overdraw() {

@@ -25,6 +25,10 @@ type Options struct {
 	// Window fixes each stream's, within the protocol's range. If it is 0, windows follow
 	// the traffic.
 	Window int
+	// Lifetime, unless it is 0, is how long a trunk takes new streams.
+	Lifetime time.Duration
+	// IdleLimit, unless it is 0, replaces that constant for a dialler.
+	IdleLimit time.Duration
 }
 
 // A Trunk is one end of a carrier, and the streams on it.
@@ -35,6 +39,7 @@ type Trunk struct {
 	info    Info
 	options Options
 	role    role
+	made    time.Time
 
 	state state
 	// streams has those that the peer knows of, until both ends have sent their final frames.
@@ -77,7 +82,7 @@ type role interface {
 
 func newTrunk(carrier Carrier, options Options) *Trunk {
 	t := &Trunk{
-		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options,
+		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options, made: time.Now(),
 		streams: map[streamID]*Stream{},
 	}
 	t.info.MaxStreams = min(t.info.MaxStreams, maxStreams)
@@ -90,7 +95,9 @@ func newTrunk(carrier Carrier, options Options) *Trunk {
 
 // start follows the choice of a role.
 func (t *Trunk) start() {
-	counters.Register(t)
+	if t.counted() {
+		counters.Register(t)
+	}
 	t.mu.Lock()
 	if t.state != ended {
 		t.noteEmpty()
@@ -109,7 +116,17 @@ func (t handler) Ready() {
 
 func (t handler) Failed(cause error) { t.end(cause) }
 
-func (t handler) Released() { counters.Unregister(t.Trunk) }
+func (t handler) Released() {
+	if t.counted() {
+		counters.Unregister(t.Trunk)
+	}
+}
+
+func (t *Trunk) counted() bool { return t.info.Route != counters.Route{} }
+
+func (t *Trunk) expired() bool {
+	return t.options.Lifetime > 0 && time.Since(t.made) >= t.options.Lifetime
+}
 
 // retire has the next progress hang up, once there are no streams.
 func (t *Trunk) retire() {

@@ -16,9 +16,11 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 // Options are what dialling and listening have in common.
@@ -28,68 +30,103 @@ type Options struct {
 	KeepAlive time.Duration
 }
 
-// A Dialer makes streams, each on a socket of its own.
+func (o Options) trunkOptions() trunk.Options {
+	if o.TLS == nil {
+		return trunk.Options{Window: window}
+	}
+	return trunk.Options{Window: window, Lifetime: certifiedLifetime, IdleLimit: certifiedIdleLimit}
+}
+
+// A Dialer holds the options of a dial. Each of its trunks has a UDP socket of its own.
 type Dialer struct {
 	Options
 	// Host is the name or IP that was dialled.
-	Host  string
-	Local *net.UDPAddr
+	Host string
+	// Local is the address to dial from, of which any part may be left open.
+	Local     netip.AddrPort
+	Dedicated bool
 }
 
+// A trunkKey is what dials must agree on to share a trunk.
+type trunkKey struct {
+	Dialer
+	remote    netip.AddrPort
+	namespace string
+}
+
+var (
+	trunks   trunk.Dialer[trunkKey]
+	dialling attempts
+)
+
 // Dial makes one attempt. If it fails, the server accepts nothing.
-func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*Stream, error) {
+func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (Stream, error) {
+	if d.TLS == nil || d.TLS.ServerName != "" {
+		d.Host = "" // it is not verified
+	}
+	key := trunkKey{d, remote, netns.CurrentID()}
+	attempt.Waiting(errSilent)
+	attempt.Asked()
+	defer dialling.join(key, attempt)()
+
+	ctx, cancel := context.WithTimeoutCause(ctx, dialLimit, errStalled)
+	defer cancel()
+	ownPort := d.Local.Port() != 0
+	s, err := trunks.Dial(ctx, key, trunk.Request{
+		Options: d.trunkOptions(), Attempt: attempt, Dedicated: d.Dedicated || ownPort, OwnPort: ownPort,
+		Connect: func(ctx context.Context) (trunk.Carrier, error) {
+			defer dialling.setAnswered(key, false)
+			return d.connect(ctx, remote, func() { dialling.setAnswered(key, true) })
+		},
+	})
+	return Stream{s}, err
+}
+
+func (d Dialer) connect(ctx context.Context, remote netip.AddrPort, firstAnswer func()) (trunk.Carrier, error) {
 	network := "udp6"
 	if remote.Addr().Is4() {
 		network = "udp4"
 	}
 	// Connected, so that the route picks the local address and ICMP errors arrive.
-	udp, err := net.DialUDP(network, d.Local, net.UDPAddrFromAddrPort(remote))
+	udp, err := net.DialUDP(network, net.UDPAddrFromAddrPort(d.Local), net.UDPAddrFromAddrPort(remote))
 	if err != nil {
 		return nil, withoutOp(err)
 	}
 	ctx, stop := context.WithTimeoutCause(ctx, dialLimit, errStalled)
 	defer stop()
-	c := &icmpErrors{}
-	ctx, c.abandon = context.WithCancelCause(ctx)
-	defer c.abandon(nil)
-	packets := newUDPSocket(udp, c.undeliverable)
-	packets.firstAnswer = func() {
-		attempt.Waiting(errStalled)
-		attempt.Heard()
-	}
+	icmp := &icmpErrors{}
+	ctx, icmp.abandon = context.WithCancelCause(ctx)
+	defer icmp.abandon(nil)
+	packets := newUDPSocket(udp, icmp.undeliverable)
+	packets.firstAnswer = firstAnswer
 	endpoint := &quic.Transport{Conn: packets}
 	l := link{
 		local: addrPortOf(udp.LocalAddr()), remote: addrPortOf(udp.RemoteAddr()),
-		peer:    socket.PeerID{Host: remote.Addr(), Process: uint64(remote.Port())},
 		release: func() { _, _ = endpoint.Close(), udp.Close() },
 	}
-
-	attempt.Waiting(errSilent)
-	attempt.Asked()
-	peerWindow, err := l.connect(ctx, endpoint, clientTLS(d.TLS, d.Host), attempt.Claim)
-	if err != nil {
+	if err = l.connect(ctx, endpoint, clientTLS(d.TLS, d.Host)); err != nil {
 		l.release()
 		if errors.Is(context.Cause(ctx), context.Canceled) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 			return nil, ctx.Err()
 		}
 		return nil, d.dialError(cmp.Or(context.Cause(ctx), err), packets.answered.Load())
 	}
-	s := start(l, peerWindow, d.KeepAlive)
-	c.stream.Store(s)
-	return s, nil
+	c := newCarrier(l, d.KeepAlive)
+	icmp.carrier.Store(c)
+	return c, nil
 }
 
-// icmpErrors routes those of a socket: first to the dial, then to its stream.
+// icmpErrors routes those of a socket: first to the dial, then to its carrier.
 type icmpErrors struct {
 	abandon context.CancelCauseFunc
-	stream  atomic.Pointer[Stream]
+	carrier atomic.Pointer[carrier]
 }
 
 func (c *icmpErrors) undeliverable(errno syscall.Errno) {
-	s := c.stream.Load()
+	open := c.carrier.Load()
 	switch {
-	case errno == syscall.ECONNREFUSED && s != nil:
-		s.bounced()
+	case errno == syscall.ECONNREFUSED && open != nil:
+		open.bounced()
 	case errno == syscall.ECONNREFUSED:
 		c.abandon(errRefused)
 	case errno == syscall.EMSGSIZE:
@@ -100,43 +137,49 @@ func (c *icmpErrors) undeliverable(errno syscall.Errno) {
 }
 
 // connect tries again while the server is busy, as TCP repeats a SYN that was dropped.
-func (l *link) connect(ctx context.Context, endpoint *quic.Transport, config *tls.Config, claim func() error) (peerWindow uint64, err error) {
+func (l *link) connect(ctx context.Context, endpoint *quic.Transport, config *tls.Config) (err error) {
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		l.conn, err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(l.remote), config, quicConfig(-1))
 		if err == nil {
-			if peerWindow, err = l.clientHandshake(ctx, claim); err == nil {
-				return peerWindow, nil
+			if err = l.exchangeHellos(ctx); err == nil {
+				return nil
 			}
 			_ = l.conn.CloseWithError(codeReset, "")
 		}
-		if refusal, ok := errors.AsType[*quic.TransportError](err); !ok || refusal.ErrorCode != quic.ConnectionRefused {
-			return 0, err
+		if !isBusy(err) {
+			return err
 		}
 		select {
 		case <-time.After(pause + rand.N(pause)):
 		case <-ctx.Done():
-			return 0, err
+			return err
 		}
 	}
 }
 
-// clientHandshake exchanges preambles, and commits. The server accepts nothing
-// before that last step, so a dial that gives up and tries TCP does not arrive twice.
-func (l *link) clientHandshake(ctx context.Context, claim func() error) (peerWindow uint64, err error) {
-	if l.frames, err = l.conn.OpenStream(); err != nil {
-		return 0, err
+func isBusy(err error) bool {
+	if refusal, ok := errors.AsType[*quic.TransportError](err); ok {
+		// The second is what becomes of codeBusy before TLS has finished.
+		return refusal.ErrorCode == quic.ConnectionRefused || refusal.ErrorCode == quic.ApplicationErrorErrorCode
 	}
-	stop := context.AfterFunc(ctx, func() { _ = l.frames.SetDeadline(time.Now()) })
-	if _, err = l.frames.Write(appendHello(nil)); err == nil {
-		peerWindow, err = readHello(l.frames)
+	closed, ok := errors.AsType[*quic.ApplicationError](err)
+	return ok && closed.ErrorCode == codeBusy
+}
+
+// exchangeHellos also learns that the server has taken our certificate.
+func (l *link) exchangeHellos(ctx context.Context) (err error) {
+	if l.stream, err = l.conn.OpenStream(); err != nil {
+		return err
+	}
+	stream := l.stream
+	stop := context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })
+	if _, err = stream.Write(appendHello(nil)); err == nil {
+		l.process, err = readHello(stream)
 	}
 	if !stop() || err != nil {
-		return 0, cmp.Or(err, ctx.Err())
+		return cmp.Or(err, ctx.Err())
 	}
-	if err = claim(); err == nil {
-		_, err = l.frames.Write(appendControl(nil, frameStatus, status{}))
-	}
-	return peerWindow, err
+	return nil
 }
 
 func (d Dialer) dialError(err error, answered bool) error {
@@ -161,6 +204,9 @@ func (d Dialer) dialError(err error, answered bool) error {
 		}
 		return fmt.Errorf("%w: %s", secure.ErrUntrusted, err.Error())
 	case errors.As(err, &closed) && closed.ErrorCode == codeRefused:
+		if closed.ErrorMessage != "" {
+			return &socket.Error{Errno: syscall.ECONNREFUSED, Cause: fmt.Sprintf("the listener says %q", closed.ErrorMessage)}
+		}
 		return errRefused
 	case closed != nil && closed.ErrorCode == codeTimeout, errors.As(err, &idle), errors.As(err, &slow):
 		if !answered {

@@ -4,31 +4,37 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/quic-go/quic-go"
 )
 
-// A handshake is a connection on its way to the backlog.
+// A handshake is a connection on its way to being a trunk.
 type handshake struct {
 	// listener is whose TLS configuration applies, and so who alone may accept it.
 	listener *Listener
-	end      func()
+	host     netip.Addr
+
+	// The lock of handshakes guards these. Until there is a conn, nothing can end it early.
+	conn      *quic.Conn
+	graceEnds time.Time
 }
 
 type handshakeKey struct{}
 
-func handshakeOf(ctx context.Context) handshake { return ctx.Value(handshakeKey{}).(handshake) }
+func handshakeOf(ctx context.Context) *handshake { return ctx.Value(handshakeKey{}).(*handshake) }
 
 // beginHandshake is given a context that lasts as long as the connection.
 func (p *port) beginHandshake(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 	peer := addrPortOf(client.RemoteAddr)
-	if !p.handshakes.enter(peer.Addr()) {
+	h := &handshake{listener: p.listener.Load(), host: peer.Addr()}
+	if !p.handshakes.enter(h) {
 		return nil, errors.New("too many handshakes")
 	}
-	h := handshake{p.listener.Load(), sync.OnceFunc(func() { p.handshakes.leave(peer.Addr()) })}
 	context.AfterFunc(ctx, func() {
-		h.end()
+		p.handshakes.leave(h)
 		// A connection that fails in TLS never reaches the listener.
 		failure, ok := errors.AsType[*quic.TransportError](context.Cause(ctx))
 		if ok && failure.ErrorCode.IsCryptoError() && h.listener.ctx.Err() == nil {
@@ -38,38 +44,74 @@ func (p *port) beginHandshake(ctx context.Context, client *quic.ClientInfo) (con
 	return context.WithValue(ctx, handshakeKey{}, h), nil
 }
 
-// handshakes counts those under way on a port.
+// finishTLS hands a connection to its listener, unless it fails first.
+func (p *port) finishTLS(conn *quic.Conn) {
+	h := handshakeOf(conn.Context())
+	p.handshakes.allow(h, conn, tlsGrace)
+	select {
+	case <-conn.HandshakeComplete():
+		p.handshakes.allow(h, conn, helloGrace)
+		h.listener.offer(conn)
+	case <-conn.Context().Done():
+	}
+}
+
+// handshakes are those under way on a port. At a limit, a new one takes the place of the
+// oldest that has had its grace, so silent diallers cannot keep others out.
 type handshakes struct {
 	mu     sync.Mutex
-	total  int
+	all    []*handshake // the oldest first
 	byHost map[netip.Addr]int
 }
 
-func (h *handshakes) enter(host netip.Addr) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.total == maxHandshakes || h.byHost[host] == maxHandshakesOfHost {
-		return false
+func (hs *handshakes) enter(h *handshake) bool {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	if hostIsFull := hs.byHost[h.host] == maxHandshakesOfHost; hostIsFull || len(hs.all) == maxHandshakes {
+		now := time.Now()
+		i := slices.IndexFunc(hs.all, func(old *handshake) bool {
+			return old.conn != nil && now.After(old.graceEnds) && (!hostIsFull || old.host == h.host)
+		})
+		if i < 0 {
+			return false
+		}
+		go func(conn *quic.Conn) { _ = conn.CloseWithError(codeBusy, "") }(hs.all[i].conn)
+		hs.remove(i)
 	}
-	if h.byHost == nil {
-		h.byHost = map[netip.Addr]int{}
+	if hs.byHost == nil {
+		hs.byHost = map[netip.Addr]int{}
 	}
-	h.total++
-	h.byHost[host]++
+	hs.all = append(hs.all, h)
+	hs.byHost[h.host]++
 	return true
 }
 
-func (h *handshakes) leave(host netip.Addr) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.total--
-	if h.byHost[host]--; h.byHost[host] == 0 {
-		delete(h.byHost, host)
+// allow gives a handshake so long for its next step.
+func (hs *handshakes) allow(h *handshake, conn *quic.Conn, grace time.Duration) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	h.conn, h.graceEnds = conn, time.Now().Add(grace)
+}
+
+// leave does nothing for one that has left.
+func (hs *handshakes) leave(h *handshake) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	if i := slices.Index(hs.all, h); i >= 0 {
+		hs.remove(i)
 	}
 }
 
-func (h *handshakes) underLoad() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.total >= trustedHandshakes
+func (hs *handshakes) remove(i int) {
+	host := hs.all[i].host
+	hs.all = slices.Delete(hs.all, i, i+1)
+	if hs.byHost[host]--; hs.byHost[host] == 0 {
+		delete(hs.byHost, host)
+	}
+}
+
+func (hs *handshakes) underLoad() bool {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	return len(hs.all) >= trustedHandshakes
 }

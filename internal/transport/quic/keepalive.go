@@ -25,62 +25,58 @@ type keepAlive struct {
 	timer       *time.Timer
 	tick        time.Duration
 	probeIdle   bool
-	heard       uint64 // counts frames
+	heard       uint64 // grows with all that arrives
 	heardAtTick uint64
 	silentTicks int
 	bouncing    bool // an ICMP error is waiting out bounceWait
 }
 
-func (s *Stream) hear() {
-	s.keepAlive.heard++
-	s.Heard()
-}
-
-func (s *Stream) startKeepAlive(period time.Duration) {
-	k := &s.keepAlive
-	if k.tick, k.probeIdle = slowTick, period >= 0; k.probeIdle {
-		k.tick = max(cmp.Or(period, socket.DefaultKeepAlive)/ticksPerKeepAlive, 10*time.Millisecond)
+func newKeepAlive(period time.Duration) keepAlive {
+	if period < 0 {
+		return keepAlive{tick: slowTick}
 	}
-	k.timer = time.AfterFunc(k.tick, s.keepAliveTick)
+	return keepAlive{probeIdle: true, tick: max(cmp.Or(period, socket.DefaultKeepAlive)/ticksPerKeepAlive, 10*time.Millisecond)}
 }
 
-func (s *Stream) keepAliveTick() {
-	s.Lock()
-	defer s.ProgressAndUnlock()
-	if s.stopped() {
+func (c *carrier) keepAliveTick() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopped {
 		return
 	}
-	k := &s.keepAlive
+	k := &c.keepAlive
 	k.silentTicks++
-	if k.heard != k.heardAtTick || !k.probeIdle && s.theirs.taken == s.end() {
+	if k.heard != k.heardAtTick || !k.probeIdle && c.out.confirmed == c.out.end() {
 		k.heardAtTick, k.silentTicks = k.heard, 0
 	}
 	if k.silentTicks >= max(ticksToGiveUp, int(minPatience/k.tick)) {
-		s.Stop(errVanished)
+		c.stop(errVanished)
 		return
 	}
-	// On a slow path the peer's query is far behind its data, so answer unasked.
-	s.due.status = s.due.status || s.ours != s.reported
-	s.due.query = s.due.query || k.silentTicks >= ticksToProbe
+	if k.silentTicks >= ticksToProbe {
+		c.out.queryDue = true
+		c.sender.Wake()
+	}
 	k.timer.Reset(k.tick)
 }
 
 // bounced takes ICMP's word that the peer's port is closed, unless the peer
 // speaks meanwhile. If it is really gone, QUIC's next try bounces too.
-func (s *Stream) bounced() {
-	s.Lock()
-	defer s.Unlock()
-	k := &s.keepAlive
+func (c *carrier) bounced() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := &c.keepAlive
 	if k.bouncing {
 		return
 	}
 	k.bouncing = true
 	before := k.heard
 	time.AfterFunc(bounceWait, func() {
-		s.Lock()
-		defer s.Unlock()
-		if k.bouncing = false; k.heard == before {
-			s.Stop(errBounced)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		// A carrier that has not started has nobody to tell.
+		if k.bouncing = false; k.heard == before && c.handler != nil {
+			c.stop(errBounced)
 		}
 	})
 }

@@ -1,20 +1,20 @@
 package quic
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"io"
+	"errors"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
-	"github.com/rdmaconn/rdmaconn/internal/socket"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 // A Listener runs the handshakes of those who dial one address.
@@ -23,17 +23,17 @@ type Listener struct {
 	keepAlive time.Duration
 	configFor secure.Chooser
 	refused   func(peer netip.AddrPort, err error)
-
-	slots   chan struct{} // a value for each connection in the backlog
-	streams chan *Stream
+	trunks    *trunk.Listener
 
 	ctx       context.Context
-	mu        sync.Mutex // orders stop and additions to admitting
-	stop      context.CancelFunc
 	admitting sync.WaitGroup
+	mu        sync.Mutex // also orders stop and additions to admitting
+	stop      context.CancelFunc
+	carriers  map[*carrier]struct{}
 }
 
-// Listen listens on an address. It calls refused for each handshake that fails.
+// Listen listens on an address. It calls refused for each handshake that fails, and with
+// no address for each dialler that breaks the trunk's protocol.
 func (o Options) Listen(network string, local netip.AddrPort, refused func(peer netip.AddrPort, err error)) (*Listener, error) {
 	name := portName{address: local, onlyIPv6: network == "tcp6" && local.Addr().IsUnspecified()}
 	return o.listenOn(name, func() (net.PacketConn, error) { return listenUDP(network, local) }, refused)
@@ -46,7 +46,7 @@ func (o Options) listenOn(name portName, open func() (net.PacketConn, error), re
 	}
 	l := &Listener{
 		keepAlive: o.KeepAlive, configFor: configFor, refused: refused,
-		slots: make(chan struct{}, backlog), streams: make(chan *Stream),
+		trunks: trunk.NewListener(o.trunkOptions(), func(err error) { refused(netip.AddrPort{}, err) }), carriers: map[*carrier]struct{}{},
 	}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	if err := l.bind(name, open); err != nil {
@@ -59,11 +59,11 @@ func (o Options) listenOn(name portName, open func() (net.PacketConn, error), re
 // Addr returns the address that the listener is bound to.
 func (l *Listener) Addr() netip.AddrPort { return addrPortOf(l.port.socket.LocalAddr()) }
 
-// Streams gives the connections.
-func (l *Listener) Streams() <-chan *Stream { return l.streams }
-
-// Down returns nil: a listener that has its port stays up.
-func (*Listener) Down() *fallback.Reason { return nil }
+// Accept returns the next connection, or net.ErrClosed.
+func (l *Listener) Accept() (Stream, error) {
+	s, err := l.trunks.Accept()
+	return Stream{s}, err
+}
 
 // Close resets the connections that have not been taken. It must be called once.
 func (l *Listener) Close() {
@@ -71,6 +71,16 @@ func (l *Listener) Close() {
 	l.stop()
 	l.mu.Unlock()
 	l.admitting.Wait()
+	l.trunks.Close()
+
+	l.mu.Lock()
+	carriers := slices.Collect(maps.Keys(l.carriers))
+	l.mu.Unlock()
+	for _, c := range carriers {
+		if c.isClosed() { // it had no streams, and must not keep the port
+			c.settle()
+		}
+	}
 	l.port.release()
 }
 
@@ -85,67 +95,51 @@ func (l *Listener) offer(conn *quic.Conn) {
 }
 
 func (l *Listener) admit(conn *quic.Conn) {
-	link := link{conn: conn, local: addrPortOf(conn.LocalAddr()), remote: addrPortOf(conn.RemoteAddr()), release: l.port.release}
-	link.peer = socket.PeerID{Host: link.remote.Addr(), Process: uint64(link.local.Port())}
+	link := link{conn: conn, local: addrPortOf(conn.LocalAddr()), remote: addrPortOf(conn.RemoteAddr())}
 	if ip := link.local.Addr(); ip.IsLinkLocalUnicast() && ip.Zone() == "" { // a wildcard socket is not told
 		link.local = netip.AddrPortFrom(ip.WithZone(link.remote.Addr().Zone()), link.local.Port())
 	}
 
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeLimit)
 	defer cancel()
-	peerWindow, err := l.serverHandshake(ctx, &link)
+	stop, err := link.awaitHello(ctx)
+	if err == nil {
+		l.port.handshakes.leave(handshakeOf(conn.Context()))
+		err = l.serve(link, stop)
+	}
 	if err != nil {
 		l.reject(link, err, ctx.Err() != nil)
-		return
-	}
-	defer func() { <-l.slots }()
-	handshakeOf(conn.Context()).end()
-
-	l.port.retain()
-	s := start(link, peerWindow, l.keepAlive)
-	select {
-	case l.streams <- s:
-	case <-l.ctx.Done():
-		s.Reset()
 	}
 }
 
-// serverHandshake is the other side of clientHandshake. If it succeeds, it has taken a slot.
-func (l *Listener) serverHandshake(ctx context.Context, link *link) (peerWindow uint64, err error) {
-	if link.frames, err = link.conn.AcceptStream(ctx); err != nil {
-		return 0, err
+// awaitHello leaves the stream under the context's limit until stop is called.
+func (l *link) awaitHello(ctx context.Context) (stop func() bool, err error) {
+	if l.stream, err = l.conn.AcceptStream(ctx); err != nil {
+		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = link.frames.SetDeadline(time.Now()) })
-	defer stop()
-	if peerWindow, err = readHello(link.frames); err != nil {
-		return 0, err
-	}
-	select {
-	case l.slots <- struct{}{}:
-	case <-link.conn.Context().Done():
-		return 0, context.Cause(link.conn.Context())
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
-	if _, err = link.frames.Write(appendHello(nil)); err == nil {
-		err = readCommit(link.frames)
-	}
-	if !stop() || err != nil {
-		<-l.slots
-		return 0, cmp.Or(err, ctx.Err())
-	}
-	return peerWindow, nil
+	stream := l.stream
+	stop = context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })
+	l.process, err = readHello(stream)
+	return stop, err
 }
 
-func readCommit(r io.Reader) error {
-	var frame [headerSize + statusSize]byte
-	if _, err := io.ReadFull(r, frame[:]); err != nil {
-		return err
+// serve makes a trunk of the link, unless it fails.
+func (l *Listener) serve(link link, stopLimit func() bool) error {
+	c := newCarrier(link, l.keepAlive)
+	c.release = func() {
+		l.mu.Lock()
+		delete(l.carriers, c)
+		l.mu.Unlock()
+		l.port.release()
 	}
-	if !bytes.Equal(frame[:], appendControl(nil, frameStatus, status{})) {
-		return violation("its first frame is not an empty status")
-	}
-	return nil
+	return l.trunks.Serve(c, func() {
+		l.port.retain()
+		l.mu.Lock()
+		l.carriers[c] = struct{}{}
+		l.mu.Unlock()
+		_, _ = link.stream.Write(appendHello(nil)) // the carrier finds the stream as broken
+		stopLimit()
+	})
 }
 
 func (l *Listener) reject(link link, err error, late bool) {
@@ -154,9 +148,15 @@ func (l *Listener) reject(link link, err error, late bool) {
 		return
 	}
 	failure := translate(err)
-	if late {
-		failure = errStalled
+	code, message := codeOf(failure), ""
+	switch {
+	case late || isBusy(err):
+		failure, code = errStalled, codeTimeout
+	case errors.Is(err, errOldPeer):
+		code, message = codeVersion, "this rdmaconn is too old for the listener's QUIC; "+upgrade
+	case errors.Is(err, syscall.ECONNREFUSED): // by the trunks' listener
+		failure, code, message = err, codeRefused, err.Error()
 	}
-	_ = link.conn.CloseWithError(codeOf(failure), "")
+	_ = link.conn.CloseWithError(code, message)
 	l.refused(link.remote, failure)
 }

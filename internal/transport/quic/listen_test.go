@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -20,7 +22,7 @@ import (
 
 // handshake goes as far as TLS, and no further.
 func (n *network) handshake(host netip.Addr, config *tls.Config) (*quic.Conn, error) {
-	return n.transport(host).Dial(n.t.Context(), net.UDPAddrFromAddrPort(serverAddress), config, quicConfig(-1))
+	return n.endpoint(host).Dial(n.t.Context(), net.UDPAddrFromAddrPort(serverAddress), config, quicConfig(-1))
 }
 
 func requireClosedWith(t *testing.T, conn *quic.Conn, code quic.ApplicationErrorCode) {
@@ -52,10 +54,8 @@ func TestUnfinishedHandshakeIsNeverAccepted(t *testing.T) {
 	}{
 		{"no stream", nil, codeTimeout},
 		{"half a preamble", appendHello(nil)[:3], codeTimeout},
-		{"no commitment", appendHello(nil), codeTimeout},
 		{"another protocol", []byte("GET / HTTP/1.1\r\n"), codeProtocol},
-		{"no window", []byte("rcq\x01\x00\x00\x00\x00"), codeProtocol},
-		{"another first frame", appendControl(appendHello(nil), frameEOF, status{}), codeProtocol},
+		{"an older version", []byte("rcq\x01\x00\x08\x00\x00"), codeVersion},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, n *network) {
@@ -68,13 +68,10 @@ func TestUnfinishedHandshakeIsNeverAccepted(t *testing.T) {
 					_, err = stream.Write(c.says)
 					require.NoError(t, err)
 				}
-				began := time.Now()
 				client, server := n.connect(l)
-				assert.Less(t, time.Since(began), time.Second, "others do not wait")
 				requireClosedWith(t, conn, c.code)
 				requireEcho(t, client, server)
 				assert.Len(t, n.refused(), 1)
-				assert.Empty(t, l.slots)
 				requireNoHandshakes(t, l)
 			})
 		})
@@ -83,56 +80,59 @@ func TestUnfinishedHandshakeIsNeverAccepted(t *testing.T) {
 
 func TestLaterVersionIsUnderstood(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
-		l, _ := n.listen()
+		n.listen()
 		conn, err := n.handshake(clientHost, clientTLS(nil, ""))
 		require.NoError(t, err)
 		stream, err := conn.OpenStream()
 		require.NoError(t, err)
 		// Spelt out, because released versions have to go on speaking it.
-		zeros := string(make([]byte, 16))
-		_, err = stream.Write([]byte("rcq\x07\x01\x00\x00\x00" + "\x01\x00\x00\x10" + zeros +
-			"\x80\x00\x00\x03new" + "\x00\x00\x00\x02hi" + "\x04\x00\x00\x10" + zeros))
+		const seven = "\x00\x00\x00\x00\x00\x00\x00"
+		_, err = stream.Write([]byte("rcq\x07process." + seven + "\x08" + seven + "\x00" + "\x01\x00\x00\x00\x00\x00\x00\x01"))
 		require.NoError(t, err)
-		requireRest(t, n.own(<-l.Streams()), []byte("hi"))
 
-		want := "rcq\x01\x00\x08\x00\x00" + "\x06\x00\x00\x10" + zeros[:7] + "\x03" + zeros[:8]
-		got := make([]byte, len(want))
+		got := make([]byte, 12+headerSize+1)
 		_, err = io.ReadFull(stream, got)
 		require.NoError(t, err)
-		assert.Equal(t, want[:len(want)-1], string(got[:len(got)-1]), "the last byte says how much was read by then")
+		assert.Equal(t, "rcq\x02", string(got[:4]))
+		assert.Equal(t, "\x00\x00\x00\x01\x00\x00\x00\x08"+seven+"\x08\x03", string(got[12:]), "a query, and the trunk's ready")
 	})
 }
 
-func TestRogueLosesOnlyItsOwnConnection(t *testing.T) {
-	data := func(size int) []byte { return append(appendHeader(nil, frameData, size), noise(size)...) }
-	says := func(frames ...[]byte) func(*quic.Stream) {
-		return func(s *quic.Stream) { _, _ = s.Write(slices.Concat(frames...)) }
+func TestOlderServerIsToldFromItsPreamble(t *testing.T) {
+	_, err := readHello(strings.NewReader("rcq\x01\x00\x08\x00\x00"))
+	require.ErrorContains(t, Dialer{}.dialError(err, true), "upgrade")
+}
+
+func encoded(h header) []byte {
+	var raw [headerSize]byte
+	h.encode(&raw)
+	return raw[:]
+}
+
+func TestRogueLosesOnlyItsOwnTrunk(t *testing.T) {
+	says := func(bytes ...[]byte) func(*quic.Stream) {
+		return func(s *quic.Stream) { _, _ = s.Write(slices.Concat(bytes...)) }
 	}
 	for name, c := range map[string]struct {
 		misbehave func(*quic.Stream)
+		want      syscall.Errno
 		complaint string
 	}{
-		"beyond the window": {says(data(window + 1)), "more data than it had room for"},
-		"unknown frame":     {says(appendControl(nil, 0x7f, status{})), "type 127"},
-		"short status":      {says(appendHeader(nil, frameStatus, 3)), "length 3"},
-		"takes too much":    {says(appendControl(nil, frameStatus, status{taken: 1})), "taken 1"},
-		"frees too much":    {says(appendControl(nil, frameStatus, status{freed: 1 << 63})), "freed"},
-		"answers nothing":   {says(appendControl(nil, frameGoodbye, status{})), "no goodbye"},
-		"QUIC's FIN":        {func(s *quic.Stream) { _ = s.Close() }, "stream ended"},
-		"FIN in a frame":    {func(s *quic.Stream) { says(data(100)[:50])(s); _ = s.Close() }, "stream ended"},
-		"QUIC's reset":      {func(s *quic.Stream) { s.CancelWrite(0) }, "canceled"},
+		"unknown flags":     {says(slices.Repeat([]byte{0xff}, headerSize)), syscall.EPROTO, "unknown flags"},
+		"confirms too much": {says(encoded(header{received: 1 << 63})), syscall.EPROTO, "it claims"},
+		"confirms less":     {says(encoded(header{})), syscall.EPROTO, "it claims 0"},
+		"QUIC's FIN":        {func(s *quic.Stream) { _ = s.Close() }, syscall.EPROTO, "stream ended"},
+		"QUIC's reset":      {func(s *quic.Stream) { s.CancelWrite(0) }, syscall.ECONNRESET, "canceled"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, n *network) {
 				l, _ := n.listen()
+				n.dedicated = true
 				client, server := n.connect(l)
-				rogue, _, err := n.link(clientHost)
-				require.NoError(t, err)
-				victim := n.own(<-l.Streams())
-				c.misbehave(rogue.frames)
-				<-rogue.conn.Context().Done()
-				_, err = io.ReadAll(victim)
-				require.ErrorIs(t, err, syscall.ECONNRESET)
+				rogue, victim := n.connect(l)
+				c.misbehave(rogue.carrier().stream)
+				err := readError(victim)
+				require.ErrorIs(t, err, c.want)
 				require.ErrorContains(t, err, c.complaint)
 				requireEcho(t, client, server)
 			})
@@ -142,26 +142,46 @@ func TestRogueLosesOnlyItsOwnConnection(t *testing.T) {
 
 func TestFloodOfQueriesQueuesNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
-		l, _ := n.listen()
-		rogue, _, err := n.link(clientHost)
+		n.listen()
+		rogue, err := n.link(t.Context(), clientHost)
 		require.NoError(t, err)
-		server := n.own(<-l.Streams())
 		const queries = 20_000
-		_, err = rogue.frames.Write(appendControl(slices.Repeat(appendControl(nil, frameQuery, status{}), queries), frameEOF, status{}))
+		_, err = rogue.stream.Write(slices.Repeat(encoded(header{query: true}), queries))
 		require.NoError(t, err)
-		assert.Equal(t, io.EOF, readError(server))
 
-		require.NoError(t, rogue.frames.SetReadDeadline(time.Now().Add(time.Second)))
-		answers, _ := io.ReadAll(rogue.frames)
+		require.NoError(t, rogue.stream.SetReadDeadline(time.Now().Add(time.Second)))
+		answers, _ := io.ReadAll(rogue.stream)
 		assert.NotEmpty(t, answers)
-		assert.Less(t, len(answers), queries*(headerSize+statusSize))
+		assert.Less(t, len(answers), queries*headerSize)
+	})
+}
+
+func TestListenerChecksCertificatesAgain(t *testing.T) {
+	simulate(t, func(t *testing.T, n *network) {
+		certificate, err := ephemeralCertificate()
+		require.NoError(t, err)
+		var revoked atomic.Bool
+		n.options.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, VerifyConnection: func(tls.ConnectionState) error {
+			if revoked.Load() {
+				return errors.New("revoked")
+			}
+			return nil
+		}}
+		l, _ := n.listen()
+		client, server := n.connect(l)
+		revoked.Store(true)
+		n.connect(l)
+		time.Sleep(certifiedLifetime)
+		_, err = n.dial(clientHost)
+		require.ErrorContains(t, err, "bad certificate")
+		requireEcho(t, client, server)
 	})
 }
 
 func TestOnlyOneStream(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
-		for _, conn := range []*quic.Conn{client.conn, server.conn} {
+		for _, conn := range []*quic.Conn{client.carrier().conn, server.carrier().conn} {
 			_, err := conn.OpenStream()
 			require.ErrorAs(t, err, new(*quic.StreamLimitReachedError))
 			_, err = conn.OpenUniStream()
@@ -175,7 +195,7 @@ func TestNoResumptionOrEarlyData(t *testing.T) {
 		n.listen()
 		eager := &tls.Config{InsecureSkipVerify: true, NextProtos: []string{alpn}, ClientSessionCache: tls.NewLRUClientSessionCache(1)}
 		for range 2 {
-			conn, err := n.transport(clientHost).DialEarly(t.Context(), net.UDPAddrFromAddrPort(serverAddress), eager, nil)
+			conn, err := n.endpoint(clientHost).DialEarly(t.Context(), net.UDPAddrFromAddrPort(serverAddress), eager, nil)
 			require.NoError(t, err)
 			time.Sleep(time.Second)
 			state := conn.ConnectionState()
@@ -202,27 +222,27 @@ func TestOtherApplicationProtocolIsRefused(t *testing.T) {
 func TestDiallerProvesItsAddressToACrowdedServer(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
+		n.dedicated = true
 		timeDial := func() time.Duration {
 			began := time.Now()
 			_, err := n.dial(clientHost)
 			require.NoError(t, err)
-			defer func() { n.own(<-l.Streams()) }()
 			return time.Since(began)
 		}
 		usual := timeDial()
 		for range trustedHandshakes {
-			require.True(t, l.port.handshakes.enter(otherHost))
+			require.True(t, l.port.handshakes.enter(&handshake{host: otherHost}))
 		}
 		require.Equal(t, usual+2*oneWay, timeDial())
 	})
 }
 
-func TestBacklog(t *testing.T) {
+func TestHandshakesAtOnce(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
-		atOnce := orFull(50, 200) // quic-go queues 32
+		n.dedicated = true
 		var dials []<-chan error
-		for range atOnce {
+		for range orFull(50, 200) { // quic-go queues 32
 			dials = append(dials, inBackground(func() error {
 				_, err := n.dial(clientHost)
 				return err
@@ -230,47 +250,46 @@ func TestBacklog(t *testing.T) {
 		}
 		for _, dialled := range dials {
 			require.NoError(t, <-dialled)
-		}
-		for range backlog - atOnce {
-			l.slots <- struct{}{}
-		}
-		_, err := n.dial(clientHost)
-		require.ErrorIs(t, err, errStalled)
-
-		waiting := inBackground(func() error {
-			_, err := n.dial(clientHost)
-			return err
-		})
-		time.Sleep(time.Second)
-		for range atOnce + 1 {
-			n.own(<-l.Streams())
-		}
-		require.NoError(t, <-waiting)
-		select {
-		case <-l.Streams():
-			require.Fail(t, "the dial that failed was accepted")
-		case <-time.After(handshakeLimit):
+			n.accept(l)
 		}
 	})
 }
 
-func TestOneHostCannotTakeAllHandshakes(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
-		l, _ := n.listen()
-		for range maxHandshakesOfHost - 1 {
-			require.True(t, l.port.handshakes.enter(clientHost))
-		}
-		_, err := n.handshake(clientHost, clientTLS(nil, ""))
-		require.NoError(t, err)
-
-		began := time.Now()
-		_, err = n.dial(otherHost)
-		require.NoError(t, err)
-		assert.Less(t, time.Since(began), time.Second)
-		_, err = n.dial(clientHost)
-		require.NoError(t, err)
-		assert.Greater(t, time.Since(began), handshakeLimit, "it has to wait for the one that stalls")
-	})
+func TestSilentClientsDelayNoDial(t *testing.T) {
+	for name, fallSilent := range map[string]func(*network){
+		"after TLS": func(n *network) {
+			_, err := n.handshake(clientHost, clientTLS(nil, ""))
+			require.NoError(n.t, err)
+			time.Sleep(2 * helloGrace)
+		},
+		"within TLS": func(n *network) {
+			config := clientTLS(nil, "")
+			config.VerifyConnection = func(tls.ConnectionState) error {
+				n.cut()
+				return errors.New("gone")
+			}
+			_, err := n.handshake(clientHost, config)
+			require.Error(n.t, err)
+			time.Sleep(tlsGrace)
+			n.mend()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, n *network) {
+				l, _ := n.listen()
+				for range maxHandshakesOfHost - 1 {
+					require.True(t, l.port.handshakes.enter(&handshake{host: clientHost}))
+				}
+				fallSilent(n)
+				for _, host := range []netip.Addr{otherHost, clientHost} {
+					began := time.Now()
+					_, err := n.dial(host)
+					require.NoError(t, err)
+					assert.Less(t, time.Since(began), 12*oneWay)
+				}
+			})
+		})
+	}
 }
 
 func TestCloseSparesAcceptedStreams(t *testing.T) {
@@ -296,7 +315,7 @@ func TestCloseSparesAcceptedStreams(t *testing.T) {
 func TestDialIntoSilence(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		began, l := time.Now(), link{remote: serverAddress}
-		_, err := l.connect(t.Context(), n.transport(clientHost), clientTLS(nil, ""), claimAtOnce)
+		err := l.connect(t.Context(), n.endpoint(clientHost), clientTLS(nil, ""))
 		require.ErrorIs(t, Dialer{}.dialError(err, false), errSilent)
 		assert.WithinDuration(t, began.Add(handshakeLimit), time.Now(), time.Second)
 	})

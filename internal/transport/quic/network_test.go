@@ -2,6 +2,7 @@ package quic
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -15,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/socket"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 var (
@@ -25,8 +28,10 @@ var (
 
 // A network carries datagrams in memory, on synctest's clock.
 type network struct {
-	t       *testing.T
-	options Options
+	t         *testing.T
+	options   Options
+	dedicated bool
+	trunks    trunk.Dialer[netip.Addr]
 
 	mu       sync.Mutex
 	faults   faults
@@ -49,7 +54,7 @@ const oneWay = 10 * time.Millisecond
 func simulate(t *testing.T, test func(t *testing.T, n *network)) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() {
-			time.Sleep(2 * socket.LingerLimit)
+			time.Sleep(3 * time.Hour) // for the slowest keep-alive
 			ports.Lock()
 			defer ports.Unlock()
 			require.NotContains(t, ports.open, portName{address: serverAddress})
@@ -103,47 +108,65 @@ func (n *network) refused() []error {
 	return n.refusals
 }
 
-func (n *network) transport(host netip.Addr) *quic.Transport {
-	transport := &quic.Transport{Conn: n.open(netip.AddrPortFrom(host, 0))}
-	n.t.Cleanup(func() { _ = transport.Close() })
-	return transport
+func (n *network) endpoint(host netip.Addr) *quic.Transport {
+	endpoint := &quic.Transport{Conn: n.open(netip.AddrPortFrom(host, 0))}
+	n.t.Cleanup(func() { _ = endpoint.Close() })
+	return endpoint
 }
 
-// link is Dialer.dialAddress without the kernel's socket, and with no stream yet.
-func (n *network) link(host netip.Addr) (l link, peerWindow uint64, err error) {
-	transport := n.transport(host)
-	l = link{
-		local: addrPortOf(transport.Conn.LocalAddr()), remote: serverAddress,
-		peer: socket.PeerID{Host: serverAddress.Addr(), Process: 1}, release: func() { _ = transport.Close() },
+// link is Dialer.connect without the kernel's socket, and with no carrier yet.
+func (n *network) link(ctx context.Context, host netip.Addr) (link, error) {
+	endpoint := n.endpoint(host)
+	l := link{local: addrPortOf(endpoint.Conn.LocalAddr()), remote: serverAddress, release: func() { _ = endpoint.Close() }}
+	if err := l.connect(ctx, endpoint, clientTLS(nil, "")); err != nil {
+		return l, Dialer{}.dialError(err, true)
 	}
-	if peerWindow, err = l.connect(n.t.Context(), transport, clientTLS(nil, ""), claimAtOnce); err != nil {
-		err = Dialer{}.dialError(err, true)
-	}
-	return l, peerWindow, err
+	return l, nil
 }
 
-func (n *network) dial(host netip.Addr) (*Stream, error) {
-	l, peerWindow, err := n.link(host)
-	if err != nil {
-		return nil, err
+func (n *network) dial(host netip.Addr) (Stream, error) {
+	options := Options{KeepAlive: n.options.KeepAlive} // TLS is the listener's alone
+	s, err := n.trunks.Dial(n.t.Context(), host, trunk.Request{
+		Options: options.trunkOptions(), Attempt: transport.SoleAttempt, Dedicated: n.dedicated,
+		Connect: func(ctx context.Context) (trunk.Carrier, error) {
+			l, err := n.link(ctx, host)
+			return newCarrier(l, options.KeepAlive), err
+		},
+	})
+	if err == nil {
+		n.t.Cleanup(s.Reset)
 	}
-	return n.own(start(l, peerWindow, n.options.KeepAlive)), nil
+	return Stream{s}, err
 }
 
-func claimAtOnce() error { return nil }
-
-func (n *network) own(s *Stream) *Stream {
+func (n *network) accept(l *Listener) Stream {
+	s, err := l.Accept()
+	require.NoError(n.t, err)
 	n.t.Cleanup(s.Reset)
 	return s
 }
 
-func (n *network) connect(l *Listener) (client, server *Stream) {
+func (n *network) connect(l *Listener) (client, server Stream) {
 	client, err := n.dial(clientHost)
 	require.NoError(n.t, err)
-	return client, n.own(<-l.Streams())
+	server = n.accept(l)
+	time.Sleep(time.Second) // until both have the whole window
+	return client, server
 }
 
-func (n *network) pair() (client, server *Stream) {
+// sharedAndDedicated simulates a test on both kinds of trunk.
+func sharedAndDedicated(t *testing.T, test func(t *testing.T, n *network)) {
+	for name, dedicated := range map[string]bool{"shared": false, "dedicated": true} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, n *network) {
+				n.dedicated = dedicated
+				test(t, n)
+			})
+		})
+	}
+}
+
+func (n *network) pair() (client, server Stream) {
 	l, _ := n.listen()
 	return n.connect(l)
 }
@@ -211,7 +234,7 @@ func noise(size int) []byte {
 	return b
 }
 
-func write(t *testing.T, s *Stream, p []byte) {
+func write(t *testing.T, s Stream, p []byte) {
 	t.Helper()
 	n, err := s.Write(p)
 	require.NoError(t, err)
@@ -224,7 +247,7 @@ func inBackground(work func() error) <-chan error {
 	return result
 }
 
-func readError(s *Stream) error {
+func readError(s Stream) error {
 	_, err := s.Read(make([]byte, 1))
 	return err
 }

@@ -16,18 +16,18 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// A port is a server's socket. Accepted streams share it, so it outlives its
+// A port is a server's socket. Trunks share it, so it outlives its
 // listener. Until they have ended it refuses diallers, or serves the next
 // listener of this process that asks for the same address.
 type port struct {
 	name      portName
 	socket    net.PacketConn
 	transport *quic.Transport
-	server    *quic.Listener
+	server    *quic.EarlyListener
 
 	listener   atomic.Pointer[Listener] // the latest
 	handshakes handshakes
-	users      int // listeners and streams; guarded by ports
+	users      int // listeners and trunks; guarded by ports
 }
 
 type portName struct {
@@ -79,7 +79,8 @@ func (l *Listener) bind(name portName, open func() (net.PacketConn, error)) erro
 		ConnContext:         p.beginHandshake,
 		VerifySourceAddress: func(net.Addr) bool { return p.handshakes.underLoad() },
 	}
-	p.server, err = p.transport.Listen(&tls.Config{
+	// Early, to have a hold on connections that stall in TLS. None is used before its end.
+	p.server, err = p.transport.ListenEarly(&tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			return handshakeOf(hello.Context()).listener.configFor(hello)
 		},
@@ -107,7 +108,7 @@ func (p *port) serve() {
 		if err != nil {
 			return
 		}
-		handshakeOf(conn.Context()).listener.offer(conn)
+		go p.finishTLS(conn)
 	}
 }
 

@@ -1,135 +1,114 @@
 package quic
 
 import (
-	"bufio"
 	"fmt"
-	"io"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// receive takes frames until the stream should hang up. It returns nil if that
-// is because the peer has answered our goodbye.
-func (s *Stream) receive() error {
-	frames := bufio.NewReader(s.frames)
-	for {
-		header, err := frames.Peek(headerSize)
-		if err != nil {
-			return translate(err)
+// inbound is how far the peer's bytes have been read.
+type inbound struct {
+	raw    [headerSize]byte
+	filled int
+	// header is the latest, with the length that is still to come.
+	header  header
+	arrived []byte // is on offer to the trunk
+
+	received, reported socket.Position
+	ackTimer           *time.Timer
+	ackPending         bool
+}
+
+// receive runs until the stream fails, or the carrier stops.
+func (c *carrier) receive() error {
+	for buffer := make([]byte, 8<<10); ; {
+		n, readErr := c.stream.Read(buffer)
+		if err := c.take(buffer[:n]); err != nil {
+			return err
 		}
-		kind, length := parseHeader(header)
-		_, _ = frames.Discard(headerSize) // they are buffered
-		switch {
-		case kind == frameData:
-			err = s.receiveData(frames, length)
-		case kind >= firstOptional:
-			_, err = frames.Discard(length)
-		case kind > frameGoodbye || length != statusSize:
-			err = violation(fmt.Sprintf("a frame of type %d and length %d", kind, length))
-		default:
-			var body [statusSize]byte
-			if _, err = io.ReadFull(frames, body[:]); err == nil {
-				err = s.takeControl(kind, parseStatus(body[:]))
+		if readErr != nil {
+			return translate(readErr)
+		}
+	}
+}
+
+func (c *carrier) take(bytes []byte) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for in := &c.in; len(bytes) > 0 && !c.stopped; {
+		c.keepAlive.heard++
+		var n int
+		if in.header.length > 0 {
+			n = int(min(uint32(len(bytes)), in.header.length))
+			in.header.length -= uint32(n)
+			c.deliver(bytes[:n])
+		} else {
+			n = copy(in.raw[in.filled:], bytes)
+			if in.filled = (in.filled + n) % headerSize; in.filled > 0 {
+				return nil
+			}
+			if err := c.takeHeader(); err != nil {
+				return err
 			}
 		}
-		if err != nil {
-			return translate(err)
+		if bytes = bytes[n:]; in.header.length == 0 {
+			c.acknowledge(in.header.query)
 		}
-		if kind == frameGoodbye {
-			return nil
-		}
-	}
-}
-
-func (s *Stream) receiveData(frames *bufio.Reader, length int) error {
-	for length > 0 {
-		if _, err := frames.Peek(1); err != nil {
-			return err
-		}
-		arrived, _ := frames.Peek(min(length, frames.Buffered()))
-		if err := s.takeData(arrived); err != nil {
-			return err
-		}
-		length -= len(arrived)
-		_, _ = frames.Discard(len(arrived))
 	}
 	return nil
 }
 
-func (s *Stream) takeData(p []byte) error {
-	s.Lock()
-	defer s.ProgressAndUnlock()
-	s.hear()
-	switch {
-	case s.PeerEOF() || s.PeerGone():
-		return violation("data after its end")
-	case s.Is(socket.Closed) || s.stopped(): // the status in our goodbye says that these were not taken
-	case s.incoming.Len()+len(p) > window:
-		return violation("more data than it had room for")
-	case s.Is(socket.ShutRead):
-		s.ours.taken += uint64(len(p))
-		s.free(len(p))
-	default:
-		s.ours.taken += uint64(len(p))
-		s.incoming.Append(p)
-		s.WakeReader()
+func (c *carrier) takeHeader() (err error) {
+	if c.in.header, err = decodeHeader(&c.in.raw); err != nil {
+		return err
 	}
-	return nil
-}
-
-func (s *Stream) takeControl(kind frameType, theirs status) error {
-	s.Lock()
-	defer s.ProgressAndUnlock()
-	if s.stopped() {
-		return nil
-	}
-	sent := s.written - uint64(s.outgoing.Len())
-	if theirs.taken < s.theirs.taken || theirs.taken > s.end() ||
-		theirs.freed < s.theirs.freed || theirs.freed > min(theirs.taken, sent) {
-		return violation(fmt.Sprintf("it has taken %d and freed %d of %d bytes", theirs.taken, theirs.freed, sent))
-	}
-	s.hear()
-	if theirs.taken > s.theirs.taken {
-		s.Advanced()
-	}
-	s.theirs = theirs
-
-	switch kind {
-	case frameQuery:
-		s.due.status = true
-	case frameEOF:
-		s.takeEOF()
-	case frameClose, frameReset:
-		s.takeGoodbye(kind)
-	case frameGoodbye:
-		if !s.Is(socket.Closed) {
-			return violation("an answer to no goodbye")
+	switch out, received := &c.out, c.in.header.received; {
+	case received < out.confirmed || received > out.written:
+		return violation(fmt.Sprintf("it claims %d of %d bytes, after %d", received, out.written, out.confirmed))
+	case received > out.confirmed:
+		out.confirmed = received
+		if c.announce(); c.closed {
+			c.sender.Wake()
+		} else {
+			c.handler.Ready()
 		}
 	}
-	s.WakeAll()
 	return nil
 }
 
-// takeGoodbye answers the first. Nothing else is worth sending any more.
-func (s *Stream) takeGoodbye(kind frameType) {
-	switch {
-	case s.PeerGone():
-		return
-	case kind == frameReset:
-		s.ReceivedReset()
-	default:
-		s.takeEOF()
-		s.ReceivedGoodbye(false) // its status says how far it has come
-	}
-	s.outgoing, s.due = socket.Buffer{}, due{goodbye: true}
-}
-
-func (s *Stream) takeEOF() {
-	if s.PeerEOF() || s.PeerGone() {
+// deliver counts on the trunk to take all, unless it closes the carrier.
+func (c *carrier) deliver(bytes []byte) {
+	if c.closed {
 		return
 	}
-	s.ReceivedEOF()
-	if !s.Is(socket.Closed) {
-		s.ours.taken++
+	before := c.out.end()
+	c.in.arrived, c.deliveredAt = bytes, time.Now()
+	c.handler.Ready()
+	if c.in.arrived, c.answers = nil, c.out.end(); c.answers > before || c.closed {
+		c.askForConfirmation()
+	}
+}
+
+// acknowledge waits a little for data to travel with, unless the peer has asked.
+func (c *carrier) acknowledge(atOnce bool) {
+	switch in := &c.in; {
+	case atOnce:
+		c.out.headerDue = true
+		c.sender.Wake()
+	case in.ackPending || in.reported == in.received:
+	case in.ackTimer == nil:
+		in.ackPending, in.ackTimer = true, time.AfterFunc(ackDelay, c.acknowledgeLate)
+	default:
+		in.ackPending = true
+		in.ackTimer.Reset(ackDelay)
+	}
+}
+
+func (c *carrier) acknowledgeLate() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.in.ackPending = false; c.in.reported != c.in.received {
+		c.acknowledge(true)
 	}
 }

@@ -1,67 +1,81 @@
 package quic
 
-import "sync"
+import (
+	"sync"
 
-// due lists the frames that are waiting to be sent. They are flags, so a peer
-// that asks faster than it listens makes nothing grow.
-type due struct {
-	status, query, eof, close, reset, goodbye bool
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
+
+// outbound is what the trunk has sent, and how far that has come.
+type outbound struct {
+	queue   socket.Buffer
+	starved bool // room in the queue is news
+
+	// written is what has left the queue. A query follows the bytes up to wanted, and has
+	// followed those up to asked.
+	written, wanted, asked, confirmed socket.Position
+	// These are flags, so a peer that asks faster than it listens makes nothing grow.
+	headerDue, queryDue bool
 }
 
-// A chunk is room for the frames of one write to QUIC.
+func (o *outbound) end() socket.Position { return o.written + socket.Position(o.queue.Len()) }
+
+// askForConfirmation spares the peer's ackDelay.
+func (c *carrier) askForConfirmation() {
+	if out := &c.out; max(out.confirmed, out.wanted) < out.end() {
+		out.wanted = out.end()
+		c.sender.Wake()
+	}
+}
+
+// A chunk is room for one write to QUIC.
 type chunk [16 << 10]byte
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
-// send runs until the stream hangs up.
-func (s *Stream) send() {
+// send runs until the carrier stops.
+func (c *carrier) send() {
 	for {
 		scratch := chunks.Get().(*chunk)
-		s.Lock()
-		frames, stopped := s.nextFrames(scratch), s.stopped()
-		s.Unlock()
-
-		var err error
-		if len(frames) > 0 {
-			_, err = s.frames.Write(frames)
+		length, stopped := c.fill(scratch)
+		if length > 0 {
+			if _, err := c.stream.Write(scratch[:length]); err != nil {
+				c.fail(translate(err))
+			}
 		}
-		chunks.Put(scratch)
-		if err != nil {
-			s.hangUp(translate(err))
-		}
-		if stopped {
+		if chunks.Put(scratch); stopped {
 			return
 		}
-		if len(frames) == 0 {
-			<-s.sender.Woken()
+		if length == 0 {
+			<-c.sender.Woken()
 		}
 	}
 }
 
-func (s *Stream) nextFrames(scratch *chunk) []byte {
-	const controlRoom = 6 * (headerSize + statusSize)
-	frames := scratch[:0]
-	if s.stopped() {
-		return frames
+// fill takes what is due, and returns its length.
+func (c *carrier) fill(scratch *chunk) (length int, stopped bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	out := &c.out
+	if c.closed && out.confirmed >= c.answers {
+		c.stop(nil)
 	}
-	control := func(due *bool, kind frameType) {
-		if *due {
-			*due = false
-			frames, s.reported = appendControl(frames, kind, s.ours), s.ours
-		}
+	if c.stopped {
+		return 0, true
 	}
-	control(&s.due.status, frameStatus)
-	if s.outgoing.Len() > 0 {
-		start := len(frames) + headerSize
-		n := s.outgoing.Take(scratch[start : len(scratch)-controlRoom])
-		frames = appendHeader(frames, frameData, n)[:start+n]
+	n := out.queue.Take(scratch[headerSize:])
+	out.written += socket.Position(n)
+	query := out.queryDue || out.asked < out.wanted && out.wanted <= out.written
+	if n == 0 && !query && !out.headerDue {
+		return 0, false
 	}
-	if s.outgoing.Len() == 0 { // these speak of all that was written
-		control(&s.due.eof, frameEOF)
-		control(&s.due.query, frameQuery)
-		control(&s.due.close, frameClose)
-		control(&s.due.reset, frameReset)
-		control(&s.due.goodbye, frameGoodbye)
+	if query {
+		out.asked = out.written
 	}
-	return frames
+	header{query, uint32(n), c.in.received}.encode((*[headerSize]byte)(scratch[:]))
+	out.headerDue, out.queryDue, c.in.reported = false, false, c.in.received
+	if out.starved && n > 0 && !c.closed {
+		c.handler.Ready()
+	}
+	return headerSize + n, false
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/quic-go/quic-go"
@@ -22,23 +21,23 @@ import (
 
 var badLink = faults{delay: 20 * time.Millisecond, jitter: 5 * time.Millisecond, loss: 0.03}
 
-func requireRest(t *testing.T, s *Stream, want []byte) {
+func requireRest(t *testing.T, s Stream, want []byte) {
 	t.Helper()
 	got, err := io.ReadAll(s)
 	require.NoError(t, err)
 	require.True(t, bytes.Equal(want, got), "got %d bytes that are not the %d written", len(got), len(want))
 }
 
-func requireEcho(t *testing.T, a, b *Stream) {
+func requireEcho(t *testing.T, a, b Stream) {
 	t.Helper()
-	for _, ends := range [][2]*Stream{{a, b}, {b, a}} {
+	for _, ends := range [][2]Stream{{a, b}, {b, a}} {
 		write(t, ends[0], []byte{1})
 		require.NoError(t, readError(ends[1]))
 	}
 }
 
 // send writes in the background, and ends with EOF.
-func send(s *Stream, p []byte) <-chan error {
+func send(s Stream, p []byte) <-chan error {
 	return inBackground(func() error {
 		if _, err := s.Write(p); err != nil {
 			return err
@@ -60,7 +59,7 @@ func TestBothWaysOverABadLink(t *testing.T) {
 }
 
 func TestCloseDeliversUnderLoss(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
 		for size := range orFull(20, 300) {
 			n.mend()
@@ -88,7 +87,7 @@ func TestDataOutlivesTheConnection(t *testing.T) {
 		require.NoError(t, client.Drain(t.Context()))
 		n.cut()
 		time.Sleep(time.Hour)
-		require.Error(t, server.conn.Context().Err())
+		require.Error(t, server.carrier().conn.Context().Err())
 		requireRest(t, server, noise(window))
 		assert.Equal(t, io.EOF, readError(server))
 	})
@@ -113,32 +112,20 @@ func TestDrain(t *testing.T) {
 }
 
 func TestDrainFailsForAnEOFThatNeverArrived(t *testing.T) {
-	for want, lose := range map[syscall.Errno]func(*Stream){
-		syscall.ECONNRESET: func(s *Stream) {
-			require.NoError(t, s.CloseWrite())
-			s.Reset()
-		},
-		syscall.ETIMEDOUT: func(s *Stream) {
-			require.ErrorIs(t, readError(s), syscall.ETIMEDOUT)
-			require.Error(t, s.CloseWrite())
-		},
-	} {
-		simulate(t, func(t *testing.T, n *network) {
-			client, _ := n.pair()
-			n.cut()
-			lose(client)
-			require.ErrorIs(t, client.Drain(t.Context()), want)
-		})
-	}
+	simulate(t, func(t *testing.T, n *network) {
+		client, _ := n.pair()
+		n.cut()
+		require.NoError(t, client.CloseWrite())
+		require.ErrorIs(t, client.Drain(t.Context()), syscall.ETIMEDOUT)
+	})
 }
 
-func TestWriteTakesAWindowWithoutWaiting(t *testing.T) {
+func TestWriteTakesAWindowFromAReaderWhoIsAway(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
-		data, began := noise(window+1000), time.Now()
+		data := noise(window + 1000)
 		write(t, client, data[:window])
 		write(t, server, data[:window])
-		assert.Zero(t, time.Since(began))
 
 		require.NoError(t, client.SetWriteDeadline(time.Now().Add(time.Hour)))
 		taken, err := client.Write(data[window:])
@@ -156,7 +143,7 @@ func TestCloseInterrupts(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
 		read, sent := inBackground(func() error { return readError(client) }), send(client, noise(2*window))
-		synctest.Wait()
+		time.Sleep(time.Second)
 		require.NoError(t, client.Close())
 		for _, err := range []error{<-read, <-sent, client.Close(), client.CloseWrite(), client.CloseRead()} {
 			require.ErrorIs(t, err, net.ErrClosed)
@@ -173,7 +160,7 @@ func TestCloseWriteDuringWrite(t *testing.T) {
 			taken, err = client.Write(noise(2 * window))
 			return err
 		})
-		synctest.Wait()
+		time.Sleep(time.Second)
 		require.NoError(t, client.CloseWrite())
 		require.ErrorIs(t, <-written, syscall.EPIPE)
 		requireRest(t, server, noise(2 * window)[:taken])
@@ -213,7 +200,7 @@ func TestAfterThePeerCloses(t *testing.T) {
 }
 
 func TestCloseWithUnreadDataResets(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
 		write(t, client, []byte("unread"))
 		require.NoError(t, client.Drain(t.Context()))
@@ -226,7 +213,7 @@ func TestCloseWithUnreadDataResets(t *testing.T) {
 }
 
 func TestBothEndsCloseAtOnce(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
 		began, closed := time.Now(), inBackground(client.Close)
 		require.NoError(t, errors.Join(server.Close(), <-closed))
@@ -235,10 +222,10 @@ func TestBothEndsCloseAtOnce(t *testing.T) {
 }
 
 func TestClosesWaitOnceForAStoppedPeer(t *testing.T) {
-	simulate(t, func(t *testing.T, n *network) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
 		l, _ := n.listen()
 		n.set(faults{})
-		var clients, servers []*Stream
+		var clients, servers []Stream
 		for range orFull(20, 1000) {
 			client, server := n.connect(l)
 			clients, servers = append(clients, client), append(servers, server)
@@ -253,11 +240,77 @@ func TestClosesWaitOnceForAStoppedPeer(t *testing.T) {
 
 		n.mend()
 		requireEcho(t, clients[0], servers[0])
-		require.NoError(t, servers[0].Close())
-		require.Error(t, servers[0].conn.Context().Err(), "a peer that was heard from is waited for")
-		for _, client := range clients[1:] {
+		write(t, servers[0], []byte("bye"))
+		require.NoError(t, servers[0].Close(), "a peer that was heard from is waited for")
+		for _, client := range clients {
 			requireRest(t, client, []byte("bye"))
 		}
+	})
+}
+
+// exit takes a stream's process off the network.
+func (n *network) exit(s Stream) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.sockets, s.carrier().local)
+}
+
+func TestExitAfterCloseLosesNothing(t *testing.T) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
+		client, server := n.pair()
+		n.cut()
+		time.AfterFunc(2*time.Second, n.mend)
+		write(t, client, noise(100_000))
+		require.NoError(t, client.Close())
+		n.exit(client)
+		time.Sleep(time.Hour)
+		requireRest(t, server, noise(100_000))
+	})
+}
+
+func TestReadersExitLeavesTheWriterInNoDoubt(t *testing.T) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
+		client, server := n.pair()
+		write(t, server, noise(1000))
+		closed := inBackground(server.Close)
+		requireRest(t, client, noise(1000))
+		require.NoError(t, client.Close())
+		n.exit(client)
+		require.NoError(t, <-closed)
+	})
+}
+
+func TestClosesDoNotWaitForReadersThatHaveFallenBehind(t *testing.T) {
+	sharedAndDedicated(t, func(t *testing.T, n *network) {
+		l, _ := n.listen()
+		var clients, servers []Stream
+		for range 3 {
+			client, server := n.connect(l)
+			write(t, server, noise(window))
+			clients, servers = append(clients, client), append(servers, server)
+		}
+		time.Sleep(time.Second)
+		for _, server := range servers {
+			began := time.Now()
+			require.NoError(t, server.Close())
+			assert.Less(t, time.Since(began), 3*oneWay)
+		}
+		time.Sleep(time.Hour)
+		for _, client := range clients {
+			requireRest(t, client, noise(window))
+		}
+	})
+}
+
+func TestIdleCloseIsPromptInAnOutage(t *testing.T) {
+	simulate(t, func(t *testing.T, n *network) {
+		client, server := n.pair()
+		requireEcho(t, client, server)
+		time.Sleep(time.Second)
+		n.cut()
+		began := time.Now()
+		require.NoError(t, server.Close())
+		assert.Equal(t, socket.CloseWait, time.Since(began))
 	})
 }
 
@@ -291,7 +344,7 @@ func TestVanishedPeer(t *testing.T) {
 			n.cut()
 			began := time.Now()
 			if c.busy {
-				write(t, client, noise(window/2))
+				write(t, client, noise(sendBuffer/2))
 			}
 			require.ErrorIs(t, readError(client), syscall.ETIMEDOUT)
 			assert.WithinRange(t, time.Now(), began.Add(c.least-2*oneWay), began.Add(c.most), "%+v", c)
@@ -340,15 +393,16 @@ func TestTruncatedStreamIsNoEOF(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, n *network) {
 				client, server := n.pair()
-				write(t, client, noise(window))
-				time.Sleep(5 * oneWay)
+				const size = sendBuffer - 1000
+				write(t, client, noise(size))
+				time.Sleep(oneWay)
 				n.set(broken)
 				began := time.Now()
 				require.ErrorIs(t, client.Close(), socket.ErrUnconfirmed)
 				got, err := io.ReadAll(server)
 				require.ErrorIs(t, err, syscall.ETIMEDOUT)
 				assert.Less(t, time.Since(began), 30*time.Second)
-				assert.True(t, len(got) > 0 && len(got) < window && bytes.HasPrefix(noise(window), got), "%d bytes", len(got))
+				assert.True(t, len(got) > 0 && len(got) < size && bytes.HasPrefix(noise(size), got), "%d bytes", len(got))
 				require.ErrorIs(t, client.Drain(t.Context()), syscall.ETIMEDOUT)
 			})
 		})
@@ -379,12 +433,12 @@ func TestRestartedServerResets(t *testing.T) {
 func TestBounceCountsOnlyIfThePeerIsSilent(t *testing.T) {
 	simulate(t, func(t *testing.T, n *network) {
 		client, server := n.pair()
-		client.bounced()
+		client.carrier().bounced()
 		requireEcho(t, client, server)
 		time.Sleep(time.Second)
 		requireEcho(t, client, server)
 		n.cut()
-		client.bounced()
+		client.carrier().bounced()
 		require.ErrorIs(t, readError(client), errBounced)
 	})
 }
@@ -400,7 +454,7 @@ func TestTranslate(t *testing.T) {
 		&quic.StreamError{Remote: true}:                               syscall.ECONNRESET,
 		&quic.TransportError{ErrorCode: quic.FlowControlError}:        syscall.ECONNRESET,
 		quic.ErrTransportClosed:                                       syscall.ECONNRESET,
-		io.EOF:                                                        syscall.ECONNRESET,
+		io.EOF:                                                        syscall.EPROTO,
 	} {
 		err, name := &net.OpError{Op: "read", Err: translate(cause)}, fmt.Sprintf("%#v", cause)
 		require.ErrorIs(t, err, want, name)

@@ -27,7 +27,7 @@ func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
 
 // Dial implements transport.Transport.
 func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	dialer := Dialer{Options: optionsOf(options.Options), Host: options.Host(), Local: (*net.UDPAddr)(options.Local)}
+	dialer := Dialer{Options: optionsOf(options.Options), Host: options.Host(), Local: options.Local.AddrPort(), Dedicated: options.Dedicated}
 	s, err := dialer.Dial(ctx, remote, attempt)
 	if err != nil {
 		return nil, err
@@ -64,11 +64,35 @@ func listenAt(local netip.AddrPort, options transport.ListenOptions) (transport.
 	if err != nil {
 		return nil, err
 	}
-	return transport.NewListener(l, func(s *Stream) net.Conn { return newConn(options.Network, s) }), nil
+	return listener{l, options.Network}, nil
+}
+
+// listener implements transport.Listener.
+type listener struct {
+	quic    *Listener
+	network string
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	s, err := l.quic.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return newConn(l.network, s), nil
+}
+
+func (l listener) Addr() *net.TCPAddr { return net.TCPAddrFromAddrPort(l.quic.Addr()) }
+
+// Down returns nil: a listener that has its port stays up.
+func (listener) Down() *fallback.Reason { return nil }
+
+func (l listener) Close() error {
+	l.quic.Close()
+	return nil
 }
 
 func optionsOf(o transport.Options) Options { return Options{TLS: o.TLS, KeepAlive: o.KeepAlive} }
 
-func newConn(network string, s *Stream) net.Conn {
+func newConn(network string, s Stream) net.Conn {
 	return (*fallback.QUICConn)(netconn.New(network, transportName, s))
 }

@@ -4,20 +4,21 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math/rand/v2"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// Released versions speak what is in this file. docs/reference/protocol.md describes it, and
-// says how it may grow.
+// docs/reference/protocol.md describes what is in this file.
 const (
 	alpn    = "rdmaconn"
 	magic   = "rcq"
-	version = 1
+	version = 2
 
-	helloSize  = 8
-	headerSize = 4
-	statusSize = 16
+	// headerSize makes even a probe's packet large enough to draw a stateless reset.
+	headerSize = 16
 )
 
 // The codes with which an end closes the QUIC connection.
@@ -27,63 +28,57 @@ const (
 	codeRefused
 	codeProtocol
 	codeTimeout
+	codeVersion
+	codeBusy
 )
+
+// thisProcess tells a peer which of its trunks fall silent together.
+var thisProcess = rand.Uint64()
 
 // appendHello appends what each end says first.
 func appendHello(b []byte) []byte {
-	b = append(append(b, magic...), version)
-	return binary.BigEndian.AppendUint32(b, window)
+	return binary.BigEndian.AppendUint64(append(append(b, magic...), version), thisProcess)
 }
 
-// readHello returns how many unread bytes the peer will hold. A peer with a
-// later version comes down to ours.
-func readHello(r io.Reader) (peerWindow uint64, err error) {
-	var hello [helloSize]byte
-	if _, err := io.ReadFull(r, hello[:]); err != nil {
+// readHello returns the peer's thisProcess. A peer with a later version comes down to ours.
+func readHello(r io.Reader) (process uint64, err error) {
+	var start [len(magic) + 1]byte
+	switch _, err := io.ReadFull(r, start[:]); {
+	case err != nil:
 		return 0, err
+	case string(start[:len(magic)]) != magic:
+		return 0, violation(fmt.Sprintf("its preamble begins with %x", start))
+	case start[len(magic)] < version:
+		return 0, errOldPeer
 	}
-	peerWindow = uint64(binary.BigEndian.Uint32(hello[4:]))
-	if string(hello[:3]) != magic || hello[3] == 0 || peerWindow == 0 {
-		return 0, violation(fmt.Sprintf("its preamble is %x", hello))
+	err = binary.Read(r, binary.BigEndian, &process)
+	return process, err
+}
+
+// A header precedes each run of the trunk's bytes, which may be empty. It carries the
+// acknowledgements that QUIC keeps to itself.
+type header struct {
+	query    bool // asks for a header at once
+	length   uint32
+	received socket.Position
+}
+
+const flagQuery = 1
+
+func (h header) encode(b *[headerSize]byte) {
+	var flags uint32
+	if h.query {
+		flags = flagQuery
 	}
-	return peerWindow, nil
+	binary.BigEndian.PutUint32(b[:], flags)
+	binary.BigEndian.PutUint32(b[4:], h.length)
+	binary.BigEndian.PutUint64(b[8:], uint64(h.received))
 }
 
-type frameType byte
-
-const (
-	frameData    frameType = iota
-	frameStatus            // only the status
-	frameQuery             // asks for a status
-	frameEOF               // no more data; reading goes on
-	frameClose             // a goodbye that implies EOF
-	frameReset             // a goodbye that does not
-	frameGoodbye           // the answer to either
-
-	// firstOptional starts the types that a receiver skips if it does not know them.
-	firstOptional frameType = 0x80
-)
-
-func appendHeader(b []byte, kind frameType, length int) []byte {
-	return binary.BigEndian.AppendUint32(b, uint32(kind)<<24|uint32(length))
-}
-
-func parseHeader(b []byte) (kind frameType, length int) {
-	return frameType(b[0]), int(binary.BigEndian.Uint32(b) & 0xffffff)
-}
-
-// A status is the body of every frame but data. It counts positions in the data
-// that its sender receives.
-type status struct {
-	taken uint64 // is in a buffer that outlives the QUIC connection; the EOF counts as one
-	freed uint64 // has left that buffer
-}
-
-func appendControl(b []byte, kind frameType, s status) []byte {
-	b = appendHeader(b, kind, statusSize)
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, s.taken), s.freed)
-}
-
-func parseStatus(b []byte) status {
-	return status{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
+func decodeHeader(b *[headerSize]byte) (header, error) {
+	flags := binary.BigEndian.Uint32(b[:])
+	if flags&^flagQuery != 0 {
+		return header{}, violation(fmt.Sprintf("it sent the unknown flags %#x", flags))
+	}
+	return header{flags == flagQuery, binary.BigEndian.Uint32(b[4:]), socket.Position(binary.BigEndian.Uint64(b[8:]))}, nil
 }
