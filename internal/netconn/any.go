@@ -78,18 +78,15 @@ type EmulatedTCP struct {
 
 func (e *EmulatedTCP) emulated() *EmulatedTCP { return e }
 
-type emulatedSocket interface {
-	secure.Socket
-	emulated() *EmulatedTCP
-}
+type emulatedSocket interface{ emulated() *EmulatedTCP }
 
 // socketOf does not take a user's type that merely has a socket's methods.
 func socketOf(conn net.Conn) (secure.Socket, bool) {
-	if system, ok := conn.(*net.TCPConn); ok {
-		return system, true
+	switch conn.(type) {
+	case *net.TCPConn, emulatedSocket:
+		return conn.(secure.Socket), true
 	}
-	emulated, ok := conn.(emulatedSocket)
-	return emulated, ok
+	return nil, false
 }
 
 // TransportOf returns the name of the innermost connection's transport, or "".

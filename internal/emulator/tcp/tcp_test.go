@@ -66,9 +66,9 @@ func (r rig) write(conn net.Conn, size int) {
 func (r rig) requireRest(conn net.Conn, size int, want error, after time.Duration) {
 	r.Helper()
 	begun := time.Now()
-	all, err := io.ReadAll(conn)
+	count, err := io.Copy(io.Discard, conn)
 	require.ErrorIs(r, err, want)
-	require.Equal(r, size, len(all))
+	require.EqualValues(r, size, count)
 	require.Equal(r, after, time.Since(begun))
 }
 
