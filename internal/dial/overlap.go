@@ -1,6 +1,7 @@
 package dial
 
 import (
+	"runtime"
 	"slices"
 	"time"
 
@@ -26,15 +27,17 @@ func (d *dial) overlappingTurn(turn int) {
 
 	var latest *attempt
 	var renewed time.Time // when an attempt was last found alive
+	var lag lagCount
 	for {
 		for len(remotes) > 0 && (latest == nil || !latest.out || time.Since(latest.since) >= gap) {
 			latest = d.newAttempt(turn, remotes[0], followed)
 			remotes = remotes[1:]
 		}
 		var end, next time.Time
+		now := time.Now()
 		if followed {
 			end = d.endOfTurn(turn, begun, allowed, renewed)
-			if time.Until(end) <= 0 && slices.ContainsFunc(d.attempts[turn], (*attempt).isAlive) {
+			if !now.Before(end) && (slices.ContainsFunc(d.attempts[turn], (*attempt).isAlive) || lag.excuses(end)) {
 				renewed = time.Now()
 				end = d.endOfTurn(turn, begun, allowed, renewed)
 			}
@@ -42,7 +45,7 @@ func (d *dial) overlappingTurn(turn int) {
 		if len(remotes) > 0 {
 			next = latest.since.Add(gap)
 		}
-		if !slices.ContainsFunc(d.attempts[turn], (*attempt).isOut) || followed && time.Until(end) <= 0 {
+		if !slices.ContainsFunc(d.attempts[turn], (*attempt).isOut) || followed && !now.Before(end) {
 			return
 		}
 		d.wait(earlier(end, next))
@@ -50,6 +53,17 @@ func (d *dial) overlappingTurn(turn int) {
 			return
 		}
 	}
+}
+
+// A lagCount is how often a turn has been renewed because this process was behind, as when
+// thousands of dials start at once. The peer may not even have been asked yet.
+type lagCount int
+
+func (c *lagCount) excuses(due time.Time) bool {
+	const most, late = 3, transport.AnswerLimit / 10
+	runtime.Gosched() // a goroutine that a timer wakes has jumped the queue
+	*c++
+	return *c <= most && time.Since(due) > late
 }
 
 // answerTime is how long a transport that another follows may wait for an answer.

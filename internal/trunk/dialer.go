@@ -25,6 +25,7 @@ type group struct {
 // A handshake makes a trunk for all the dials that come meanwhile.
 type handshake struct {
 	waiters int
+	alive   func() bool
 	cancel  context.CancelFunc
 	done    chan struct{}
 	// These are set when done is closed.
@@ -38,6 +39,8 @@ type Request struct {
 	// Connect makes a carrier. It runs in the caller's network namespace, and may outlast the call.
 	Connect func(context.Context) (Carrier, error)
 	Attempt Attempt
+	// Alive, if set, says that this dial's Connect is worth the time of others that join it.
+	Alive func() bool
 	// Dedicated gives the stream a trunk of its own. OwnPort, which needs that, gives it the
 	// carrier's source port.
 	Dedicated, OwnPort bool
@@ -97,6 +100,9 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 		if h == nil {
 			continue
 		}
+		if joined && h.alive != nil {
+			r.Attempt.Expecting(h.alive)
+		}
 		switch err := d.await(ctx, key, h); {
 		case err == nil && !h.trunk.isActive():
 			return nil, errTrunkLost
@@ -127,7 +133,7 @@ func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshak
 	if joined = g.handshake != nil; !joined {
 		// It is for all who wait, so no one caller's leaving may end it.
 		ctx, cancel := context.WithCancel(context.Background())
-		h := &handshake{cancel: cancel, done: make(chan struct{})}
+		h := &handshake{alive: r.Alive, cancel: cancel, done: make(chan struct{})}
 		g.handshake = h
 		netns.Go(func() error { return d.connect(ctx, key, h, r) }, func(err error) { d.finish(key, h, err) })
 	}

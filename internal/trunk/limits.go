@@ -35,6 +35,9 @@ const (
 	// twice that.
 	IdleLimit = time.Minute
 
+	// answerGrace is how long an open goes unanswered before the listener counts as silent.
+	answerGrace = 150 * time.Millisecond
+
 	// windowBudget is what the process's windows together may grow by.
 	windowBudget = 256 << 20
 	// A window doubles if it is read within fastWindow, and halves if that takes slowWindow.

@@ -117,13 +117,15 @@ func (s *Stream) awaitPhase(ctx context.Context, wanted phase) error {
 func (s *Stream) watchPeer() (alive func() bool) {
 	s.Lock()
 	defer s.Unlock()
-	seen := s.trunk.in.frames
+	t, begun := s.trunk, time.Now()
+	seen := t.in.frames
 	return func() bool {
 		s.Lock()
 		defer s.Unlock()
 		before := seen
-		seen = s.trunk.in.frames
-		return s.phase != opening || seen != before
+		seen = t.in.frames
+		unread := t.state != ended && t.carrier.Buffered() > 0 // then it is we who are slow
+		return s.phase != opening || seen != before || unread || time.Since(begun) < answerGrace
 	}
 }
 

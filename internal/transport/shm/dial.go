@@ -53,6 +53,8 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	if err := checkLimits(d.Sizes); err != nil {
 		return nil, err
 	}
+	var p patience
+	attempt.Expecting(p.alive)
 	attempt.Waiting(errNoAnswer)
 	ctx, cancel := context.WithTimeoutCause(ctx, connectLimit, errNoAnswer)
 	defer cancel()
@@ -61,7 +63,11 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	d.Dedicated = d.Dedicated || ownPort
 	return trunks.Dial(ctx, trunkKey{d, remote, netns.CurrentID(), os.Geteuid()}, trunk.Request{
 		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
-		Connect: func(ctx context.Context) (trunk.Carrier, error) { return d.connect(ctx, remote) },
+		Alive: p.alive,
+		Connect: func(ctx context.Context) (trunk.Carrier, error) {
+			defer p.start()()
+			return d.connect(ctx, remote)
+		},
 	})
 }
 

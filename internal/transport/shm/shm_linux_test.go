@@ -25,8 +25,8 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
-// patience bounds every wait. It is no measure of speed.
-const patience = time.Minute
+// timeLimit bounds every wait. It is no measure of speed.
+const timeLimit = time.Minute
 
 type testListener struct {
 	*Listener
@@ -42,7 +42,7 @@ func listen(t *testing.T, address string) testListener {
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		l.Close()
-		require.EventuallyWithT(t, nothingIsLeft, patience, time.Millisecond)
+		require.EventuallyWithT(t, nothingIsLeft, timeLimit, time.Millisecond)
 	})
 	return l
 }
@@ -69,7 +69,7 @@ func receiveFrom[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(timeLimit):
 		require.Fail(t, "nothing came")
 	}
 	return value
@@ -88,7 +88,7 @@ func (l testListener) dial(d Dialer, ip string) (*trunk.Stream, error) {
 }
 
 func (l testListener) accept() *trunk.Stream {
-	defer time.AfterFunc(patience, l.trunks.Close).Stop()
+	defer time.AfterFunc(timeLimit, l.trunks.Close).Stop()
 	s, err := l.Accept()
 	require.NoError(l.t, err)
 	return l.adopt(s)
@@ -96,7 +96,7 @@ func (l testListener) accept() *trunk.Stream {
 
 func (l testListener) adopt(s *trunk.Stream) *trunk.Stream {
 	l.t.Cleanup(s.Reset)
-	giveUp := time.Now().Add(patience)
+	giveUp := time.Now().Add(timeLimit)
 	require.NoError(l.t, errors.Join(s.SetReadDeadline(giveUp), s.SetWriteDeadline(giveUp)))
 	return s
 }
