@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
+	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // fullRun asks for the long runs.
@@ -22,6 +23,7 @@ func TestConformance(t *testing.T) {
 	t.Run("dedicated QUIC", dedicatedQUIC().alsoAt(loopbackIPv6()).conform)
 	if runtime.GOOS == "linux" {
 		t.Run("shm", sharedMemory.alsoAt(loopbackIPv6()).conform)
+		t.Run("dedicated shm", dedicatedOn("127.0.0.1", rconn.SHM).alsoAt(loopbackIPv6()).conform)
 	}
 }
 

@@ -92,6 +92,13 @@ var (
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))
 )
 
+// dedicatedOn gives each connection a trunk of its own.
+func dedicatedOn(host string, transport rconn.Transport) network {
+	config := only(transport)
+	config.Dedicated = true
+	return libraryNetwork(host, transport, config)
+}
+
 func quicOn(host string) network {
 	n := libraryNetwork(host, rconn.QUIC, only(rconn.QUIC))
 	n.listenWatchfully = (&listener.Config{Transports: []rconn.Transport{rconn.QUIC}, KeepAlive: time.Second}).Listen

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/listener"
@@ -88,6 +89,38 @@ func TestSharedMemoryServerStopsAndContinues(t *testing.T) {
 	requireRead(t, conn, sent)
 	requireEcho(t, conn)
 	requireEcho(t, late)
+}
+
+func TestSharedMemoryServerIsShortOfAddressSpace(t *testing.T) {
+	server := startRole(t, "shm echo", "127.0.0.1:0")
+	address, pid := server.line(), server.cmd.Process.Pid
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	require.NoError(t, err)
+	var pages uint64
+	_, err = fmt.Sscan(string(statm), &pages)
+	require.NoError(t, err)
+	limit := pages*uint64(os.Getpagesize()) + 2<<30
+	require.NoError(t, unix.Prlimit(pid, unix.RLIMIT_AS, &unix.Rlimit{Cur: limit, Max: limit}, nil))
+
+	for range 1000 {
+		requireEcho(t, sharedMemory.connect(t, address))
+	}
+}
+
+func TestSharedMemorySilentClientsDelayNoDial(t *testing.T) {
+	l := sharedMemory.listener(t)
+	var latest net.Conn
+	for range 2000 {
+		eventually(t, func() (err error) { // the kernel's queue may be full
+			latest, err = net.Dial("unixpacket", socketNameOf(l.Addr().String()))
+			return err
+		})
+		closeAtEnd(t, latest)
+	}
+	sharedMemory.connect(t, l.Addr().String())
+	sharedMemory.accept(t, l)
+	require.NoError(t, latest.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+	require.ErrorIs(t, readError(latest), os.ErrDeadlineExceeded, "the dial has waited for them to be dropped")
 }
 
 func TestSharedMemoryNameTakenOnlyTurnsItOff(t *testing.T) {

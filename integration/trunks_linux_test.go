@@ -1,0 +1,277 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/rconn"
+)
+
+// crowdCases are about a network whose connections share trunks.
+var crowdCases = map[string]func(network, *testing.T){
+	"dials at once":                  network.dialsAtOnce,
+	"idle connections":               network.idleConnectionsAreCheap,
+	"stalled readers":                network.stalledReadersHoldUpNobody,
+	"a dial on an open trunk":        network.dialOnAnOpenTrunkMakesNothing,
+	"a dial after the listener":      network.dialAfterTheListenerHasClosed,
+	"a server with clients that lag": network.serverClosesWithoutItsClients,
+}
+
+func TestCrowds(t *testing.T) {
+	t.Run("shm", libraryNetwork("127.0.0.1", rconn.SHM, sharedOrTCP).bearCrowds)
+}
+
+// bearCrowds wants a network that could fall back, to show that it does not.
+func (n network) bearCrowds(t *testing.T) {
+	for name, test := range crowdCases {
+		t.Run(name, func(t *testing.T) { test(n, t) })
+	}
+}
+
+func sized(usually, inFull int) int {
+	if fullRun {
+		return inFull
+	}
+	return usually
+}
+
+// A crowd is connections without the cost of a deadline and a cleanup for each.
+type crowd struct{ clients, servers []net.Conn }
+
+func newCrowd(t *testing.T) *crowd {
+	c := new(crowd)
+	t.Cleanup(func() {
+		for _, conn := range append(c.clients, c.servers...) {
+			_ = conn.Close()
+		}
+	})
+	return c
+}
+
+func (c *crowd) add(t *testing.T, n network, l net.Listener, count int) {
+	ctx := bounded(t)
+	setAcceptDeadline(t, l, patience)
+	for range count {
+		client, err := n.dial(ctx, "tcp", l.Addr().String())
+		require.NoError(t, err)
+		server, err := l.Accept()
+		require.NoError(t, err)
+		c.clients, c.servers = append(c.clients, client), append(c.servers, server)
+		require.Equal(t, n.transport, transportOf(client))
+	}
+}
+
+func (n network) dialsAtOnce(t *testing.T) {
+	const count = 10_000
+	l, c, ctx := n.listener(t), newCrowd(t), bounded(t)
+	var dials sync.WaitGroup
+	clients, failures, together := make([]net.Conn, count), make([]error, count), make(chan struct{})
+	for i := range count {
+		dials.Go(func() {
+			<-together
+			clients[i], failures[i] = n.dial(ctx, "tcp", l.Addr().String())
+		})
+	}
+	close(together)
+	setAcceptDeadline(t, l, patience)
+	peers := map[string]bool{}
+	for range count {
+		server, err := l.Accept()
+		require.NoError(t, err)
+		c.servers, peers[server.RemoteAddr().String()] = append(c.servers, server), true
+	}
+	dials.Wait()
+	require.NoError(t, errors.Join(failures...))
+	c.clients = clients
+	transports := map[rconn.Transport]int{}
+	for _, client := range clients {
+		transports[transportOf(client)]++
+		delete(peers, client.LocalAddr().String())
+	}
+	assert.Equal(t, map[rconn.Transport]int{n.transport: count}, transports)
+	assert.Empty(t, peers)
+}
+
+// inOwnProcess reports false after it has run the test in a new process, where no other
+// test's memory comes or goes.
+func inOwnProcess(t *testing.T) bool {
+	const variable = "RCONN_TEST_ALONE"
+	if os.Getenv(variable) != "" {
+		return true
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	output := start(t, []string{variable + "=1"}, self, "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$").finish()
+	require.Contains(t, output, "--- PASS: "+t.Name())
+	for _, line := range regexp.MustCompile(`_test\.go:\d+: (.*)`).FindAllStringSubmatch(output, -1) {
+		t.Log(line[1])
+	}
+	return false
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // pools take two
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// kernelObjects names the process's descriptors and shared mappings.
+func kernelObjects(t *testing.T) map[string]bool {
+	objects := map[string]bool{}
+	descriptors, err := os.ReadDir("/proc/self/fd")
+	require.NoError(t, err)
+	for _, fd := range descriptors {
+		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
+			objects[fd.Name()+" "+target] = true
+		}
+	}
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	for line := range strings.Lines(string(maps)) {
+		if strings.HasSuffix(strings.Fields(line)[1], "s") {
+			objects[line] = true
+		}
+	}
+	return objects
+}
+
+func newKernelObjects(t *testing.T, before map[string]bool) (added []string) {
+	for object := range kernelObjects(t) {
+		if !before[object] {
+			added = append(added, object)
+		}
+	}
+	return added
+}
+
+func (n network) idleConnectionsAreCheap(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	const listeners = 4
+	count, c := sized(10_000, 100_000), newCrowd(t)
+	objects, goroutines := kernelObjects(t), runtime.NumGoroutine()
+	var ls [listeners]net.Listener
+	for i := range ls {
+		ls[i] = n.listener(t)
+	}
+	empty := liveHeap()
+	grow := func(by int) (heap int) {
+		for _, l := range ls {
+			c.add(t, n, l, by/listeners)
+		}
+		return liveHeap() - empty
+	}
+	tenth := grow(count / 10)
+	whole := grow(count - count/10)
+	added := newKernelObjects(t, objects)
+	t.Logf("%d connections: %d bytes an end, %d descriptors and mappings", count, whole/(2*count), len(added))
+	assert.LessOrEqual(t, whole/(2*count), 2<<10)
+	assert.LessOrEqual(t, whole, 11*tenth)
+	assert.LessOrEqual(t, len(added), 64)
+	assert.LessOrEqual(t, runtime.NumGoroutine()-goroutines, 64)
+}
+
+func (n network) stalledReadersHoldUpNobody(t *testing.T) {
+	if !inOwnProcess(t) {
+		return
+	}
+	const window = 128 << 10
+	count, l, c := sized(200, 1000), n.listener(t), newCrowd(t)
+	c.add(t, n, l, count)
+	block := tooMuch()
+	before := liveHeap()
+	for _, client := range c.clients {
+		go client.Write(block) //nolint:errcheck // it ends with the test
+	}
+	eventually(t, func() error {
+		for _, server := range c.servers {
+			if metrics := rconn.MetricsOf(server); metrics.BytesReceived != window {
+				return fmt.Errorf("a stalled reader holds %d bytes", metrics.BytesReceived)
+			}
+		}
+		return nil
+	})
+	assert.Less(t, liveHeap()-before, count*(window+32<<10))
+
+	source, sink := n.connect(t, l.Addr().String()), n.accept(t, l)
+	go writeError(source) //nolint:errcheck // likewise
+	bulk := inBackground(func() error { _, err := io.CopyN(io.Discard, sink, 64<<20); return err })
+	client, server := n.connect(t, l.Addr().String()), n.accept(t, l)
+	go io.Copy(server, server) //nolint:errcheck // likewise
+	for range 200 {
+		requireEcho(t, client)
+	}
+	require.NoError(t, bulk())
+	requireRead(t, c.servers[0], block[:4*window])
+}
+
+func (n network) dialOnAnOpenTrunkMakesNothing(t *testing.T) {
+	l, c := n.listener(t), newCrowd(t)
+	before := kernelObjects(t)
+	c.add(t, n, l, 1)
+	require.NotEmpty(t, newKernelObjects(t, before), "the count does not see a trunk")
+	require.NoError(t, errors.Join(c.clients[0].Close(), c.servers[0].Close()))
+	before = kernelObjects(t)
+	c.add(t, n, l, 100)
+	assert.Empty(t, newKernelObjects(t, before))
+}
+
+func (n network) dialAfterTheListenerHasClosed(t *testing.T) {
+	l := n.listener(t)
+	address := l.Addr().String()
+	client, server := n.connect(t, address), n.accept(t, l)
+	for range 3 {
+		require.NoError(t, l.Close())
+		l = n.listenerAt(t, address)
+		n.connect(t, address)
+		n.accept(t, l)
+	}
+	require.NoError(t, l.Close())
+	_, err := n.dial(bounded(t), "tcp", address)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	write(t, client, farewell)
+	requireRead(t, server, farewell)
+}
+
+// http.Server closes its connections one by one, so none may be left waiting for its reader.
+func (n network) serverClosesWithoutItsClients(t *testing.T) {
+	const count = 40
+	l, accepted := n.listener(t), make(chan net.Conn, count)
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tooMuch()) }),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			accepted <- conn
+			return ctx
+		},
+	}
+	serving := inBackground(func() error { return server.Serve(l) })
+	for range count {
+		client := n.connect(t, l.Addr().String())
+		write(t, client, []byte("GET / HTTP/1.0\r\n\r\n"))
+		requireRead(t, client, []byte("HTTP"))
+	}
+	require.NoError(t, server.Close())
+	require.ErrorIs(t, serving(), http.ErrServerClosed)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range count {
+		require.NoError(t, await(t, accepted).(drainable).Drain(ended))
+	}
+}
