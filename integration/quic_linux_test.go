@@ -69,6 +69,16 @@ func TestQUICServersDeathResets(t *testing.T) {
 	require.ErrorIs(t, readError(conn), syscall.ECONNRESET)
 }
 
+func TestQUICDialOnADeadServersTrunkIsRefused(t *testing.T) {
+	server, n := startRole(t, "QUIC echo"), quicOn("127.0.0.1")
+	address := server.line()
+	conn := n.connect(t, address)
+	require.NoError(t, conn.CloseWrite())
+	server.finish()
+	_, err := n.dial(bounded(t), "tcp", address)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+}
+
 func TestIdleQUICConnectionsCostNoSocketOrGoroutine(t *testing.T) {
 	count := 1000
 	if fullRun {

@@ -57,6 +57,10 @@ type Carrier interface {
 type Handler interface {
 	// Ready says that there may be bytes, room or a confirmation. It needs the lock.
 	Ready()
+	// Unanswered is for a carrier that cannot tell a pause from a peer that has been replaced.
+	// It says that nothing has followed a Solicit, so dials move to a new trunk, while open
+	// streams go on. It needs the lock.
+	Unanswered()
 	// Failed follows the last Ready, unless the carrier has been closed. It needs the lock.
 	Failed(cause error)
 	// Released follows Close, with no lock held.

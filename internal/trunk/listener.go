@@ -1,6 +1,7 @@
 package trunk
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net"
@@ -32,7 +33,7 @@ func NewListener(options Options, broken func(error)) *Listener {
 	return l
 }
 
-var errTooManyTrunks = fmt.Errorf("%w: the listener has %d trunks", syscall.ECONNREFUSED, maxTrunks)
+var errTooManyTrunks = fmt.Errorf("%w: the listener has as many trunks as it takes", syscall.ECONNREFUSED)
 
 // Serve takes a carrier over, unless it fails. It calls answer once the trunk has its place,
 // for the last message of the handshake.
@@ -53,7 +54,7 @@ func (l *Listener) add(t *listenerRole) error {
 	switch {
 	case l.closed:
 		return errTrunkLost
-	case len(l.trunks) == maxTrunks:
+	case len(l.trunks) == cmp.Or(l.options.MaxTrunks, maxTrunks):
 		return errTooManyTrunks
 	}
 	l.trunks[t] = false

@@ -256,6 +256,8 @@ func (p *rawPeer) Ready() {
 func (p *rawPeer) Failed(error) { p.Close() }
 
 // Released wakes the sender.
+func (*rawPeer) Unanswered() {}
+
 func (p *rawPeer) Released() {
 	select {
 	case p.room <- struct{}{}:

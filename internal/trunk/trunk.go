@@ -29,6 +29,8 @@ type Options struct {
 	Lifetime time.Duration
 	// IdleLimit, unless it is 0, replaces that constant for a dialler.
 	IdleLimit time.Duration
+	// MaxTrunks, unless it is 0, replaces a listener's usual limit.
+	MaxTrunks int
 }
 
 // A Trunk is one end of a carrier, and the streams on it.
@@ -115,6 +117,20 @@ func (t handler) Ready() {
 }
 
 func (t handler) Failed(cause error) { t.end(cause) }
+
+func (t handler) Unanswered() {
+	if t.state != active {
+		return
+	}
+	t.retire()
+	for _, s := range t.streams {
+		if s.phase == opening {
+			s.finish(frameReset)
+			s.Reader.Wake()
+		}
+	}
+	t.progress()
+}
 
 func (t handler) Released() {
 	if t.counted() {

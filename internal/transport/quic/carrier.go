@@ -96,9 +96,7 @@ func (c *carrier) Consume(n int) {
 	c.in.received += socket.Position(n)
 }
 
-// The peer's goroutine always looks, and there is no other way to it.
-
-func (*carrier) Solicit()  {}
+// Expedite has no other way to the peer.
 func (*carrier) Expedite() {}
 
 func (*carrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }

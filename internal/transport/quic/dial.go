@@ -31,10 +31,11 @@ type Options struct {
 }
 
 func (o Options) trunkOptions() trunk.Options {
-	if o.TLS == nil {
-		return trunk.Options{Window: window}
+	options := trunk.Options{Window: window, MaxTrunks: maxTrunks}
+	if o.TLS != nil {
+		options.Lifetime, options.IdleLimit = certifiedLifetime, certifiedIdleLimit
 	}
-	return trunk.Options{Window: window, Lifetime: certifiedLifetime, IdleLimit: certifiedIdleLimit}
+	return options
 }
 
 // A Dialer holds the options of a dial. Each of its trunks has a UDP socket of its own.

@@ -28,7 +28,9 @@ type keepAlive struct {
 	heard       uint64 // grows with all that arrives
 	heardAtTick uint64
 	silentTicks int
-	bouncing    bool // an ICMP error is waiting out bounceWait
+	bouncing    bool            // an ICMP error is waiting out bounceWait
+	solicited   socket.Position // where the latest dial's frame ends
+	soliciting  bool            // a dial is waiting out answerWait
 }
 
 func newKeepAlive(period time.Duration) keepAlive {
@@ -58,6 +60,33 @@ func (c *carrier) keepAliveTick() {
 		c.sender.Wake()
 	}
 	k.timer.Reset(k.tick)
+}
+
+// Solicit keeps dials from waiting for keep-alive. If another host has taken the server's
+// address, its stateless resets have another key, and the old trunk meets only silence.
+func (c *carrier) Solicit() {
+	c.keepAlive.solicited = c.out.end()
+	c.watchAnswer()
+}
+
+func (c *carrier) watchAnswer() {
+	k := &c.keepAlive
+	if k.soliciting {
+		return
+	}
+	k.soliciting = true
+	before := k.heard
+	time.AfterFunc(max(answerWait, 8*c.conn.ConnectionStats().SmoothedRTT), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		switch k.soliciting = false; {
+		case c.closed || c.handler == nil || c.out.confirmed >= k.solicited:
+		case k.heard == before:
+			c.handler.Unanswered()
+		default:
+			c.watchAnswer()
+		}
+	})
 }
 
 // bounced takes ICMP's word that the peer's port is closed, unless the peer

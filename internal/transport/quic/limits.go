@@ -20,6 +20,10 @@ const (
 	// so a trunk, for each dial.
 	certifiedLifetime, certifiedIdleLimit = time.Minute, 2 * time.Second
 
+	// maxTrunks is above a listener's usual limit, since a client that has exited keeps its
+	// trunk until keep-alive notices.
+	maxTrunks = 1 << 16
+
 	// maxHandshakes is how many run at once.
 	maxHandshakes = 512
 	// maxHandshakesOfHost keeps one host from taking them all.
@@ -34,6 +38,9 @@ const (
 
 	// dialLimit bounds the dial of one address.
 	dialLimit = 30 * time.Second
+
+	// answerWait is how long a dial waits on a trunk that is silent, before it makes another.
+	answerWait = time.Second
 
 	// bounceWait lets packets that came before an ICMP error be read. The kernel
 	// reports the error first.

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // handshake goes as far as TLS, and no further.
@@ -310,6 +311,53 @@ func TestCloseSparesAcceptedStreams(t *testing.T) {
 		n.connect(successor)
 		requireEcho(t, client, server)
 	})
+}
+
+func TestDialLeavesATrunkThatIsSilent(t *testing.T) {
+	simulate(t, func(t *testing.T, n *network) {
+		l, _ := n.listen()
+		client, server := n.connect(l)
+		socket := n.sockets[client.carrier().local]
+		n.exit(client) // only this trunk's packets are lost
+		began := time.Now()
+		second, err := n.dial(clientHost)
+		require.NoError(t, err)
+		assert.Less(t, time.Since(began), 3*answerWait)
+		requireEcho(t, second, n.accept(l))
+
+		n.mu.Lock()
+		n.sockets[socket.address] = socket
+		n.mu.Unlock()
+		requireEcho(t, client, server)
+	})
+}
+
+type heardAttempt struct {
+	transport.Attempt
+	heard bool
+}
+
+func (a *heardAttempt) Heard() { a.heard = true }
+
+func TestAnswerEarnsTimeForAllWhoShareTheHandshake(t *testing.T) {
+	var all attempts
+	key, otherKey := trunkKey{remote: serverAddress}, trunkKey{}
+	var leaves []func()
+	join := func(key trunkKey) *heardAttempt {
+		a := &heardAttempt{Attempt: transport.SoleAttempt}
+		leaves = append(leaves, all.join(key, a))
+		return a
+	}
+	early, other := join(key), join(otherKey)
+	all.setAnswered(key, true)
+	late := join(key)
+	all.setAnswered(key, false)
+	afterwards := join(key)
+	assert.Equal(t, []bool{true, true, false, false}, []bool{early.heard, late.heard, other.heard, afterwards.heard})
+	for _, leave := range leaves {
+		leave()
+	}
+	assert.Empty(t, all.byKey)
 }
 
 func TestDialIntoSilence(t *testing.T) {
