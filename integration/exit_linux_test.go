@@ -33,6 +33,7 @@ func TestExitLosesNothing(t *testing.T) {
 
 // exitLosesNothing has a process write all that is taken, close and exit. Only then does its peer read.
 func (n network) exitLosesNothing(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0") // or the writer would stay for a second
 	for _, protected := range []bool{false, true} {
 		for _, stopped := range []bool{false, true} {
 			t.Run(fmt.Sprintf("TLS %t, peer stopped %t", protected, stopped), func(t *testing.T) {

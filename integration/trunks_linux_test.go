@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -186,6 +187,18 @@ func (n network) idleConnectionsAreCheap(t *testing.T) {
 	assert.LessOrEqual(t, whole, 11*tenth)
 	assert.LessOrEqual(t, len(added), 64)
 	assert.LessOrEqual(t, runtime.NumGoroutine()-goroutines, 64)
+	if fullRun {
+		time.Sleep(time.Second)
+		before := processorTime(t)
+		time.Sleep(5 * time.Second)
+		t.Logf("idle for 5 s, they took %v of a processor", processorTime(t)-before)
+	}
+}
+
+func processorTime(t *testing.T) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func (n network) stalledReadersHoldUpNobody(t *testing.T) {

@@ -25,8 +25,8 @@ const (
 	// IWARP is the same on an iWARP device. Its connections are TCP's underneath, so
 	// a listener cannot take both it and TCP, and it is used only if it is listed.
 	IWARP Transport = "iwarp"
-	// SHM is the same protocol over shared memory, between processes of one user
-	// on one Linux host. It is used only if both ends list it.
+	// SHM is shared memory, between processes of one user on one Linux host.
+	// It is used only if both ends list it.
 	SHM Transport = "shm"
 	// QUIC shares one QUIC connection to each listener, on the UDP port of the same number.
 	QUIC Transport = "quic"

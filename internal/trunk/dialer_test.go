@@ -78,6 +78,32 @@ func TestDialThatMayNotClaimIsNeverAccepted(t *testing.T) {
 	})
 }
 
+// An inquirer is an Attempt that keeps the means to ask whether the peer is alive.
+type inquirer struct{ alive chan func() bool }
+
+func (i inquirer) Expecting(alive func() bool) { i.alive <- alive }
+func (inquirer) Claim() error                  { return nil }
+
+func TestListenerIsAliveWhileFramesCome(t *testing.T) {
+	over(t, link{}, func(r *rig) {
+		p, _ := r.rawListener()
+		p.send(frame{frameReady, 1, 1})
+		request, attempt := r.request(), inquirer{make(chan func() bool, 1)}
+		request.Attempt = attempt
+		r.begin(r.Context(), -1, request)
+		alive := <-attempt.alive
+		assert.True(r, alive(), "it has only just been asked")
+		time.Sleep(answerGrace)
+		assert.False(r, alive())
+		p.send(frame{frameData, 1, 1})
+		assert.True(r, alive(), "it is at work on another stream")
+		assert.False(r, alive())
+		p.send(frame{frameQueued, 0, 2})
+		time.Sleep(time.Hour)
+		assert.True(r, alive() && alive(), "its backlog is full")
+	})
+}
+
 func TestOpenThatCrossesTheRetireReachesTheSuccessor(t *testing.T) {
 	for name, streams := range map[string]int{"refused": 1, "hung up": 0} {
 		t.Run(name, func(t *testing.T) {

@@ -65,6 +65,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
 		Alive: p.alive,
 		Connect: func(ctx context.Context) (trunk.Carrier, error) {
+			attempt.Expecting(p.alive) // again, if the dial has lost an earlier trunk
 			defer p.start()()
 			return d.connect(ctx, remote)
 		},
