@@ -159,7 +159,7 @@ func TestKernelQUICOnASmallLink(t *testing.T) {
 	requireRead(t, server, noise(50_000))
 
 	run(t, fmt.Sprint("ip link set lo mtu ", smallest-1))
-	_, err := n.dial(bounded(t), "tcp", client.RemoteAddr().String())
+	_, err := dedicatedQUIC().dial(bounded(t), "tcp", client.RemoteAddr().String()) // a handshake needs the room
 	require.ErrorIs(t, err, syscall.EMSGSIZE)
 	require.ErrorContains(t, err, "1,200 bytes")
 

@@ -53,7 +53,7 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 	}
 	endOwed := s.owes.has(frameEOF) || s.owes.has(frameClose) || s.owes.has(frameReset) || s.forgotten && !s.endSent
 	out, confirmed := &s.trunk.out, s.trunk.carrier.Confirmed()
-	if !(goal.Ended && endOwed) && confirmed >= goal.Position {
+	if (!goal.Ended || !endOwed) && confirmed >= goal.Position {
 		return true, nil
 	}
 	if out.draining.first == nil {
