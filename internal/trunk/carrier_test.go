@@ -99,7 +99,9 @@ func (c *testCarrier) isReleased() bool {
 func (c *testCarrier) Start(handler Handler) {
 	c.wake()
 	go func() {
-		for random := rand.New(rand.NewPCG(c.link.seed, 0)); c.tell(handler, random); {
+		random := rand.New(rand.NewPCG(c.link.seed, 0))
+		for open := true; open; {
+			open = c.tell(handler, random)
 		}
 		handler.Released()
 	}()

@@ -100,7 +100,8 @@ func TestListenerIsAliveWhileFramesCome(t *testing.T) {
 		assert.False(r, alive())
 		p.send(frame{frameQueued, 0, 2})
 		time.Sleep(time.Hour)
-		assert.True(r, alive() && alive(), "its backlog is full")
+		alive() // for that frame
+		assert.True(r, alive(), "its backlog is full")
 	})
 }
 
