@@ -22,8 +22,6 @@ type links struct{ previous, next *Stream }
 
 func (l *list) has(s *Stream) bool { return l.first == s || s.links[l.kind].previous != nil }
 
-func (l *list) after(s *Stream) *Stream { return s.links[l.kind].next }
-
 // add leaves a stream that is in the list where it is.
 func (l *list) add(s *Stream) {
 	if l.has(s) {

@@ -6,11 +6,15 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 func TestHeadersAreAsDocumented(t *testing.T) {
@@ -138,6 +142,27 @@ func TestBytesBeforeABadFrameAreKept(t *testing.T) {
 		p.send(frame{frameData, 100, 1}, frame{frameData, 0, 1})
 		r.requireBroken(p, "data")
 		r.requireRest(r.accept(), noise[:100], syscall.EPROTO)
+	})
+}
+
+func TestReadBehindAPeekIsNotServedOutOfOrder(t *testing.T) {
+	over(t, link{}, func(r *rig) {
+		client, server := r.pair()
+		r.write(client, noise[:10])
+		var view socket.View
+		require.NoError(r, server.Peek(&view, make([]byte, 100), socket.Copier))
+		require.Equal(r, noise[:10], view.Bytes)
+		var reading sync.WaitGroup
+		reading.Go(func() {
+			got, err := io.ReadAll(server)
+			assert.NoError(r, err)
+			assert.Equal(r, noise[4:20], got)
+		})
+		synctest.Wait()
+		r.write(client, noise[10:20])
+		require.NoError(r, client.Close())
+		require.NoError(r, server.Consume(&view, 4))
+		reading.Wait()
 	})
 }
 

@@ -117,6 +117,21 @@ func TestDrainWaitsForAStoppedPeerHoweverLong(t *testing.T) {
 	})
 }
 
+func TestDrainWaitsForAnEOFThatHasNoRoom(t *testing.T) {
+	over(t, link{capacity: 32 << 10, shared: true}, func(r *rig) {
+		client, server := r.pair()
+		r.carriers[0].peer.stop(true)
+		sent := r.fill(client, 1)
+		require.NoError(r, client.CloseWrite())
+		ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
+		defer cancel()
+		require.ErrorIs(r, client.Drain(ctx), context.DeadlineExceeded)
+		r.carriers[0].peer.stop(false)
+		require.NoError(r, client.Drain(r.Context()))
+		r.requireRest(server, sent, nil)
+	})
+}
+
 func TestDrainTellsOfLostBytes(t *testing.T) {
 	for cause, lose := range map[error]func(r *rig, server *Stream){
 		syscall.ECONNRESET: func(r *rig, _ *Stream) { r.carriers[0].fail() },

@@ -34,6 +34,19 @@ func TestWindowFollowsTheReader(t *testing.T) {
 	})
 }
 
+func TestCloseReadKeepsTheWindowOpen(t *testing.T) {
+	over(t, link{}, func(r *rig) {
+		client, server := r.pair()
+		r.fill(client, maxBody)
+		require.NoError(r, server.CloseRead())
+		r.write(client, noise)
+		synctest.Wait()
+		require.NoError(r, server.Close())
+		r.requireRest(client, nil, nil)
+		require.NoError(r, client.Drain(r.Context()))
+	})
+}
+
 func TestFixedWindowStays(t *testing.T) {
 	for option, want := range map[int]int{1: initialWindow, 300_000: 300_000, 2 * maxWindow: maxWindow} {
 		over(t, link{}, func(r *rig) {
