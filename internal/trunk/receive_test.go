@@ -153,16 +153,16 @@ func TestReadBehindAPeekIsNotServedOutOfOrder(t *testing.T) {
 		require.NoError(r, server.Peek(&view, make([]byte, 100), socket.Copier))
 		require.Equal(r, noise[:10], view.Bytes)
 		var reading sync.WaitGroup
-		reading.Go(func() {
-			got, err := io.ReadAll(server)
-			assert.NoError(r, err)
-			assert.Equal(r, noise[4:20], got)
-		})
+		var got []byte
+		var err error
+		reading.Go(func() { got, err = io.ReadAll(server) })
 		synctest.Wait()
 		r.write(client, noise[10:20])
 		require.NoError(r, client.Close())
 		require.NoError(r, server.Consume(&view, 4))
 		reading.Wait()
+		require.NoError(r, err)
+		require.Equal(r, noise[4:20], got)
 	})
 }
 
