@@ -68,6 +68,8 @@ const (
 	PeerSilent    Cause = "peer-silent"
 	PeerMemlock   Cause = "peer-memlock"
 	PeerProtocol  Cause = "peer-protocol"
+	PeerUnproven  Cause = "peer-unproven"
+	TCPElsewhere  Cause = "tcp-elsewhere"
 	PeerChoseTCP  Cause = "peer-chose-tcp"
 	PeerChoseQUIC Cause = "peer-chose-quic"
 	NoQUIC        Cause = "no-quic"
@@ -132,6 +134,14 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	PeerProtocol: {
 		"the peer does not speak the rsocket protocol",
 		"check that the port is that of an rdmaconn or rsockets server",
+	},
+	PeerUnproven: {
+		"the peer cannot prove the TCP port",
+		"upgrade it and let it list tcp; or, for a C program, set Config.Rsockets or RCONN_RSOCKETS=1",
+	},
+	TCPElsewhere: {
+		"TCP and RDMA do not reach the same listener",
+		"dial the server itself, past any load balancer, NAT or SO_REUSEPORT",
 	},
 	PeerChoseTCP: {
 		"the peer dialled TCP",

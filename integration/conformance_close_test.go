@@ -120,15 +120,11 @@ func (n network) closeDoesNotWaitForAReader(t *testing.T) {
 	requireEOF(t, server)
 }
 
-// takesMoreThanThePeer reports whether Write also fills a send buffer, as on a bare rsocket.
-func (n network) takesMoreThanThePeer() bool {
-	return n.transport == rconn.RDMA || n.transport == rconn.IWARP
-}
-
-// requireCloseOfAFullConnection lets Close say that bytes are still in that buffer.
+// requireCloseOfAFullConnection lets Close say that bytes are still in the send ring of a bare
+// rsocket, where Write takes more than the peer has room for.
 func (n network) requireCloseOfAFullConnection(t *testing.T, err error) {
 	t.Helper()
-	if err != nil && n.takesMoreThanThePeer() {
+	if err != nil && n.bare {
 		_ = requireOpError(t, err, "close", syscall.ETIMEDOUT)
 		return
 	}
@@ -172,8 +168,8 @@ func (n network) drainWaitsForThePeer(t *testing.T) {
 	require.NoError(t, drainer.Drain(bounded(t)), "nothing was written")
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]
-	// On QUIC and shm, a large Write takes no more than the peer has room for.
-	if n.transport != rconn.QUIC && n.transport != rconn.SHM && (n.transport != rconn.TCP || runtime.GOOS == "linux") {
+	// On a trunk, Write takes no more than the peer has room for.
+	if n.bare || n.transport == rconn.TCP && runtime.GOOS == "linux" {
 		// A slow machine can time a Write out while the peer still has room.
 		err := drainBriefly(t, drainer)
 		for giveUp := bounded(t); err == nil; err = drainBriefly(t, drainer) {

@@ -99,13 +99,15 @@ func (n network) emptyCalls(t *testing.T) {
 
 // takenUnread is how much can surely be written to a peer that is not reading.
 func (n network) takenUnread() int {
-	switch n.transport {
-	case rconn.RDMA:
+	switch {
+	case n.bare:
 		return 320 << 10
-	case rconn.QUIC:
-		return 512 << 10
+	case n.transport == rconn.TCP:
+		return 64 << 10
+	case n.protected:
+		return 500 << 10 // TLS has its share
 	}
-	return 64 << 10
+	return 512 << 10
 }
 
 func (n network) bothEndsWriteFirst(t *testing.T) {

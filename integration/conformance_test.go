@@ -52,6 +52,8 @@ const (
 	needsNames
 	needsChild
 	needsCut
+	// needsReset leaves out bare rsockets, whose protocol has no such message.
+	needsReset
 )
 
 // conformanceCases starts with the 34 things that programs assume of TCP, by number.
@@ -83,7 +85,7 @@ var conformanceCases = []conformanceCase{
 	{"15 an HTTP answer to an unread body", network.httpAnswerToUnreadBody, ordinary},
 	{"16 writing to a closed peer", network.writingToAClosedPeer, ordinary},
 	{"16 last words outlast a failed Write", network.lastWordsOutlastAFailedWrite, ordinary},
-	{"17 unread data resets", network.unreadDataResets, ordinary},
+	{"17 unread data resets", network.unreadDataResets, needsReset},
 	{"18 the peer's Close wakes", network.peersCloseWakes, ordinary},
 	{"18 the peer's death wakes", network.peersDeathWakes, needsChild},
 	{"18 an HTTP client that leaves cancels its request", network.httpClientLeaves, ordinary},
@@ -113,7 +115,7 @@ var conformanceCases = []conformanceCase{
 	{"34 listeners and connections are map keys", network.mapKeys, ordinary},
 
 	{"nettest", func(n network, t *testing.T) { nettest.TestConn(t, n.makePipe) }, ordinary},
-	{"a reset has a socket's types and words", network.resetIsASocketsError, ordinary},
+	{"a reset has a socket's types and words", network.resetIsASocketsError, needsReset},
 	{"errors name the network that was asked for", network.errorsNameTheNetwork, ordinary},
 	{"a refusal has a socket's type and words", network.refusalIsASocketsError, alone},
 	{"a connection that is dropped is collected", network.droppedConnectionIsCollected, ordinary},
@@ -163,7 +165,8 @@ func (n network) runCases(t *testing.T, length caseTraits) {
 func (n network) canRun(c conformanceCase) bool {
 	return (c.traits&needsNames == 0 || n.resolving != nil) &&
 		(c.traits&needsChild == 0 || n.childDials != "" && canStopProcesses) &&
-		(c.traits&needsCut == 0 || n.cut != nil)
+		(c.traits&needsCut == 0 || n.cut != nil) &&
+		(c.traits&needsReset == 0 || !n.bare)
 }
 
 func (n network) runAtOnce(t *testing.T, limit int, cases []conformanceCase) {

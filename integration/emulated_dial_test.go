@@ -24,7 +24,7 @@ func onFakeClock(t *testing.T, test func(*testing.T, twoHosts)) {
 
 func TestEmulatedStaleRejectionIsRetried(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, b twoHosts) {
-		l := b.listener(t)
+		l := b.dedicated().listener(t)
 		kernelOf(b.server).RejectAsStale(2)
 		requireHashedTransfer(t, b.connect(t, l.Addr().String()), b.accept(t, l), 1000)
 

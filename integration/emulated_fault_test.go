@@ -135,7 +135,7 @@ func TestEmulatedKill(t *testing.T) {
 func TestEmulatedFailedCommandFailsOnlyThatDial(t *testing.T) {
 	const refusal = syscall.EXDEV // which nothing else says
 	onEachPair(t, func(t *testing.T, b twoHosts) {
-		l := b.listener(t)
+		l := b.dedicated().listener(t)
 		requireRefused := func(command rconntest.Command) {
 			require.NoError(t, b.client.FailCommand(command, refusal))
 			_, err := b.dial(bounded(t), "tcp", l.Addr().String())
@@ -170,7 +170,7 @@ func TestEmulatedFailedCommandFailsOnlyThatDial(t *testing.T) {
 
 func TestEmulatedMemlockLimit(t *testing.T) {
 	onEachPair(t, func(t *testing.T, b twoHosts) {
-		l := b.listener(t)
+		l := b.dedicated().listener(t)
 		b.client.SetMemlockLimit(0)
 		_, err := b.dial(bounded(t), "tcp", l.Addr().String())
 		requireDialCause(t, fallback.Memlock, err)

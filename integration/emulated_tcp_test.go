@@ -19,6 +19,7 @@ func hostsWithTCP(t *testing.T, config rconn.Config, transport rconn.Transport) 
 
 func TestConformanceWithEmulatedTCP(t *testing.T) {
 	t.Run("default", func(t *testing.T) { hostsWithTCP(t, rconn.Config{}, rconn.RDMA).conform(t) })
+	t.Run("dedicated", func(t *testing.T) { hostsWithTCP(t, rconn.Config{Dedicated: true}, rconn.RDMA).conform(t) })
 	t.Run("TCP", func(t *testing.T) { hostsWithTCP(t, only(rconn.TCP), rconn.TCP).conform(t) })
 	t.Run("fallback under TLS", func(t *testing.T) {
 		config := rconn.Config{TLS: mutualTLS(t)}

@@ -57,6 +57,12 @@ func twoHostsOn(t *testing.T, fabric *rconntest.Fabric, from, to rconntest.Adapt
 	return b
 }
 
+// dedicated has each dial make a queue pair.
+func (b twoHosts) dedicated() twoHosts {
+	b.client.SetConfig(rconn.Config{Dedicated: true})
+	return b
+}
+
 func emulatedNetwork(client, server *rconntest.Host) network {
 	listen := func(_ context.Context, network, address string) (net.Listener, error) {
 		return server.Listen(network, address)
@@ -82,6 +88,10 @@ func onEachPair(t *testing.T, test func(*testing.T, twoHosts)) {
 
 func TestEmulatedConformance(t *testing.T) {
 	onEachPair(t, func(t *testing.T, b twoHosts) { b.conform(t) })
+}
+
+func TestEmulatedConformanceOfBareRsockets(t *testing.T) {
+	newTwoHosts(t, rconntest.MLX4, rconntest.QLNXR).withoutTrunks().conform(t)
 }
 
 func TestEmulatedHashedTransfer(t *testing.T) {
@@ -130,7 +140,9 @@ func TestEmulatedStreamsKeepToUnequalInlineSizes(t *testing.T) {
 				b.client.SetInlineLimit(uint32(limits[0]))
 				b.server.SetInlineLimit(uint32(limits[1]))
 				client, server := b.pair(t)
-				for size := 1; size <= 300; size++ {
+				// Twice and more, since a frame that meets the ring's end goes in two pieces.
+				for size := range 900 {
+					size = 1 + size%300
 					write(t, client, noise(size))
 					requireRead(t, server, noise(size))
 					write(t, server, noise(size))

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
+	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -31,6 +32,8 @@ type network struct {
 
 	// protected says that Config.TLS is set.
 	protected bool
+	// bare says that connections are bare rsockets.
+	bare bool
 	// emulatedTCP says that TCP is not the kernel's, so there are no descriptors.
 	emulatedTCP bool
 	// otherFamily is the listening host's address in the other IP family, if it has one.
@@ -97,6 +100,20 @@ func dedicatedOn(host string, transport rconn.Transport) network {
 	config := only(transport)
 	config.Dedicated = true
 	return libraryNetwork(host, transport, config)
+}
+
+// withoutTrunks dials as C does.
+func (n network) withoutTrunks() network {
+	bare := func(dial dialFunc) dialFunc {
+		return func(ctx context.Context, network, address string) (net.Conn, error) {
+			return dial(rdma.WithoutTrunks(ctx), network, address)
+		}
+	}
+	if resolving := n.resolving; resolving != nil {
+		n.resolving = func(resolver *net.Resolver) dialFunc { return bare(resolving(resolver)) }
+	}
+	n.dial, n.bare, n.childDials = bare(n.dial), true, ""
+	return n
 }
 
 func quicOn(host string) network {

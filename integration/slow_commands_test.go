@@ -26,7 +26,7 @@ type slowCard struct {
 }
 
 func newSlowCard(t *testing.T, b twoHosts) slowCard {
-	near, far := b.pair(t)
+	near, far := b.dedicated().pair(t)
 	c := slowCard{twoHosts: b, t: t, near: near.(*rconn.Conn), far: far.(*rconn.Conn)}
 	near, far = b.pair(t)
 	c.goesOn = func(cmd uverbs.Command, start func() error, ends ...[2]net.Conn) {

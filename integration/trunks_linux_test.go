@@ -205,7 +205,8 @@ func (n network) stalledReadersHoldUpNobody(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
-	const window = 128 << 10
+	// Each holds its first window, and those that fill it first share a quarter of the budget.
+	const window, shared = 128 << 10, 64 << 20
 	count, l, c := sized(200, 1000), n.listener(t), newCrowd(t)
 	c.add(t, n, l, count)
 	block := tooMuch()
@@ -215,13 +216,13 @@ func (n network) stalledReadersHoldUpNobody(t *testing.T) {
 	}
 	eventually(t, func() error {
 		for _, server := range c.servers {
-			if metrics := rconn.MetricsOf(server); metrics.BytesReceived != window {
+			if metrics := rconn.MetricsOf(server); metrics.BytesReceived < window {
 				return fmt.Errorf("a stalled reader holds %d bytes", metrics.BytesReceived)
 			}
 		}
 		return nil
 	})
-	assert.Less(t, liveHeap()-before, count*(window+32<<10))
+	assert.Less(t, liveHeap()-before, count*(window+32<<10)+shared)
 
 	source, sink := n.connect(t, l.Addr().String()), n.accept(t, l)
 	go writeError(source) //nolint:errcheck // likewise

@@ -4,8 +4,8 @@
 //	...
 //	http.Serve(l, handler)
 //
-// Clients that dial with package rconn, or with librdmacm's rsockets, get RDMA.
-// All others get TCP, as does everyone if the host has no RDMA device. QUIC,
+// Clients that dial with package rconn get RDMA, as do those on librdmacm's rsockets if
+// Config.Rsockets is set. All others get TCP, as does everyone if the host has no RDMA device. QUIC,
 // shm and iWARP are taken only if Config.Transports or RCONN_TRANSPORTS lists them.
 package listener
 
@@ -40,16 +40,16 @@ func Listen(network, address string) (net.Listener, error) {
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
 	names, err := rconn.Config(*c).EffectiveTransports()
 	listed := transports.Named(names)
-	options := transport.Config[rconn.Transport](*c).Options(network, listed)
+	options, badSetting := transport.Config[rconn.Transport](*c).Options(network, listed)
 	for _, t := range listed {
 		if conflict := t.Properties().TCPConflict; conflict != nil && options.WithTCP {
 			err = conflict
 		}
 	}
-	if err = errors.Join(transport.CheckNetwork(network), err, options.CheckRanges(), secure.CheckServer(c.TLS)); err != nil {
+	if err = errors.Join(transport.CheckNetwork(network), err, badSetting, options.CheckRanges(), secure.CheckServer(c.TLS)); err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
-	p := newPort(options)
+	p := newPort(options, transport.TCPOf(ctx))
 	if err := p.bind(ctx, address, listed); err != nil {
 		return nil, err
 	}

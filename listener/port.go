@@ -10,9 +10,11 @@ import (
 	"sync"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -29,6 +31,9 @@ type port struct {
 	handshake secure.Handshake // nil without TLS
 	accepted  chan acceptResult
 	running   sync.WaitGroup
+	// These are for the TCP port: see control.go.
+	released  chan net.Conn
+	readAhead chan struct{}
 
 	closeOnce sync.Once
 	open      context.Context // ends with Close
@@ -56,9 +61,13 @@ type acceptResult struct {
 	err  error
 }
 
-func newPort(options transport.Options) *port {
+func newPort(options transport.Options, tcp transport.TCPStack) *port {
 	p := &port{started: make(chan struct{}), accepted: make(chan acceptResult)}
-	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange}
+	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange, Ports: new(trunk.Ports)}
+	if options.WithTCP {
+		p.released, p.readAhead = make(chan net.Conn), make(chan struct{}, maxReadAhead)
+		p.options.Control = &control.Port{Peek: tcp.Peek, Release: func(conn net.Conn) { go p.release(conn) }}
+	}
 	p.open, p.stop = context.WithCancel(context.Background())
 	if options.TLS != nil {
 		p.handshake = secure.Server(options.TLS)
@@ -82,6 +91,9 @@ func (p *port) start() {
 // acceptLoop holds one connection at most. The rest wait in their transport's backlog.
 func (p *port) acceptLoop(from subListener) {
 	limiter := newHandshakeLimiter()
+	if from.Native {
+		p.running.Go(func() { p.admitReleased(from, limiter) })
+	}
 	for !p.isClosed() {
 		conn, err := from.listener.Accept()
 		if ours := netconn.WithInPlace(conn); ours != nil {
@@ -90,11 +102,17 @@ func (p *port) acceptLoop(from subListener) {
 		switch {
 		case err != nil:
 			p.offer(acceptResult{err: err})
-		case p.handshake != nil && !from.Encrypted:
-			p.protect(conn, from, limiter)
-		default:
-			p.deliver(conn, from)
+		case !from.Native || !p.options.Control.Take(conn):
+			p.admit(conn, from, limiter)
 		}
+	}
+}
+
+func (p *port) admit(conn net.Conn, from subListener, limiter handshakeLimiter) {
+	if p.handshake != nil && !from.Encrypted {
+		p.protect(conn, from, limiter)
+	} else {
+		p.deliver(conn, from)
 	}
 }
 
@@ -102,6 +120,14 @@ func (p *port) deliver(conn net.Conn, from subListener) {
 	if down, listed := p.rdmaDown(); listed && from.IsFallback() {
 		p.options.RecordFallback(conn, cmp.Or(down, &fallback.Reason{Cause: from.PeerChose}))
 	}
+	if from.Native && p.handshake == nil {
+		p.offerOrReadAhead(conn)
+	} else {
+		p.offerOrReset(conn)
+	}
+}
+
+func (p *port) offerOrReset(conn net.Conn) {
 	if !p.offer(acceptResult{conn: conn}) {
 		netconn.Reset(conn)
 	}

@@ -106,8 +106,8 @@ type dialPlan struct{ dial.Plan }
 func (d *Dialer) plan(network, address string) (*dialPlan, error) {
 	names, err := d.EffectiveTransports()
 	listed := transports.Named(names)
-	options := transport.Config[Transport](d.Config).Options(network, listed)
-	if err = errors.Join(transport.CheckNetwork(network), err, options.CheckRanges(), secure.Check(d.TLS)); err != nil {
+	options, badSetting := transport.Config[Transport](d.Config).Options(network, listed)
+	if err = errors.Join(transport.CheckNetwork(network), err, badSetting, options.CheckRanges(), secure.Check(d.TLS)); err != nil {
 		return nil, err
 	}
 	plan := &dialPlan{dial.Plan{Resolver: d.Resolver, Transports: listed}}

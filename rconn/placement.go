@@ -5,22 +5,20 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 )
 
 // ErrNotMapped is the cause of a WriteAt that is not inside one of the peer's mappings.
-var ErrNotMapped = qpstream.ErrNotMapped
+var ErrNotMapped = rsocket.ErrNotMapped
 
 // A Mapping is a buffer into which the peer's adapter writes, with no copy and no
 // work at this end. It is riomap's counterpart.
 type Mapping struct {
 	conn    *Conn // which stays open for as long as the mapping is held
-	mapping *qpstream.Mapping
+	mapping rsocket.MappedBuffer
 }
 
 var errPlacementWithTLS = fmt.Errorf("%w: direct placement would go round TLS", errors.ErrUnsupported)
-
-var errNoPlacement = fmt.Errorf("%w: shm has no direct placement, since shared pages cannot be closed to the peer", errors.ErrUnsupported)
 
 var _ io.WriterAt = (*Conn)(nil)
 
@@ -36,14 +34,10 @@ var _ io.WriterAt = (*Conn)(nil)
 // mapping pins one page more until the connection ends. Map and Unmap wait for the
 // kernel, but reads and writes go on meanwhile.
 func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
-	qp, onQP := c.stream().(*qpstream.Stream)
-	switch {
-	case c.conn().TLS() != nil:
+	if c.conn().TLS() != nil {
 		return nil, c.conn().Error("map", errPlacementWithTLS)
-	case !onQP:
-		return nil, c.conn().Error("map", errNoPlacement)
 	}
-	m, err := qp.Map(offset, size)
+	m, err := c.stream().Map(offset, size)
 	if err != nil {
 		return nil, c.conn().Error("map", err)
 	}
@@ -65,14 +59,8 @@ func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
 	if c.conn().TLS() != nil {
 		return 0, c.conn().WriteError(errPlacementWithTLS)
 	}
-	if qp, onQP := c.stream().(*qpstream.Stream); onQP {
-		n, err := qp.WriteAt(p, offset)
-		return n, c.conn().WriteError(err)
-	}
-	if _, err := c.Write(nil); err != nil || len(p) == 0 {
-		return 0, err
-	}
-	return 0, c.conn().WriteError(fmt.Errorf("%d bytes at offset %d: %w", len(p), offset, ErrNotMapped))
+	n, err := c.stream().WriteAt(p, offset)
+	return n, c.conn().WriteError(err)
 }
 
 // Bytes returns the buffer. While it is mapped the peer can change it at any time,

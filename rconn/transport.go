@@ -97,10 +97,15 @@ type Config struct {
 	// unless the listener has its own.
 	AckTimeout time.Duration
 
-	// Dedicated gives each connection that is dialled on SHM a segment of its own, and on
-	// QUIC a QUIC connection. By default
-	// all that one process has to one listener share one, which is much cheaper to open and
-	// to keep. A listener serves both kinds, and ignores this.
+	// Rsockets also allows peers that cannot prove the TCP port: C programs on librdmacm's
+	// rsockets, and older releases. The environment variable RCONN_RSOCKETS=1 sets it too.
+	// Without it, a listener that takes TCP refuses them over RDMA, and a dialler that lists
+	// TCP uses such a server only if its TCP port refuses. With it, the firewall does not
+	// apply to them, and any local user can hold the RDMA port of a TCP service.
+	Rsockets bool
+	// Dedicated gives each connection that is dialled a trunk of its own. By default all that
+	// one process has to one listener share one, which is much cheaper to open and to
+	// keep. A listener serves both kinds, and ignores this.
 	Dedicated bool
 
 	// TLS, if set, protects every transport, and both ends must set it. It is applied

@@ -2,6 +2,7 @@ package dial
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -27,11 +28,11 @@ type attempt struct {
 	// waitUntil is how long it is waited for, once the later transports have failed.
 	waitUntil time.Time
 
-	preparing stopwatch
-	heard     atomic.Bool
-	alive     atomic.Pointer[func() bool]
-	waiting   atomic.Pointer[error]
-	gone      chan struct{} // closed when the transport has returned
+	preparing               stopwatch
+	heard, yielded, claimed atomic.Bool
+	alive                   atomic.Pointer[func() bool]
+	waiting                 atomic.Pointer[error]
+	gone                    chan struct{} // closed when the transport has returned
 
 	// These are the dial's goroutine's, but conn and err are the attempt's while it is out.
 	out bool
@@ -77,7 +78,8 @@ func (a *attempt) startIfSkipped() {
 	}
 }
 
-func (a *attempt) isOut() bool { return a.out }
+// hasTurn reports whether the next transport must wait for it.
+func (a *attempt) hasTurn() bool { return a.out && !a.yielded.Load() }
 
 func (a *attempt) start() {
 	a.gone, a.out = make(chan struct{}), true
@@ -91,15 +93,17 @@ func (a *attempt) end(err error) {
 	a.err = err
 	close(a.gone)
 	a.silence.ended(a, err)
-	if err != nil && a.dial.ctx.Err() != nil {
-		return // it was cut short, and Waiting has said more than this error does
-	}
-	select {
-	case a.dial.ended <- a:
-	case <-a.dial.ctx.Done():
-		if err == nil {
-			netconn.Reset(a.conn)
+	if err == nil || a.dial.ctx.Err() == nil { // else it was cut short, and Waiting has said more
+		select {
+		case a.dial.ended <- a:
+			return
+		case <-a.dial.ctx.Done():
 		}
+	}
+	if result, ok := errors.AsType[*transport.TCPResult](err); ok && result.Conn != nil {
+		netconn.Reset(result.Conn)
+	} else if err == nil {
+		netconn.Reset(a.conn)
 	}
 }
 
@@ -118,7 +122,7 @@ func (a *attempt) Preparing() (done func()) {
 }
 
 // ownTime is how long the attempt has spent at this end, which the peer is not blamed for.
-func (a *attempt) ownTime() time.Duration { return min(a.preparing.read(), prepareLimit) }
+func (a *attempt) ownTime() time.Duration { return min(a.preparing.read(), transport.PrepareLimit) }
 
 func (a *attempt) Asked() context.Context { return a.silence.asked(a) }
 
@@ -131,10 +135,29 @@ func (a *attempt) isAlive() bool {
 	return a.out && alive != nil && (*alive)()
 }
 
+func (a *attempt) AfterTCP() (refused bool) {
+	a.silence.forget(a.remote)
+	a.yielded.Store(true)
+	select {
+	case a.dial.yielded <- struct{}{}:
+	default:
+	}
+	select {
+	case <-a.dial.tcp:
+		return errors.Is(a.dial.tcpErr, syscall.ECONNREFUSED)
+	case <-a.dial.ctx.Done():
+		return false
+	}
+}
+
 func (a *attempt) Claim() error {
+	if a.claimed.Load() {
+		return a.dial.ctx.Err()
+	}
 	a.silence.forget(a.remote)
 	select {
 	case a.dial.claims <- a:
+		a.claimed.Store(true)
 		return nil
 	case <-a.dial.ctx.Done():
 		return a.dial.ctx.Err()

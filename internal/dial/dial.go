@@ -20,10 +20,6 @@ import (
 )
 
 const (
-	// prepareLimit is how much of an attempt's own work does not count against
-	// transport.AnswerLimit. A process's first dial opens and tests the device, and a pool
-	// would keep the TCP connection that it got in its place.
-	prepareLimit = 700 * time.Millisecond
 	// handshakeLimit takes transport.AnswerLimit's place once the peer has been heard.
 	handshakeLimit = 2 * time.Second
 	// lateLimit is how long an attempt is waited for when all later transports have
@@ -68,9 +64,15 @@ type dial struct {
 	lastTurn time.Time
 
 	claims, ended chan *attempt
-	claimant      *attempt
-	attempts      [][]*attempt // by turn
-	decisive      *attempt     // has connected, or failed fatally
+	// tcp is closed when TCP has had its turn, and tcpErr is then its error. Before that it
+	// may be set by an attempt that has dialled TCP on its way.
+	tcp    chan struct{}
+	tcpErr error
+	// yielded wakes the dial for an attempt that has ended its turn.
+	yielded  chan struct{}
+	claimant *attempt
+	attempts [][]*attempt // by turn
+	decisive *attempt     // has connected, or failed fatally
 }
 
 // Dial returns an error if the address stands for none that can be dialled. It
@@ -87,6 +89,7 @@ func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	d := &dial{Plan: p, ctx: ctx, remotes: remotes, claims: make(chan *attempt), ended: make(chan *attempt)}
+	d.tcp, d.yielded = make(chan struct{}), make(chan struct{}, 1)
 	if deadline, ok := ctx.Deadline(); ok {
 		// Well over half of the time is left to the last transport.
 		d.lastTurn = time.Now().Add(time.Until(deadline) / 5 * 2)
@@ -144,6 +147,7 @@ func (d *dial) wait(until time.Time) {
 	case d.claimant = <-claims:
 	case a := <-d.ended:
 		d.settle(a)
+	case <-d.yielded:
 	case <-due:
 	case <-d.ctx.Done():
 	}
@@ -153,6 +157,10 @@ func (d *dial) settle(a *attempt) {
 	a.out = false
 	if d.claimant == a {
 		d.claimant = nil
+	}
+	if result, ok := errors.AsType[*transport.TCPResult](a.err); ok {
+		a.err = result.Why
+		d.takeTCPResult(a, result)
 	}
 	if d.decisive == nil && (a.err == nil || transport.IsFatal(a.err)) {
 		d.decisive = a

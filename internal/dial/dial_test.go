@@ -392,7 +392,7 @@ func TestOwnDeviceHasALimitOfItsOwn(t *testing.T) {
 		tcp := w.tcp(peers{one: {}, two: {}, three: {}})
 		w.dial(never, justOne, rdma, tcp).require(t, "rdma "+one, 700*ms)
 		w.dial(never, []string{two}, rdma, tcp).require(t, "tcp "+two, 500*ms+transport.AnswerLimit)
-		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, prepareLimit+transport.AnswerLimit)
+		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, transport.PrepareLimit+transport.AnswerLimit)
 		w.dial(time.Second, []string{three}, rdma, tcp).require(t, "tcp "+three, 400*ms)
 	})
 }

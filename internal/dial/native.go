@@ -3,10 +3,14 @@ package dial
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/netip"
+	"slices"
+	"syscall"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -23,14 +27,42 @@ func (d *dial) nativeTurn(turn int) {
 	for d.claimant != nil && !d.over() {
 		d.wait(time.Time{})
 	}
-	a := &attempt{turn: turn, remote: d.remotes[0]}
+	a := &attempt{turn: turn, remote: d.remotes[0], err: d.tcpErr}
 	d.attempts[turn] = append(d.attempts[turn], a)
 	if d.decisive != nil {
 		return
 	}
-	a.conn, a.err = d.raceFamilies(d.Transports[turn])
+	if a.err == nil {
+		a.conn, a.err = d.raceFamilies(d.Transports[turn])
+	}
+	d.tcpErr = a.err
+	close(d.tcp)
 	d.settle(a)
 	d.catchUp()
+}
+
+var errPassedOver = errors.New("it was not tried, since TCP had connected")
+
+// takeTCPResult lets what an attempt has had of TCP stand for TCP's own turn.
+func (d *dial) takeTCPResult(a *attempt, result *transport.TCPResult) {
+	native := slices.IndexFunc(d.Transports, func(t transport.Transport) bool { return t.Properties().Native })
+	switch {
+	case result.Conn == nil:
+		select {
+		case <-d.tcp:
+		default:
+			if len(d.remotes) == 1 && errors.Is(result.Err, syscall.ECONNREFUSED) {
+				d.tcpErr = result.Err
+			}
+		}
+	case d.decisive != nil:
+		netconn.Reset(result.Conn)
+	default:
+		for turn := len(d.attempts); turn <= native; turn++ {
+			d.attempts = append(d.attempts, []*attempt{{turn: turn, remote: a.remote, err: errPassedOver}})
+		}
+		d.decisive = &attempt{turn: native, remote: a.remote, conn: result.Conn}
+	}
 }
 
 // raceFamilies is Happy Eyeballs, as in RFC 6555. Its error is the first family's.

@@ -29,7 +29,7 @@ func (d *dial) overlappingTurn(turn int) {
 	var renewed time.Time // when an attempt was last found alive
 	var lag lagCount
 	for {
-		for len(remotes) > 0 && (latest == nil || !latest.out || time.Since(latest.since) >= gap) {
+		for len(remotes) > 0 && (latest == nil || !latest.hasTurn() || time.Since(latest.since) >= gap) {
 			latest = d.newAttempt(turn, remotes[0], followed)
 			remotes = remotes[1:]
 		}
@@ -45,7 +45,7 @@ func (d *dial) overlappingTurn(turn int) {
 		if len(remotes) > 0 {
 			next = latest.since.Add(gap)
 		}
-		if !slices.ContainsFunc(d.attempts[turn], (*attempt).isOut) || followed && !now.Before(end) {
+		if !slices.ContainsFunc(d.attempts[turn], (*attempt).hasTurn) || followed && !now.Before(end) {
 			return
 		}
 		d.wait(earlier(end, next))

@@ -40,6 +40,7 @@ var layers = [][]string{
 	{"fallback"},
 	{"internal/netconn"},
 	{"internal/secure"},
+	{"internal/control", "internal/resume"},
 	{"internal/qpstream", "internal/trunk"},
 	{"internal/socket", "internal/poller", "internal/counters"},
 	{"internal/rsocket"},

@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/rdmaconn/rdmaconn/internal/counters"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
@@ -42,6 +43,9 @@ type InPlace interface {
 	Peek(view *socket.View, bounce []byte, by socket.Peeker) error
 	// Consume ends a peek, and takes the first count bytes of it as read.
 	Consume(view *socket.View, count int) error
+
+	Map(offset int64, size int) (rsocket.MappedBuffer, error)
+	WriteAt(p []byte, offset int64) (int, error)
 
 	Counters() counters.Counters
 	Route() counters.Route

@@ -10,6 +10,9 @@ import (
 // callers have stopped polling.
 const StandByTick = 10 * time.Millisecond
 
+// shortTick takes its place where a peer can bring work that no caller waits for.
+const shortTick = time.Millisecond
+
 // An eventLoop polls a queue when no caller does, and sleeps on Go's poller. Only its own
 // goroutine touches it.
 type eventLoop struct {
@@ -43,7 +46,11 @@ func (l *eventLoop) run() error {
 func (l *eventLoop) standBy() {
 	for l.callerPolled.Swap(false) && l.subscribers.Load() == 0 {
 		l.drain()
-		l.tick.Reset(StandByTick)
+		if l.expecting.Load() > 0 {
+			l.tick.Reset(shortTick)
+		} else {
+			l.tick.Reset(StandByTick)
+		}
 		select {
 		case <-l.tick.C:
 		case <-l.subscribed:

@@ -102,7 +102,7 @@ func (p *Pool) reserveVacant(entries int) (_ Slot, found bool) {
 	defer p.mu.Unlock()
 	for _, q := range p.queues {
 		if q.hasRoom(entries) {
-			return Slot{p, q, q.addSlot(entries), entries}, true
+			return Slot{pool: p, queue: q, id: q.addSlot(entries), entries: entries}, true
 		}
 	}
 	return Slot{}, false
@@ -120,7 +120,7 @@ func (p *Pool) reserveInNewQueue(entries int) (Slot, error) {
 		return Slot{}, err
 	}
 	q := startQueue(cq, size)
-	slot := Slot{p, q, q.addSlot(entries), entries}
+	slot := Slot{pool: p, queue: q, id: q.addSlot(entries), entries: entries}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -16,6 +16,7 @@ type queue struct {
 	callerPolled  atomic.Bool  // one has since the event loop last looked
 	subscribers   atomic.Int32 // how many are waiting and not polling
 	subscribed    chan struct{}
+	expecting     atomic.Int32 // how many slots have called ExpectUnasked
 	// callerYielder belongs to whoever has set callerPolling.
 	callerYielder yielder
 

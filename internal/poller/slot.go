@@ -13,10 +13,11 @@ type Handler interface {
 
 // A Slot is one QP's share of a CQ.
 type Slot struct {
-	pool    *Pool
-	queue   *queue
-	id      slotID
-	entries int
+	pool      *Pool
+	queue     *queue
+	id        slotID
+	entries   int
+	expecting bool
 }
 
 // A slotID is the upper half of a request's ID. Completions are routed by that alone,
@@ -40,7 +41,17 @@ func (s *Slot) Detach() { s.queue.setHandler(s.id, nil) }
 // Free gives the slot up, after its QP has been closed.
 func (s *Slot) Free() {
 	s.queue.drain() // the QP's last flushes must not take up the next one's entries
+	if s.expecting {
+		s.queue.expecting.Add(-1)
+	}
 	s.pool.free(s)
+}
+
+// ExpectUnasked says that the peer can bring work which no caller waits for, such as a new
+// stream. It comes before the QP is connected.
+func (s *Slot) ExpectUnasked() {
+	s.expecting = true
+	s.queue.expecting.Add(1)
 }
 
 // Drain handles at least the completions that are there when it is called.

@@ -25,6 +25,7 @@ func (s handler) Complete(completions []verbs.Completion) {
 		return
 	}
 	s.complete(completions)
+	s.tellUpper()
 }
 
 func (s handler) Fail(cause error) { s.fail(localFailure(cause)) }

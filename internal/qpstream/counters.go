@@ -14,11 +14,16 @@ func (s *Stream) Counters() counters.Counters {
 		InlineSends: s.out.inlineSends, RDMAWrites: s.out.rdmaWrites,
 		Doorbells: s.out.queue.doorbells, CreditStall: s.out.stall.Read(),
 	}
-	if s.State() != socket.Released {
-		c.Registered = len(s.memory.shared.Bytes()) + len(s.memory.private.Bytes()) +
-			s.in.tuner.registered() + s.out.tuner.registered() + s.mappings.registered() + s.registrar.registered()
-	}
+	c.Registered = s.registered()
 	return c
+}
+
+func (s *Stream) registered() int {
+	if s.State() == socket.Released {
+		return 0
+	}
+	return len(s.memory.shared.Bytes()) + len(s.memory.private.Bytes()) +
+		s.in.tuner.registered() + s.out.tuner.registered() + s.mappings.registered() + s.registrar.registered()
 }
 
 // Total implements counters.Source.

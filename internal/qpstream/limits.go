@@ -58,13 +58,3 @@ const (
 	// buffer, so that the peer reads one piece while we copy the next.
 	directPiece = 64 << 10
 )
-
-const (
-	// maxMapping is the size of the largest mapping.
-	maxMapping = 1 << 30
-	// unmapWait is how long a peer has to stop writing to a buffer. Our notice and its
-	// answer may each take a whole run of retries, and its timeout is unknown to us.
-	unmapWait = 2 * retryRun
-	// retryRun is a request and its seven retries, at the longest timeout.
-	retryRun = 8 * 2150 * time.Millisecond
-)

@@ -2,10 +2,6 @@ package qpstream
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"math"
-	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
@@ -33,19 +29,11 @@ const (
 	unmapSent
 )
 
-var (
-	errUnmapped = errors.New("the buffer has been unmapped already")
-	errEnded    = fmt.Errorf("%w: the connection has ended", syscall.EPIPE)
-)
-
 // Map makes a buffer for the peer to write at the offsets from offset on. The peer
 // knows of it before it has any byte that is written later.
-func (s *Stream) Map(offset int64, size int) (*Mapping, error) {
-	if size < 1 || size > maxMapping {
-		return nil, fmt.Errorf("a mapping of %d bytes; the range is 1 to %d", size, maxMapping)
-	}
-	if last := math.MaxInt64 - int64(size); offset < 0 || offset > last {
-		return nil, fmt.Errorf("a mapping at offset %d; the range is 0 to %d", offset, last)
+func (s *Stream) Map(offset int64, size int) (rsocket.MappedBuffer, error) {
+	if err := rsocket.CheckMapping(offset, size); err != nil {
+		return nil, err
 	}
 	// Only a holder of the registrar's lock takes an entry, so it stays vacant during the commands.
 	s.registrar.lock()
@@ -73,7 +61,7 @@ func (s *Stream) Map(offset int64, size int) (*Mapping, error) {
 func (s *Stream) mappable() error {
 	err := cmp.Or(s.CheckOpen(), s.Err())
 	if err == nil && !s.CanSend() {
-		return errEnded
+		return rsocket.ErrEnded
 	}
 	return err
 }
@@ -102,7 +90,7 @@ func (m *Mapping) Bytes() []byte { return m.bytes }
 func (m *Mapping) Offset() int64 { return m.place.Offset }
 
 // Unmap closes the buffer to the peer. A write that came after that would break
-// the connection, so it first tells the peer, and gives it unmapWait to stop.
+// the connection, so it first tells the peer, and gives it time to stop.
 func (m *Mapping) Unmap() error {
 	s := m.stream
 	s.Lock()
@@ -118,7 +106,7 @@ func (m *Mapping) Unmap() error {
 		s.slot.Subscribe()
 		select {
 		case <-m.vacated:
-		case <-time.After(unmapWait):
+		case <-time.After(rsocket.UnmapWait):
 		}
 		s.slot.Unsubscribe()
 	}
@@ -126,7 +114,7 @@ func (m *Mapping) Unmap() error {
 	defer s.registrar.unlock()
 	s.mappings.revoke(m)
 	if s.registrar.freeUnused(); again {
-		return errUnmapped
+		return rsocket.ErrUnmapped
 	}
 	return nil
 }

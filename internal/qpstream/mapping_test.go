@@ -21,7 +21,7 @@ import (
 )
 
 // offer returns when the peer has heard of the mapping.
-func (e *end) offer(offset int64, size int) *Mapping {
+func (e *end) offer(offset int64, size int) rsocket.MappedBuffer {
 	m, err := e.Map(offset, size)
 	require.NoError(e.t, err)
 	e.stream(1)
@@ -66,7 +66,7 @@ func TestWriteOutsideAMappingWritesNothing(t *testing.T) {
 		first, second := b.offer(100, 100), b.offer(200, 100)
 		for _, offset := range []int64{math.MinInt64, -1, 0, 99, 191, 291, 300, math.MaxInt64} {
 			count, err := a.WriteAt(noise(10), offset)
-			require.ErrorIs(t, err, ErrNotMapped, offset)
+			require.ErrorIs(t, err, rsocket.ErrNotMapped, offset)
 			require.Zero(t, count)
 		}
 		a.stream(1)
@@ -91,7 +91,7 @@ func TestBadMapNamesItsFault(t *testing.T) {
 		b.offer(0, 10)
 		refuse(20, 1, "the peer takes 2 mappings")
 		require.NoError(t, m.Unmap())
-		require.ErrorIs(t, m.Unmap(), errUnmapped)
+		require.ErrorIs(t, m.Unmap(), rsocket.ErrUnmapped)
 		b.offer(19, 5)
 	})
 }
@@ -106,7 +106,7 @@ func TestMappingLeaksNoCreditsOrMemory(t *testing.T) {
 			require.NoError(t, m.Unmap())
 			require.Equal(t, noise(i+1), m.Bytes()[:i+1], "what was on its way is placed, and stays")
 			_, err := a.WriteAt(noise(1), 0)
-			require.ErrorIs(t, err, ErrNotMapped)
+			require.ErrorIs(t, err, rsocket.ErrNotMapped)
 		}
 		require.LessOrEqual(t, b.pinned(), idleMemory+4096)
 	})
@@ -123,7 +123,7 @@ func TestUnmapDuringAWriteIsACleanError(t *testing.T) {
 		writing.Go(func() {
 			var err error
 			placed, err = a.WriteAt(data, 0)
-			assert.ErrorIs(t, err, ErrNotMapped)
+			assert.ErrorIs(t, err, rsocket.ErrNotMapped)
 		})
 		settle()
 		time.AfterFunc(time.Second, func() { a.setStalled(false) })
@@ -141,7 +141,7 @@ func TestUnmapDoesNotWaitForAReader(t *testing.T) {
 		m := b.offer(0, 10)
 		a.clog()
 		b.write(noise(takenUnread + 500))
-		require.Less(t, elapsed(func() { require.NoError(t, m.Unmap()) }), unmapWait)
+		require.Less(t, elapsed(func() { require.NoError(t, m.Unmap()) }), rsocket.UnmapWait)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestPeerThatDoesNotStopIsShutOut(t *testing.T) {
 		m := b.offer(0, 10)
 		a.setStalled(true)
 		a.place(noise(10), 0)
-		require.Equal(t, unmapWait, elapsed(func() { require.NoError(t, m.Unmap()) }))
+		require.Equal(t, rsocket.UnmapWait, elapsed(func() { require.NoError(t, m.Unmap()) }))
 		a.setStalled(false)
 		a.requireRest(nil, syscall.ECONNRESET)
 		require.Equal(t, make([]byte, 10), m.Bytes())
@@ -242,10 +242,10 @@ func TestDrainFailsForPlacedBytesThatCrossAClose(t *testing.T) {
 }
 
 func TestDrainSucceedsForPlacedBytesThatCameBeforeAClose(t *testing.T) {
-	for name, follow := range map[string]func(*end, *Mapping) error{
-		"data":  func(a *end, _ *Mapping) error { a.stream(1); return nil },
-		"EOF":   func(a *end, _ *Mapping) error { return a.CloseWrite() },
-		"unmap": func(_ *end, m *Mapping) error { return m.Unmap() },
+	for name, follow := range map[string]func(*end, rsocket.MappedBuffer) error{
+		"data":  func(a *end, _ rsocket.MappedBuffer) error { a.stream(1); return nil },
+		"EOF":   func(a *end, _ rsocket.MappedBuffer) error { return a.CloseWrite() },
+		"unmap": func(_ *end, m rsocket.MappedBuffer) error { return m.Unmap() },
 	} {
 		inBubble(t, func(t *testing.T, n *network) {
 			a, b := n.connect()

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -35,13 +34,14 @@ func (t *mappings) vacancy(offset int64, size int) (entry int, _ error) {
 		t.entries = make([]*Mapping, min(t.peerTable.Length, rsocket.MaxMappings))
 	}
 	for _, m := range t.entries {
-		if m != nil && m.region != nil && offset < m.place.End() && m.place.Offset < offset+int64(size) {
-			return 0, fmt.Errorf("%d bytes at offset %d overlap the mapping of %d at %d", size, offset, m.place.Length, m.place.Offset)
+		if m != nil && m.region != nil {
+			if err := m.place.CheckApart(offset, size); err != nil {
+				return 0, err
+			}
 		}
 	}
 	if entry = slices.Index(t.entries, nil); entry < 0 {
-		return 0, fmt.Errorf("%w: the peer takes %d mappings at once (its Config.PeerMappings, or RDMA_IOMAPSIZE in C)",
-			syscall.ENOBUFS, len(t.entries))
+		return 0, rsocket.TableFull(len(t.entries))
 	}
 	return entry, nil
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// ErrNotMapped is the cause of a WriteAt that no mapping of the peer's has room for.
-var ErrNotMapped = errors.New("the peer has no such mapping")
-
 // WriteAt places p in one of the peer's mappings. The bytes take their turn with
 // the stream's, and have positions and room in the ring as those do. But they are
 // never staged: each piece is posted as it is taken.
@@ -20,7 +17,7 @@ func (s *Stream) WriteAt(p []byte, offset int64) (total int, err error) {
 	s.BeginWrite()
 	defer s.EndWrite()
 	target, err := s.targetFor(offset, len(p))
-	if errors.Is(err, ErrNotMapped) {
+	if errors.Is(err, rsocket.ErrNotMapped) {
 		s.Unlock()
 		s.slot.Drain() // word of it may be waiting there
 		s.Lock()
@@ -48,7 +45,7 @@ func (s *Stream) targetFor(offset int64, length int) (*rsocket.Target, error) {
 	if target := s.mappings.targets.Find(offset, length); target != nil {
 		return target, nil
 	}
-	return nil, fmt.Errorf("%d bytes at offset %d: %w", length, offset, ErrNotMapped)
+	return nil, fmt.Errorf("%d bytes at offset %d: %w", length, offset, rsocket.ErrNotMapped)
 }
 
 func (s *Stream) placeable() error {
@@ -70,7 +67,7 @@ func (s *Stream) place(p []byte, target *rsocket.Target, offset int64) (int, err
 	case err != nil:
 		return 0, err
 	case !slices.Contains(s.mappings.targets, target):
-		return 0, fmt.Errorf("offset %d was unmapped during the write: %w", offset, ErrNotMapped)
+		return 0, fmt.Errorf("offset %d was unmapped during the write: %w", offset, rsocket.ErrNotMapped)
 	case !s.CanSend() || inTheWay():
 		return 0, nil
 	}
@@ -97,6 +94,7 @@ func (h *sendHalf) place(p []byte, at verbs.Remote) int {
 	if h.posted, h.placed = h.written, h.written; h.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
+	h.placedBytes += uint64(length)
 	h.rdmaWrites++
 	h.add(request, segment)
 	h.queue.flush()

@@ -54,7 +54,9 @@ func (s protocol) Settled(drained bool) bool { return drained || s.out.written =
 func (s protocol) Release() {
 	s.stopWatching()
 	s.release()
-	counters.Unregister(s.Stream)
+	if s.counted {
+		counters.Unregister(s.Stream)
+	}
 	_ = s.hangUp() // the outcome is settled, and nobody is left to tell
 }
 

@@ -35,6 +35,7 @@ func (s *Stream) release() {
 		}
 	}
 	s.Finish()
+	s.tellUpper()
 	s.ProgressAndUnlock()
 
 	// No command for memory can follow these, so the QP is closed with no lock held.

@@ -27,9 +27,10 @@ type sendHalf struct {
 	// confirmUpTo is what somebody is waiting to have acknowledged.
 	confirmUpTo position
 	// placed is the end of the last bytes that WriteAt took.
-	placed position
-	held   int  // how often staged bytes were left to be merged, since any were posted
-	ended  bool // the EOF or the goodbye is queued
+	placed      position
+	placedBytes uint64
+	held        int  // how often staged bytes were left to be merged, since any were posted
+	ended       bool // the EOF or the goodbye is queued
 	// mayHaveRoom has progress wake the writer, which is best done after the doorbell.
 	mayHaveRoom bool
 

@@ -15,6 +15,7 @@ func (s *Stream) onGrowth() {
 		s.shrinkTimer = time.AfterFunc(idleTick, s.shrinkIfIdle)
 	}
 	s.out.mayHaveRoom = true
+	s.tellUpper()
 	s.progress()
 }
 

@@ -72,6 +72,9 @@ func (z Sizes) Capacity() verbs.Capacity {
 	}
 }
 
+// Mappings is how many buffers the peer can have mapped at once.
+func (z Sizes) Mappings() int { return cmp.Or(z.PeerMappings, peerMappings) }
+
 // Footprint bounds what a new stream pins, with the rings of any adapter.
 func (z Sizes) Footprint() int {
 	const (
@@ -103,7 +106,7 @@ func (z Sizes) layout() layout {
 		sendDepth: capacity.SendDepth, receiveDepth: capacity.RecvDepth,
 		windowSize: cmp.Or(z.ReceiveBuffer+z.ReceiveBuffer%2, baseWindow), fixedWindow: z.ReceiveBuffer != 0,
 		ringSize: powerOfTwo(cmp.Or(z.SendBuffer, baseRing)), fixedRing: z.SendBuffer != 0,
-		peerMappings: cmp.Or(z.PeerMappings, peerMappings),
+		peerMappings: z.Mappings(),
 	}
 }
 

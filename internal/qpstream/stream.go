@@ -52,6 +52,7 @@ type Stream struct {
 	lost          context.Context
 	stopWatching  func() bool // lost
 	hangUp        func() error
+	counted       bool // in the process's totals, where a trunk counts for its carrier
 
 	memory    baseMemory
 	registrar registrar
@@ -59,6 +60,7 @@ type Stream struct {
 	in        receiveHalf
 	mappings  mappings
 	keepAlive keepAlive
+	upper     Upper // nil unless it is a carrier
 	// early is what has completed before Start. On iWARP the kernel connects a dialler's
 	// QP before the dialler has seen the reply.
 	early []verbs.Completion
@@ -128,7 +130,12 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 // Start says that the QP can send. From now on, the stream is the one to hang up.
 // keepAlive is the time between probes: the default if zero, and none if negative.
 func (s *Stream) Start(keepAlive time.Duration) {
+	s.counted = true
 	counters.Register(s)
+	s.start(keepAlive)
+}
+
+func (s *Stream) start(keepAlive time.Duration) {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	s.stopWatching = context.AfterFunc(s.lost, func() {

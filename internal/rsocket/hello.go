@@ -23,13 +23,16 @@ type Hello struct {
 	Extension Extension
 }
 
-// Extension is what two ends of this library agree on beyond rsockets. A
-// request offers it, and it holds if the reply has it too.
+// Extension is what two ends of this library agree on beyond rsockets, in order to carry
+// a trunk. A request offers it, and it holds if the reply has it too.
 type Extension struct {
 	// Version is the highest that a request offers, or the one that a reply chose.
 	Version uint8
 	// SlotSize is the largest SEND that the author's receives hold.
 	SlotSize uint16
+	// TCP says that the author lists that transport too. A listener that does demands a
+	// control connection, and bytes may go over that if both do.
+	TCP bool
 }
 
 // ExtensionVersion is the highest version that we speak.
@@ -48,17 +51,20 @@ const (
 	// C sends zeros from here on, and reads none of it.
 	magicAt            = baseSize
 	extensionVersionAt = 44
+	extensionFlagsAt   = 45
 	slotSizeAt         = 46
 	extendedSize       = 56
 
 	protocolVersion = 1
 	flagBigEndian   = 1 << 0
 	flagIOMapSize   = 1 << 1 // the count of mappings is valid
+	flagTCP         = 1 << 0 // of the extension
 	// mappingsScaled in a count above MaxMappings says that it is in units of 256.
 	mappingsScaled = 1 << 7
 )
 
-var magic = []byte("rcon")
+// The extension has a magic of its own, since the first release would answer "rcon".
+var magic, refusalMagic = []byte("rtrk"), []byte("rcon")
 
 // Marshal returns the private data.
 func (h Hello) Marshal() []byte {
@@ -76,6 +82,9 @@ func (h Hello) Marshal() []byte {
 	}
 	copy(raw[magicAt:], magic)
 	raw[extensionVersionAt] = h.Extension.Version
+	if h.Extension.TCP {
+		raw[extensionFlagsAt] = flagTCP
+	}
 	binary.BigEndian.PutUint16(raw[slotSizeAt:], h.Extension.SlotSize)
 	return raw
 }
@@ -100,7 +109,9 @@ func ParseHello(raw []byte) (Hello, error) {
 		}
 	}
 	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
-		h.Extension = Extension{Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:])}
+		h.Extension = Extension{
+			Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:]), TCP: raw[extensionFlagsAt]&flagTCP != 0,
+		}
 	}
 	if err := h.check(); err != nil {
 		return Hello{}, err
@@ -148,16 +159,18 @@ const (
 	RefusedProtocol
 	RefusedMemlock
 	RefusedDevice
+	// RefusedUnproven is for a peer that cannot open a control connection.
+	RefusedUnproven
 )
 
 // Marshal returns the private data of the rejection.
 func (r Refusal) Marshal() []byte {
-	return append(bytes.Clone(magic), byte(r))
+	return append(bytes.Clone(refusalMagic), byte(r))
 }
 
 // ParseRefusal decodes the private data of a rejection.
 func ParseRefusal(raw []byte) Refusal {
-	rest, ours := bytes.CutPrefix(raw, magic)
+	rest, ours := bytes.CutPrefix(raw, refusalMagic)
 	if !ours || len(rest) == 0 {
 		return RefusedSilently
 	}

@@ -2,9 +2,12 @@ package rsocket
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"syscall"
+	"time"
 )
 
 const (
@@ -100,4 +103,47 @@ func (t Targets) Find(offset int64, length int) *Target {
 		}
 	}
 	return nil
+}
+
+// What Map, Unmap and WriteAt fail with.
+var (
+	ErrNotMapped = errors.New("the peer has no such mapping")
+	ErrUnmapped  = errors.New("the buffer has been unmapped already")
+	ErrEnded     = fmt.Errorf("%w: the connection has ended", syscall.EPIPE)
+)
+
+// UnmapWait is how long a peer has to stop writing to a buffer. Our notice and its answer may
+// each take a request and its seven retries, and its timeout is unknown to us, so the longest.
+const UnmapWait = 2 * 8 * 2150 * time.Millisecond
+
+// CheckMapping checks the arguments of Map.
+func CheckMapping(offset int64, size int) error {
+	const maxSize = 1 << 30
+	if size < 1 || size > maxSize {
+		return fmt.Errorf("a mapping of %d bytes; the range is 1 to %d", size, maxSize)
+	}
+	if last := math.MaxInt64 - int64(size); offset < 0 || offset > last {
+		return fmt.Errorf("a mapping at offset %d; the range is 0 to %d", offset, last)
+	}
+	return nil
+}
+
+// CheckApart fails if a new mapping would overlap this one.
+func (m Mapping) CheckApart(offset int64, size int) error {
+	if offset < m.End() && m.Offset < offset+int64(size) {
+		return fmt.Errorf("%d bytes at offset %d overlap the mapping of %d at %d", size, offset, m.Length, m.Offset)
+	}
+	return nil
+}
+
+// TableFull is the error of a Map for which a table of so many entries has none free.
+func TableFull(entries int) error {
+	return fmt.Errorf("%w: the peer takes %d mappings at once (its Config.PeerMappings, or RDMA_IOMAPSIZE in C)", syscall.ENOBUFS, entries)
+}
+
+// A MappedBuffer is what Map gives.
+type MappedBuffer interface {
+	Bytes() []byte
+	Offset() int64
+	Unmap() error
 }

@@ -25,8 +25,8 @@ func TestWireBytes(t *testing.T) {
 	const base = "01 02 0180 00000000  1122334455667788 a1a2a3a4 00000002  99aabbccddeeff00 b1b2b3b4 00010000"
 	hello := validHello()
 	assert.Equal(t, strings.ReplaceAll(base, " ", ""), hex.EncodeToString(hello.Marshal()))
-	hello.Extension = Extension{Version: 1, SlotSize: 256}
-	assert.Equal(t, strings.ReplaceAll(base+"72636f6e 01 00 0100 0000000000000000", " ", ""), hex.EncodeToString(hello.Marshal()))
+	hello.Extension = Extension{Version: 1, SlotSize: 256, TCP: true}
+	assert.Equal(t, strings.ReplaceAll(base+"7274726b 01 01 0100 0000000000000000", " ", ""), hex.EncodeToString(hello.Marshal()))
 
 	assert.Equal(t, []Message{0x00000005, 0x80000030, 0xe0000000, 0xe0123400, 0xe0000002, 0xe0000003, 0xe0000004, 0xe0000005},
 		[]Message{Data(5), grant(48), Disconnect, Disconnect.after(0x1234), Shutdown, Reset, Recall, Returned})
@@ -47,7 +47,7 @@ func TestHelloSurvivesEncodingAndPadding(t *testing.T) {
 			First:     Buffer{random.Uint64() >> 1, random.Uint32(), 1 + random.Uint32()>>1},
 		}
 		if version := uint8(random.IntN(3)); version > 0 {
-			hello.Extension = Extension{version, uint16(random.Uint32())}
+			hello.Extension = Extension{version, uint16(random.Uint32()), random.IntN(2) == 0}
 		}
 		parsed, err := ParseHello(append(hello.Marshal(), make([]byte, random.IntN(150))...))
 		require.NoError(t, err)

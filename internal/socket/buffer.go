@@ -59,6 +59,9 @@ func (b *Buffer) Peek(p []byte) (total int) {
 	return total
 }
 
+// Front returns the oldest bytes where they lie. There must be some.
+func (b *Buffer) Front() []byte { return b.head.bytes[b.head.start:b.head.end] }
+
 // Drop returns how many of count bytes there were.
 func (b *Buffer) Drop(count int) int {
 	count = min(count, b.length)

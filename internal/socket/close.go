@@ -39,7 +39,7 @@ func (s *Socket) Close() error {
 	if s.Is(Closed) {
 		return net.ErrClosed
 	}
-	s.close()
+	s.BeginClose()
 	end := s.protocol.Confirm()
 	s.protocol.Progress()
 
@@ -63,10 +63,11 @@ func (s *Socket) Reset() {
 	s.mu.Lock()
 	defer s.ProgressAndUnlock()
 	s.Abort()
-	s.close()
+	s.BeginClose()
 }
 
-func (s *Socket) close() {
+// BeginClose is Close without the wait. It needs the lock.
+func (s *Socket) BeginClose() {
 	s.Shut(Closed | ShutWrite)
 	s.protocol.OnClose()
 	if s.state == Established {

@@ -40,6 +40,9 @@ func NewShared(protocol Protocol, mu *sync.Mutex, peers *Peers, peer PeerID) *So
 	return &Socket{Handle: NewHandle(), protocol: protocol, mu: mu, life: life{shared: true}, peer: peers.join(peer)}
 }
 
+// Mutex returns the connection's lock, for a layer above that shares it.
+func (s *Socket) Mutex() *sync.Mutex { return s.mu }
+
 // Lock takes the connection's lock.
 func (s *Socket) Lock() { s.mu.Lock() }
 

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"fmt"
+	"net"
 	"syscall"
 	"time"
 )
@@ -10,6 +11,26 @@ import (
 // AnswerLimit is how long a peer has to answer if another transport is waiting its
 // turn. A host without RDMA never does, nor one whose firewall drops UDP.
 const AnswerLimit = 300 * time.Millisecond
+
+// PrepareLimit is how much of an attempt's own work does not count against that. A process's
+// first dial opens and tests the device, and a pool would keep the TCP connection that it
+// got in its place.
+const PrepareLimit = 700 * time.Millisecond
+
+// A TCPResult is the error of an attempt that has dialled the TCP port on its way. What came
+// of that stands for TCP's own turn, so that the server accepts one connection.
+type TCPResult struct {
+	// One of these is set. Nothing has been sent on Conn.
+	Conn net.Conn
+	Err  error
+	// Why is the attempt's own failure.
+	Why error
+}
+
+func (r *TCPResult) Error() string { return r.Why.Error() }
+
+// Unwrap returns Why.
+func (r *TCPResult) Unwrap() error { return r.Why }
 
 // ErrNoListener is a refusal that says nothing more. If a name has several addresses,
 // any other error is reported in its place.
@@ -32,8 +53,12 @@ type Attempt interface {
 	// Expecting has the attempt waited for past its time, for as long as alive says that
 	// the peer is at work on it. Alive is asked once in each AnswerLimit, and must not block.
 	Expecting(alive func() bool)
+	// AfterTCP ends the attempt's turn, and waits until TCP has had its own. It reports whether
+	// that was refused. TCP must be listed.
+	AfterTCP() (refused bool)
 	// Claim says that the peer is ready, and waits until the attempt may send the last
 	// message of its handshake. It returns an error if it never may.
+	// Once it has succeeded, it does so again at once.
 	Claim() error
 }
 
@@ -45,6 +70,7 @@ type sole struct{}
 func (sole) Waiting(error)         {}
 func (sole) Preparing() func()     { return func() {} }
 func (sole) Expecting(func() bool) {}
+func (sole) AfterTCP() bool        { return true }
 func (sole) Heard()                {}
 func (sole) Claim() error          { return nil }
 

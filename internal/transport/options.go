@@ -4,15 +4,20 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 // Config has the fields of rconn.Config, which documents them, so that both it and
@@ -26,13 +31,14 @@ type Config[Name ~string] struct {
 	PeerMappings              int
 	TypeOfService             uint8
 	AckTimeout                time.Duration
-	Dedicated                 bool
+	Rsockets, Dedicated       bool
 	TLS                       *tls.Config
 	Logger                    *slog.Logger
 }
 
 // Options returns the options for one dial or listener, which uses the listed transports.
-func (c Config[Name]) Options(network string, listed []Transport) Options {
+func (c Config[Name]) Options(network string, listed []Transport) (Options, error) {
+	rsockets, err := switchIn(rsocketsVariable)
 	return Options{
 		Network:   network,
 		WithTCP:   slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Native }),
@@ -42,9 +48,25 @@ func (c Config[Name]) Options(network string, listed []Transport) Options {
 			SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 		},
 		Path:      cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
+		Rsockets:  c.Rsockets || rsockets,
 		Dedicated: c.Dedicated,
 		TLS:       c.TLS,
 		Logger:    c.Logger,
+	}, err
+}
+
+// rsocketsVariable names the environment variable that sets Config.Rsockets.
+const rsocketsVariable = "RCONN_RSOCKETS"
+
+// switchIn reads an environment variable. An env file, unlike a shell, leaves quotes in it.
+func switchIn(variable string) (bool, error) {
+	switch setting := os.Getenv(variable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n")) {
+	case "1", "true", "yes", "on":
+		return true, nil
+	case "", "0", "false", "no", "off":
+		return false, nil
+	default:
+		return false, fmt.Errorf("%s is %q; it must be 1 or 0", variable, setting)
 	}
 }
 
@@ -60,6 +82,8 @@ type Options struct {
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
 	Path      cm.PathOptions
+	// Rsockets allows peers that cannot prove the TCP port, although TCP is listed.
+	Rsockets bool
 	// Dedicated gives each connection that is dialled a trunk of its own.
 	Dedicated bool
 	TLS       *tls.Config  // may be nil
@@ -106,6 +130,10 @@ type ListenOptions struct {
 	AnyPort bool
 	// Bound says that the address is the one which another transport has bound.
 	Bound bool
+	// Control is the TCP port, if that is listed. An RDMA dialler must then prove that it reaches it.
+	Control *control.Port
+	// Ports gives the streams of all the listener's trunks their source ports.
+	Ports *trunk.Ports
 	// RDMAChanged is for an RDMA transport to call when its listener goes down, with the
 	// reason, and when it comes up, with nil. It is not told how the listener starts.
 	RDMAChanged func(*fallback.Reason)

@@ -43,14 +43,17 @@ func (t *listenerRole) receive(f frame) error {
 	return nil
 }
 
+// looseSlack is for the loose frames that are no refusals.
+const looseSlack = 4
+
 func (t *listenerRole) receiveOpen(f frame) error {
-	if t.lastID++; t.count+len(t.out.loose) > t.info.MaxStreams || t.count == t.info.MaxStreams {
+	if t.lastID++; t.count+len(t.out.loose) > t.info.MaxStreams+looseSlack || t.count == t.info.MaxStreams {
 		return violation("it opened more than %d streams at once", t.info.MaxStreams)
 	}
 	s := t.newStream()
-	s.id, s.ownPort, t.streams[f.stream] = f.stream, f.value == ownPort, s
+	s.id, s.ownPort, s.peerMappings, t.streams[f.stream] = f.stream, f.port() == ownPort, f.mappings(), s
 	switch {
-	case t.expired() || t.state != active:
+	case t.expired() || t.state != active || t.info.Gate != nil && !t.info.Gate.(ListenerGate).Admits(s.ownPort):
 		t.refuse(s, refusedRetired)
 	case t.queued.first == nil && t.hasRoom():
 		t.admit(s)
@@ -79,7 +82,7 @@ func (t *listenerRole) admit(s *Stream) {
 	if s.ownPort {
 		wanted = s.remote.Port()
 	}
-	lease, why := t.listener.ports.lease(s.remote.Addr(), wanted)
+	lease, why := t.listener.options.Ports.lease(s.remote.Addr(), wanted)
 	if why != notRefused {
 		t.refuse(s, why)
 		return
@@ -107,7 +110,7 @@ func (t *listenerRole) dequeue(s *Stream) {
 }
 
 func (t *listenerRole) refuse(s *Stream, why refusal) {
-	t.out.loose = append(t.out.loose, frame{frameRefuse, int(why), s.id})
+	t.out.loose = append(t.out.loose, looseFrame{frame: frame{frameRefuse, int(why), s.id}})
 	t.noteOpen(false)
 	t.refused++
 	t.forget(s, nil)
@@ -143,7 +146,7 @@ func (t *listenerRole) retiring() {
 	if t.state == ended {
 		return
 	}
-	t.out.loose = append(t.out.loose, frame{kind: frameRetire})
+	t.out.loose = append(t.out.loose, looseFrame{frame: frame{kind: frameRetire}})
 	for _, s := range t.streams {
 		switch {
 		case s.finishing() || s.phase == open:

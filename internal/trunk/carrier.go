@@ -21,6 +21,8 @@ type Carrier interface {
 
 	// These need the lock.
 
+	// Capacity is about the most that it holds. It may change.
+	Capacity() int
 	// Room returns how many bytes Send would take. It may say less than there is, if that
 	// is at least as much as is wanted. An empty carrier has 12 KiB or more beyond its Reserve.
 	Room(wanted int) int
@@ -49,6 +51,7 @@ type Carrier interface {
 
 	Poll()
 	Wait(_ *poller.Policy, woken <-chan struct{})
+	AfterWrite()
 	Subscribe()
 	Unsubscribe()
 }
@@ -84,4 +87,7 @@ type Info struct {
 	Reserve int
 	// Inline is the largest body that counts as an inline send.
 	Inline int
+	// These may be nil. The gate is a DiallerGate or a ListenerGate, as the role demands.
+	Gate   Gate
+	Placer Placer
 }

@@ -51,7 +51,7 @@ func (l link) connect() (dialling, listening *testCarrier) {
 	l.capacity = cmp.Or(l.capacity, 1<<20)
 	info := Info{
 		Local: netip.MustParseAddrPort("192.0.2.1:40000"), Remote: netip.MustParseAddrPort("192.0.2.2:80"),
-		MaxStreams: cmp.Or(l.maxStreams, maxStreams),
+		MaxStreams: cmp.Or(l.maxStreams, MaxStreams),
 	}
 	if l.shared {
 		info.Reserve = l.capacity / 4
@@ -216,7 +216,10 @@ func (c *testCarrier) Close() {
 
 func (*testCarrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }
 
+func (c *testCarrier) Capacity() int { return c.link.capacity }
+
 func (*testCarrier) Solicit()     {}
+func (*testCarrier) AfterWrite()  {}
 func (*testCarrier) Poll()        {}
 func (*testCarrier) Subscribe()   {}
 func (*testCarrier) Unsubscribe() {}

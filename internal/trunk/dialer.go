@@ -36,7 +36,8 @@ type handshake struct {
 // A Request is one dial.
 type Request struct {
 	Options
-	// Connect makes a carrier. It runs in the caller's network namespace, and may outlast the call.
+	// Connect makes a carrier. It runs in the caller's network namespace, but
+	// its context ends only when no dial is waiting for it.
 	Connect func(context.Context) (Carrier, error)
 	Attempt Attempt
 	// Alive, if set, says that this dial's Connect is worth the time of others that join it.
@@ -76,25 +77,41 @@ func (d *Dialer[Key]) Dial(ctx context.Context, key Key, r Request) (s *Stream, 
 	return s, nil
 }
 
-func dedicatedStream(ctx context.Context, r Request) (*Stream, error) {
+// connect makes a trunk that has passed its gate.
+func connect(ctx context.Context, r Request, onRetire func(*Trunk)) (*Trunk, error) {
 	carrier, err := r.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := newDialledTrunk(carrier, r.Options, func(*Trunk) {})
-	s := t.beginStream(r)
+	t := newDialledTrunk(carrier, r.Options, onRetire)
 	t.start()
-	return s, nil
+	return t, t.prove(ctx)
+}
+
+func dedicatedStream(ctx context.Context, r Request) (*Stream, error) {
+	t, err := connect(ctx, r, func(*Trunk) {})
+	if err != nil {
+		return nil, err
+	}
+	if s := t.beginStream(r); s != nil {
+		return s, nil
+	}
+	return nil, errTrunkLost
 }
 
 func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*Stream, error) {
-	// A handshake that began before this dial may have failed for a reason that has gone.
-	for mayBeStale := true; ; mayBeStale = false {
+	for mayBeStale := true; ; {
 		trunks := d.trunks(key)
 		for _, t := range trunks {
+			if !t.pass(ctx) {
+				continue
+			}
 			if s := t.beginStream(r); s != nil {
 				return s, nil
 			}
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
 		}
 		h, joined := d.handshake(key, trunks, r)
 		if h == nil {
@@ -103,10 +120,17 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 		if joined && h.alive != nil {
 			r.Attempt.Expecting(h.alive)
 		}
-		switch err := d.await(ctx, key, h); {
+		switch err := d.await(ctx, key, h, joined); {
 		case err == nil && !h.trunk.isActive():
 			return nil, errTrunkLost
-		case err != nil && (ctx.Err() != nil || !joined || !mayBeStale):
+		case err == nil:
+		case ctx.Err() != nil || !joined:
+			return nil, err
+		case errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded):
+			// The dial that it needed a claim of has ended.
+		case mayBeStale: // it began before this dial, and the reason may have gone
+			mayBeStale = false
+		default:
 			return nil, err
 		}
 	}
@@ -141,19 +165,34 @@ func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshak
 	return g.handshake, joined
 }
 
-func (d *Dialer[Key]) connect(ctx context.Context, key Key, h *handshake, r Request) error {
-	carrier, err := r.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	h.trunk = newDialledTrunk(carrier, r.Options, func(retired *Trunk) {
+func (d *Dialer[Key]) connect(ctx context.Context, key Key, h *handshake, r Request) (err error) {
+	h.trunk, err = connect(ctx, r, func(retired *Trunk) {
 		d.change(key, func(g *group) {
 			g.trunks = slices.DeleteFunc(slices.Clone(g.trunks), func(t *Trunk) bool { return t == retired })
 		})
 	})
-	d.change(key, func(g *group) { g.trunks = append(slices.Clip(g.trunks), h.trunk) })
-	h.trunk.start()
+	if err != nil {
+		return err
+	}
+	h.trunk.mu.Lock()
+	defer h.trunk.mu.Unlock()
+	if h.trunk.state == active {
+		d.change(key, func(g *group) { g.trunks = append(slices.Clip(g.trunks), h.trunk) })
+	}
 	return nil
+}
+
+// Retire has every trunk hang up when it has no streams.
+func (d *Dialer[Key]) Retire() {
+	var all []*Trunk
+	d.mu.Lock()
+	for _, g := range d.groups {
+		all = append(all, g.trunks...)
+	}
+	d.mu.Unlock()
+	for _, t := range all {
+		t.retireNow()
+	}
 }
 
 func (d *Dialer[Key]) finish(key Key, h *handshake, err error) {
@@ -162,8 +201,9 @@ func (d *Dialer[Key]) finish(key Key, h *handshake, err error) {
 	close(h.done)
 }
 
-// await gives the handshake up if nobody else is waiting for it.
-func (d *Dialer[Key]) await(ctx context.Context, key Key, h *handshake) error {
+// await gives the handshake up if nobody else is waiting for it. The dial that began it stays
+// to the end, since Connect may be using its attempt, and may leave it something.
+func (d *Dialer[Key]) await(ctx context.Context, key Key, h *handshake, joined bool) error {
 	select {
 	case <-h.done:
 		return h.err
@@ -174,6 +214,11 @@ func (d *Dialer[Key]) await(ctx context.Context, key Key, h *handshake) error {
 			g.drop(h)
 		}
 	})
+	if !joined {
+		if <-h.done; h.err != nil && !errors.Is(h.err, context.Canceled) {
+			return h.err
+		}
+	}
 	return context.Cause(ctx)
 }
 

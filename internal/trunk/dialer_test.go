@@ -74,7 +74,7 @@ func TestDialThatMayNotClaimIsNeverAccepted(t *testing.T) {
 		request.Attempt = claim(func() error { return lost })
 		require.ErrorIs(r, r.begin(r.Context(), 0, request).result(), lost)
 		require.Zero(r, r.backlog())
-		require.Empty(r, r.listener.ports.byHost)
+		require.Empty(r, r.listener.options.Ports.byHost)
 	})
 }
 
@@ -128,7 +128,7 @@ func TestStreamNumbersRunOut(t *testing.T) {
 		client, server := r.pair()
 		for _, s := range []*Stream{client, server} {
 			s.Lock()
-			s.trunk.lastID = math.MaxUint32 - maxStreams - 1
+			s.trunk.lastID = math.MaxUint32 - MaxStreams - 1
 			s.Unlock()
 		}
 		for _, trunks := range []int{1, 1, 2} {

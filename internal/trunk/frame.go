@@ -7,10 +7,11 @@ import (
 	"math"
 	"syscall"
 
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// HeaderSize is the size of any frame but data.
+// HeaderSize is the size of a frame without its body. Final frames have none.
 const HeaderSize = 8
 
 type (
@@ -30,6 +31,10 @@ const (
 	frameClose
 	frameReset
 	frameRetire
+	frameNote
+	frameMap
+	frameUnmap
+	frameUnmapped
 )
 
 const maxValue = 1<<24 - 1
@@ -39,21 +44,40 @@ var frameTypes = [...]struct {
 	name        string
 	least, most int
 }{
-	frameData:    {"data", 1, maxBody},
-	frameOpen:    {"open", 0, ownPort},
-	frameQueued:  {"queued", 0, 0},
-	frameReady:   {"ready", 1, math.MaxUint16},
-	frameRefuse:  {"refuse", int(refusedRetired), int(refusedPortInUse)},
-	frameConfirm: {"confirm", 0, 0},
-	frameWindow:  {"window", 1, maxWindow + overdraft},
-	frameEOF:     {"EOF", 0, 0},
-	frameClose:   {"close", 0, maxValue},
-	frameReset:   {"reset", 0, 0},
-	frameRetire:  {"retire", 0, 0},
+	frameData:     {"data", 1, maxBody},
+	frameOpen:     {"open", 0, rsocket.MaxMappings<<mappingsShift | ownPort},
+	frameQueued:   {"queued", 0, 0},
+	frameReady:    {"ready", 1, rsocket.MaxMappings<<mappingsShift | math.MaxUint16},
+	frameRefuse:   {"refuse", int(refusedRetired), int(refusedPortInUse)},
+	frameConfirm:  {"confirm", 0, 0},
+	frameWindow:   {"window", 1, maxWindow + overdraft},
+	frameEOF:      {"EOF", 0, 0},
+	frameClose:    {"close", 0, maxValue},
+	frameReset:    {"reset", 0, 0},
+	frameRetire:   {"retire", 0, 0},
+	frameNote:     {"note", 1, maxNote},
+	frameMap:      {"map", 0, rsocket.MaxMappings - 1},
+	frameUnmap:    {"unmap", 0, rsocket.MaxMappings - 1},
+	frameUnmapped: {"unmapped", 0, rsocket.MaxMappings - 1},
 }
 
-// ownPort is the value of an open that asks for the carrier's source port.
-const ownPort = 1
+// The value of an open or a ready has, above mappingsShift, how many mappings its sender
+// takes. Below is a ready's port, or ownPort in an open that asks for the carrier's.
+const mappingsShift, ownPort = 16, 1
+
+func (f frame) port() uint16  { return uint16(f.value) }
+func (f frame) mappings() int { return f.value >> mappingsShift }
+
+// smallBody returns the length of the body of any frame but data.
+func (f frame) smallBody() int {
+	switch f.kind {
+	case frameNote:
+		return f.value
+	case frameMap:
+		return rsocket.MappingSize
+	}
+	return 0
+}
 
 // A refusal is the value of a refuse.
 type refusal int
@@ -87,7 +111,9 @@ func decodeFrame(header *[HeaderSize]byte) (frame, error) {
 	switch allowed := &frameTypes[f.kind]; {
 	case f.value < allowed.least || f.value > allowed.most:
 		return f, violation("it sent %s with the value %d, outside %d to %d", allowed.name, f.value, allowed.least, allowed.most)
-	case (f.stream == 0) != (f.kind == frameRetire):
+	case f.kind == frameOpen && f.port() > ownPort, f.kind == frameReady && f.port() == 0:
+		return f, violation("it sent %s with the port %d", allowed.name, f.port())
+	case (f.stream == 0) != (f.kind == frameRetire || f.kind == frameNote):
 		return f, f.outOfTurn()
 	}
 	return f, nil

@@ -5,6 +5,7 @@ import "time"
 // These are part of the protocol.
 const (
 	maxBody = 64 << 10
+	maxNote = 64
 
 	// initialWindow is twice the 64 KiB that both ends can write before either reads,
 	// since up to a quarter of it is not granted again yet, and TLS adds its share.
@@ -13,7 +14,8 @@ const (
 	// overdraft has room for the rest of one of TLS's records, and its closing alert.
 	overdraft = 17 << 10
 
-	maxStreams = 1 << 15
+	// MaxStreams is how many a trunk can have at once.
+	MaxStreams = 1 << 15
 	// maxUnconfirmed is how many streams of a trunk can be between ready and confirm.
 	maxUnconfirmed = 256
 	// A listener ends a trunk at maxFruitless. A dialler stops so much sooner that the
@@ -40,14 +42,17 @@ const (
 
 	// windowBudget is what the process's windows together may grow by.
 	windowBudget = 256 << 20
+	// roomyWindow is what a window that fills grows to at once, while three quarters of the
+	// budget are free. Programs count on more buffering than the protocol promises.
+	roomyWindow = 512 << 10
 	// A window doubles if it is read within fastWindow, and halves if that takes slowWindow.
 	fastWindow, slowWindow = 50 * time.Millisecond, time.Second
 
-	// A write of up to smallWrite bytes goes ahead of those that wait for their turn.
-	smallWrite = 1 << 10
-	// headroom is what larger ones leave free for it, and for control frames. It is also
-	// the least that is worth a frame of theirs.
-	headroom = 4 << 10
+	// SmallWrite is the most that goes ahead of those that wait for their turn.
+	SmallWrite = 1 << 10
+	// maxHeadroom is what larger ones leave free for it, and for control frames, or else an
+	// eighth of the carrier. It is also the least that is worth a frame of theirs.
+	maxHeadroom = 4 << 10
 	// turn is what a stream sends while others wait.
 	turn = 16 << 10
 )

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,8 +14,7 @@ import (
 // A Listener takes the streams of many trunks into one backlog.
 type Listener struct {
 	options Options
-	broken  func(error)
-	ports   ports
+	broken  func(netip.AddrPort, error)
 
 	mu      sync.Mutex // comes after a trunk's lock
 	arrived sync.Cond
@@ -27,7 +27,10 @@ type Listener struct {
 
 // NewListener returns one that has no trunks yet. Broken is told of each that ends because
 // its dialler has broken the protocol.
-func NewListener(options Options, broken func(error)) *Listener {
+func NewListener(options Options, broken func(peer netip.AddrPort, err error)) *Listener {
+	if options.Ports == nil {
+		options.Ports = new(Ports)
+	}
 	l := &Listener{options: options, broken: broken, trunks: map[*listenerRole]bool{}}
 	l.arrived.L = &l.mu
 	return l
@@ -68,7 +71,7 @@ func (l *Listener) remove(t *listenerRole, failure error) {
 		l.blocked = slices.DeleteFunc(l.blocked, func(other *listenerRole) bool { return other == t })
 	}
 	if delete(l.trunks, t); isViolation(failure) {
-		go l.broken(failure) // it is the program's, and the trunk's lock is held
+		go l.broken(t.info.Remote, failure) // it is the program's, and the trunk's lock is held
 	}
 }
 

@@ -77,8 +77,8 @@ func TestDiallerThatNeverConfirmsHoldsUpNoOther(t *testing.T) {
 func TestTooManyWaitingDialsAreRefusedAtOnce(t *testing.T) {
 	over(t, link{}, func(r *rig) {
 		r.fillBacklog()
-		for range maxQueued / maxStreams {
-			r.rawDialler().send(opens(1, maxStreams)...)
+		for range maxQueued / MaxStreams {
+			r.rawDialler().send(opens(1, MaxStreams)...)
 		}
 		err := r.begin(r.Context(), 0, r.request()).result()
 		require.ErrorIs(r, err, syscall.ECONNREFUSED)
@@ -87,7 +87,7 @@ func TestTooManyWaitingDialsAreRefusedAtOnce(t *testing.T) {
 }
 
 func TestTooManyTrunksAreRefused(t *testing.T) {
-	over(t, link{capacity: 64}, func(r *rig) {
+	over(t, link{capacity: 128}, func(r *rig) {
 		for range maxTrunks {
 			r.rawDialler()
 		}
@@ -126,7 +126,7 @@ func TestPortIsTakenUntilTheServerCloses(t *testing.T) {
 
 func TestPortsRunOutForOneAddressOnly(t *testing.T) {
 	over(t, link{}, func(r *rig) {
-		ports, leases := &r.listener.ports, map[uint16]*portLease{}
+		ports, leases := r.listener.options.Ports, map[uint16]*portLease{}
 		for range portCount - 1 {
 			lease, _ := ports.lease(netip.MustParseAddr("192.0.2.1"), 0)
 			defer lease.release()

@@ -58,7 +58,7 @@ func (t *Trunk) beginStream(r Request) *Stream {
 	s.ownPort = r.OwnPort
 	s.owe(frameOpen)
 	// Those that wait for room have no number yet.
-	if r.Dedicated || t.lastID >= math.MaxUint32-maxStreams {
+	if r.Dedicated || t.lastID >= math.MaxUint32-MaxStreams {
 		t.retire()
 	}
 	t.progress()
@@ -140,7 +140,7 @@ func (t *diallerRole) receive(f frame) error {
 	case f.kind == frameQueued && s.phase == opening:
 		s.phase = queued
 	case f.kind == frameReady && s.phase < ready:
-		s.phase, s.local = ready, netip.AddrPortFrom(s.local.Addr(), uint16(f.value))
+		s.phase, s.local, s.peerMappings = ready, netip.AddrPortFrom(s.local.Addr(), f.port()), f.mappings()
 		s.Reader.Wake()
 	case f.kind == frameRefuse && s.phase < ready:
 		if s.refusal = refusal(f.value); s.refusal == refusedRetired {

@@ -9,9 +9,9 @@ import (
 // Streams' source ports lie below those that Linux gives to TCP's diallers.
 const firstPort, portCount = 1 << 10, 1<<15 - 1<<10
 
-// ports gives each stream of a listener a source port that no other from its address has,
+// Ports gives each stream of a listener a source port that no other from its address has,
 // because servers use the pair of addresses as a key. Its lock comes last.
-type ports struct {
+type Ports struct {
 	mu     sync.Mutex
 	byHost map[netip.Addr]*hostPorts
 }
@@ -25,7 +25,7 @@ type hostPorts struct {
 }
 
 type portLease struct {
-	ports *ports
+	ports *Ports
 	host  netip.Addr
 	port  uint16
 }
@@ -33,7 +33,7 @@ type portLease struct {
 func inRange(port uint16) bool { return port-firstPort < portCount }
 
 // lease chooses a port, unless one is wanted.
-func (p *ports) lease(host netip.Addr, port uint16) (*portLease, refusal) {
+func (p *Ports) lease(host netip.Addr, port uint16) (*portLease, refusal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	h := p.byHost[host]

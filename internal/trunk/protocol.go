@@ -21,7 +21,7 @@ func (s protocol) Receive(p []byte) int {
 func (s protocol) Discard() { s.consumed(s.unread.Drop(s.unread.Len())) }
 
 func (s protocol) Send(p []byte, offset int, _ bool) int {
-	if p = p[offset:]; len(p) > smallWrite && !s.overdrawn && s.trunk.out.sending.first != nil {
+	if p = p[offset:]; len(p) > SmallWrite && !s.overdrawn && s.trunk.out.sending.first != nil {
 		return 0 // it waits for its turn
 	}
 	return s.trunk.sendData(s.Stream, p, maxBody)
@@ -108,6 +108,6 @@ func (s protocol) pull() bool {
 	return s.received != before
 }
 
-func (protocol) AfterWrite()    {}
+func (s protocol) AfterWrite()  { s.trunk.carrier.AfterWrite() }
 func (s protocol) Subscribe()   { s.trunk.carrier.Subscribe() }
 func (s protocol) Unsubscribe() { s.trunk.carrier.Unsubscribe() }

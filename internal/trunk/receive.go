@@ -4,8 +4,11 @@ import "github.com/rdmaconn/rdmaconn/internal/socket"
 
 // inbound is how far the next frame has been read. The trunk's lock guards it.
 type inbound struct {
-	header [HeaderSize]byte
+	// bytes has the header, and then any body but data's. They are copied so that the peer
+	// cannot change them after the check.
+	bytes  [HeaderSize + maxNote]byte
 	filled int
+	frame  frame // once the header is whole
 	// body is how much of a data frame is still to come, and stream whose it is. That is
 	// nil if it is being dropped.
 	body   int
@@ -38,17 +41,31 @@ func (t *Trunk) take(bytes []byte, reader *Stream) (int, error) {
 		in.body -= n
 		return n, nil
 	}
-	n := copy(in.header[in.filled:], bytes) // so that the peer cannot change it after the check
-	if in.filled += n; in.filled < HeaderSize {
-		return n, nil
+	if in.filled < HeaderSize {
+		n := copy(in.bytes[in.filled:HeaderSize], bytes)
+		if in.filled += n; in.filled < HeaderSize {
+			return n, nil
+		}
+		var err error
+		if in.frame, err = decodeFrame((*[HeaderSize]byte)(in.bytes[:])); err != nil {
+			return n, err
+		}
+		return n, t.receiveIfWhole()
 	}
+	n := copy(in.bytes[in.filled:HeaderSize+in.frame.smallBody()], bytes)
+	in.filled += n
+	return n, t.receiveIfWhole()
+}
+
+func (t *Trunk) receiveIfWhole() error {
+	in := &t.in
+	if in.filled < HeaderSize+in.frame.smallBody() {
+		return nil
+	}
+	body := in.bytes[HeaderSize:in.filled]
 	in.filled = 0
 	in.frames++
-	f, err := decodeFrame(&in.header)
-	if err == nil {
-		err = t.receiveFrame(f)
-	}
-	return n, err
+	return t.receiveFrame(in.frame, body)
 }
 
 // deliver takes a part of a data frame, and returns how much. A nil stream drops it.
@@ -74,9 +91,11 @@ func (s *Stream) deliver(bytes []byte, reader *Stream) int {
 	return len(bytes)
 }
 
-func (t *Trunk) receiveFrame(f frame) error {
+func (t *Trunk) receiveFrame(f frame, body []byte) error {
 	s := t.streams[f.stream]
 	switch {
+	case f.kind == frameNote && t.info.Gate != nil:
+		return t.info.Gate.Receive(body)
 	case s != nil && s.gotFinal:
 		return f.outOfTurn()
 	case s == nil || s.phase != open:
@@ -107,6 +126,8 @@ func (t *Trunk) receiveFrame(f frame) error {
 	case frameReset:
 		s.ReceivedReset()
 		t.receiveFinal(s)
+	case frameMap, frameUnmap, frameUnmapped:
+		return s.receiveNotice(f, body)
 	default:
 		return f.outOfTurn()
 	}
@@ -120,7 +141,9 @@ func (t *Trunk) receiveData(s *Stream, f frame) error {
 	case !s.window.arrive(f.value):
 		return violation("it sent %d bytes beyond the window of stream %d", -s.window.room, f.stream)
 	}
-	t.in.body, t.in.stream = f.value, s
+	if t.in.body, t.in.stream = f.value, s; !s.finishing() && s.window.growIfFull() {
+		s.owe(frameWindow)
+	}
 	if large := f.value >= turn; large != s.streaming.Load() {
 		s.streaming.Store(large)
 	}

@@ -63,7 +63,7 @@ type badInput struct {
 
 // These follow the opening of stream 1.
 var badFromEitherEnd = []badInput{
-	{"unknown type 11", []frame{{frameRetire + 1, 0, 1}}},
+	{"unknown type 15", []frame{{frameUnmapped + 1, 0, 1}}},
 	{"data with the value 0", []frame{{frameData, 0, 1}}},
 	{"data with the value 65537", []frame{{frameData, maxBody + 1, 1}}},
 	{"window with the value 0", []frame{{frameWindow, 0, 1}}},
@@ -88,7 +88,7 @@ var badFromEitherEnd = []badInput{
 func TestBadDiallerLosesOnlyItsOwnTrunk(t *testing.T) {
 	for _, c := range append([]badInput{
 		{"open out of turn, on stream 3", []frame{{frameOpen, 0, 3}}},
-		{"open with the value 2", []frame{{frameOpen, 2, 2}}},
+		{"open with the port 2", []frame{{frameOpen, 2, 2}}},
 		{"retire out of turn", []frame{{frameRetire, 0, 0}}},
 		{"data out of turn, on stream 2", []frame{{frameOpen, 0, 2}, {frameData, 1, 2}}},
 		{"close out of turn, on stream 2", []frame{{frameOpen, 0, 2}, {frameClose, 0, 2}}},
@@ -233,6 +233,7 @@ func TestPeerThatAsksWithoutReadingLosesItsTrunk(t *testing.T) {
 
 func TestGrantsThatFindNoRoomAreNotLost(t *testing.T) {
 	over(t, link{capacity: 16 << 10}, func(r *rig) {
+		r.listen(Options{Window: initialWindow})
 		client, server := r.pair()
 		r.write(client, noise[:initialWindow])
 		r.carriers[0].stop(true)

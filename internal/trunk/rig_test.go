@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"syscall"
 	"testing"
@@ -42,7 +43,7 @@ func over(t *testing.T, l link, test func(*rig)) {
 }
 
 func (r *rig) listen(options Options) {
-	r.listener = NewListener(options, func(err error) { r.broken <- err })
+	r.listener = NewListener(options, func(_ netip.AddrPort, err error) { r.broken <- err })
 }
 
 func (r *rig) finish() {
@@ -67,7 +68,7 @@ func (r *rig) finish() {
 	assert.Empty(r, r.dialer.groups)
 	assert.Empty(r, r.listener.trunks)
 	assert.Empty(r, r.listener.blocked)
-	assert.Empty(r, r.listener.ports.byHost)
+	assert.Empty(r, r.listener.options.Ports.byHost)
 	assert.Zero(r, r.listener.queued)
 	assert.Zero(r, budgetInUse.Load())
 	assert.Empty(r, r.broken)

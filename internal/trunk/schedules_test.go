@@ -170,7 +170,7 @@ func newFlow(random *rand.Rand) *flow {
 }
 
 func pieceSize(random *rand.Rand) int {
-	return 1 + random.IntN(pick(random, 100, 2*smallWrite, 40_000, 200_000))
+	return 1 + random.IntN(pick(random, 100, 2*SmallWrite, 40_000, 200_000))
 }
 
 func (f *flow) write(s *Stream, end func() error) {

@@ -9,11 +9,11 @@ import (
 // outbound is all that waits for room in the carrier. The trunk's lock guards it. A frame
 // counts as sent when the carrier has it, so each list is bounded by the streams.
 type outbound struct {
-	ending   list    // owe their final frames
-	owing    list    // owe other control frames
-	loose    []frame // belong to no stream that we know: refusals, and the retire
-	sending  list    // have a blocked Write that the peer has room for, and take turns
-	draining list    // wait for the carrier's confirmation
+	ending   list // owe their final frames
+	owing    list // owe other control frames
+	loose    []looseFrame
+	sending  list // have a blocked Write that the peer has room for, and take turns
+	draining list // wait for the carrier's confirmation
 
 	header    [HeaderSize]byte
 	sent      socket.Position
@@ -22,6 +22,12 @@ type outbound struct {
 	starved   bool            // as the carrier was last told
 	solicit   bool
 	batches   uint64
+}
+
+// A looseFrame belongs to no stream that we know: a refuse, the retire or a note.
+type looseFrame struct {
+	frame
+	body []byte
 }
 
 func (o *outbound) init() {
@@ -113,14 +119,16 @@ func (t *Trunk) sendControl() {
 	for out.ending.first != nil && t.room(0, 0) >= 0 {
 		t.sendFinal(out.ending.first)
 	}
-	for len(out.loose) > 0 && t.room(0, t.info.Reserve) >= 0 {
-		t.send(out.loose[0], nil)
+	for len(out.loose) > 0 && t.roomForControl() {
+		t.send(out.loose[0].frame, out.loose[0].body)
 		out.loose = out.loose[1:]
 	}
-	for out.owing.first != nil && t.room(0, t.info.Reserve) >= 0 {
+	for out.owing.first != nil && t.roomForControl() {
 		t.sendOwed(out.owing.first)
 	}
 }
+
+func (t *Trunk) roomForControl() bool { return t.room(maxNote, t.info.Reserve) >= maxNote }
 
 func (t *Trunk) sendFinal(s *Stream) {
 	if s.owes.has(frameReset) {
@@ -137,21 +145,22 @@ func (t *Trunk) sendFinal(s *Stream) {
 	}
 }
 
-// sendOwed sends one frame. The order of their types is the one in which they must go.
+// sendOwed sends one frame. Notices go first, and the others in the order of their types.
 func (t *Trunk) sendOwed(s *Stream) {
-	kind, value := frameType(bits.TrailingZeros16(uint16(s.owes))), 0
-	if s.owes &^= 1 << kind; s.owes == 0 {
-		t.out.owing.remove(s)
+	if s.owes.has(frameMap) {
+		t.sendNotice(s)
+		return
 	}
-	switch kind {
+	kind, value := frameType(bits.TrailingZeros16(uint16(s.owes))), 0
+	switch s.settle(kind); kind {
 	case frameOpen:
 		t.lastID++
 		s.id, t.streams[t.lastID], t.out.solicit = t.lastID, s, true
-		if s.ownPort {
-			value = ownPort
+		if value = t.options.Mappings << mappingsShift; s.ownPort {
+			value |= ownPort
 		}
 	case frameReady:
-		s.phase, value = ready, int(s.remote.Port())
+		s.phase, value = ready, t.options.Mappings<<mappingsShift|int(s.remote.Port())
 	case frameConfirm:
 		t.out.solicit = true
 		s.establish()
@@ -171,12 +180,13 @@ func (t *Trunk) sendOwed(s *Stream) {
 // its length.
 func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 	length, keep := min(len(p), s.allowance(), most), t.info.Reserve
-	if length <= 0 || t.state == ended {
+	if length <= 0 || t.state == ended || s.owes.has(frameMap) {
 		return 0
 	}
+	headroom := min(maxHeadroom, t.carrier.Capacity()/8)
 	if s.overdrawn {
 		keep = min(keep, HeaderSize*t.count) // what the final frames really need
-	} else if len(p) > smallWrite {
+	} else if len(p) > SmallWrite {
 		keep += headroom
 	}
 	room := t.room(length, keep)
@@ -199,11 +209,14 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 func (t *Trunk) sendTurns() {
 	sending := &t.out.sending
 	for s := sending.first; s != nil; s = sending.first {
+		most := turn
+		if sending.last == s {
+			most = maxBody
+		}
+		if s.canPlace() && t.place(s, most) == 0 {
+			return
+		}
 		if s.canSend() {
-			most := turn
-			if sending.last == s {
-				most = maxBody
-			}
 			taken := t.sendData(s, s.Unsent(), most)
 			if taken == 0 {
 				return
@@ -221,7 +234,7 @@ func (s *Stream) canSend() bool { return len(s.Unsent()) > 0 && s.allowance() > 
 
 // noteWriter follows a change to a stream's blocked Write, or to its credit.
 func (s *Stream) noteWriter() {
-	if s.canSend() {
+	if s.canSend() || s.canPlace() {
 		s.trunk.out.sending.add(s)
 	}
 	s.stall.Note(s.WriterWaiting() && s.allowance() <= 0 && !s.finishing())

@@ -21,14 +21,14 @@ func TestStalledReadersHoldUpNobody(t *testing.T) {
 		var stalled []*Stream
 		for range 20 {
 			client, server := r.pair()
-			require.Len(r, r.fill(client, 50_000), initialWindow)
+			require.Len(r, r.fill(client, 50_000), roomyWindow)
 			stalled = append(stalled, server)
 			go client.Write(noise) //nolint:errcheck // it is reset at the end
 		}
 		client, server := r.pair()
 		r.requireCarries(client, server, 1<<20)
 		for _, s := range stalled {
-			assert.EqualValues(r, initialWindow, s.Counters().BytesReceived)
+			assert.EqualValues(r, roomyWindow, s.Counters().BytesReceived)
 		}
 		require.Len(r, r.carriers, 1)
 	})
@@ -53,9 +53,9 @@ func (r *rig) blockedWriters(streams, writers int) (p *rawPeer, all []*Stream) {
 func TestSmallWriteOvertakesLargeOnes(t *testing.T) {
 	over(t, link{capacity: 32 << 10}, func(r *rig) {
 		p, streams := r.blockedWriters(4, 3)
-		r.write(streams[3], noise[:smallWrite])
+		r.write(streams[3], noise[:SmallWrite])
 		p.stop(false)
-		assert.Equal(r, frame{frameData, smallWrite, 4}, p.frames(r.T)[1], "only what the carrier had goes first")
+		assert.Equal(r, frame{frameData, SmallWrite, 4}, p.frames(r.T)[1], "only what the carrier had goes first")
 	})
 }
 
@@ -151,7 +151,7 @@ func TestDrainTellsOfLostBytes(t *testing.T) {
 func TestFullSharedCarrierHasRoomForEveryEnd(t *testing.T) {
 	for name, c := range map[string]struct{ streams, lastRecord int }{
 		"as many streams as it takes": {streams: 64 << 10 / 4 / HeaderSize},
-		"the last records of TLS":     {streams: 10, lastRecord: smallWrite + 1},
+		"the last records of TLS":     {streams: 10, lastRecord: SmallWrite + 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			over(t, link{capacity: 64 << 10, shared: true}, func(r *rig) {
@@ -193,7 +193,7 @@ func TestOverdraftHasALimit(t *testing.T) {
 	over(t, link{}, func(r *rig) {
 		client, _ := r.pair()
 		client.Overdraw()
-		require.Len(r, r.fill(client, 1000), initialWindow+overdraft)
+		require.Len(r, r.fill(client, 1000), roomyWindow+overdraft)
 	})
 }
 

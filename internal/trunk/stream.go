@@ -33,6 +33,7 @@ type Stream struct {
 	credit    int // what the peer's window has room for
 	overdrawn bool
 	written   uint64
+	placed    uint64 // by WriteAt
 	// lastData is where its latest data ends in the carrier. lastFrame counts the EOF and the
 	// final frame too.
 	lastData, lastFrame socket.Position
@@ -41,6 +42,9 @@ type Stream struct {
 	unread   socket.Buffer
 	peeked   int // how many of those a peeker has seen
 	received uint64
+
+	mappings     *mappings // nil until either end maps a buffer
+	peerMappings int
 
 	smallFrames, largeFrames uint64
 	batches, lastBatch       uint64
@@ -90,6 +94,13 @@ func (s *Stream) owe(kind frameType) {
 	if !s.finishing() {
 		s.owes |= 1 << kind
 		s.trunk.out.owing.add(s)
+	}
+}
+
+// settle says that a frame is no longer owed.
+func (s *Stream) settle(kind frameType) {
+	if s.owes &^= 1 << kind; s.owes == 0 {
+		s.trunk.out.owing.remove(s)
 	}
 }
 
@@ -155,16 +166,23 @@ func (s *Stream) allowance() int {
 	return s.credit
 }
 
-// Counters returns a snapshot. It also works after Close.
+// Counters returns a snapshot, in which the registered memory includes all of the trunk's.
+// It also works after Close.
 func (s *Stream) Counters() counters.Counters {
 	s.Lock()
 	defer s.Unlock()
-	return s.counters()
+	c := s.counters()
+	if placer := s.trunk.info.Placer; placer != nil && !s.forgotten {
+		if c.Registered = placer.Registered(); s.mappings != nil {
+			c.Registered += s.mappings.registered()
+		}
+	}
+	return c
 }
 
 func (s *Stream) counters() counters.Counters {
 	return counters.Counters{
-		BytesSent: s.written, BytesReceived: s.received, InlineSends: s.smallFrames, RDMAWrites: s.largeFrames,
+		BytesSent: s.written + s.placed, BytesReceived: s.received, InlineSends: s.smallFrames, RDMAWrites: s.largeFrames,
 		Doorbells: s.batches, CreditStall: s.stall.Read(),
 	}
 }

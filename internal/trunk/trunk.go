@@ -31,6 +31,10 @@ type Options struct {
 	IdleLimit time.Duration
 	// MaxTrunks, unless it is 0, replaces a listener's usual limit.
 	MaxTrunks int
+	// Mappings is how many buffers the peer of each stream can have mapped at once.
+	Mappings int
+	// Ports may be shared by the listeners of one address. If it is nil, a listener has its own.
+	Ports *Ports
 }
 
 // A Trunk is one end of a carrier, and the streams on it.
@@ -87,11 +91,14 @@ func newTrunk(carrier Carrier, options Options) *Trunk {
 		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options, made: time.Now(),
 		streams: map[streamID]*Stream{},
 	}
-	t.info.MaxStreams = min(t.info.MaxStreams, maxStreams)
+	t.info.MaxStreams = min(t.info.MaxStreams, MaxStreams)
 	if t.info.Peers == nil {
 		t.info.Peers = new(socket.Peers)
 	}
 	t.out.init()
+	if t.info.Gate != nil {
+		t.info.Gate.Bind(t.sendNote)
+	}
 	return t
 }
 
@@ -187,6 +194,9 @@ func (t *Trunk) end(failure error) {
 	if t.idle != nil {
 		t.idle.Stop()
 	}
+	if t.info.Gate != nil {
+		t.info.Gate.Close()
+	}
 	t.role.ending(failure)
 	t.carrier.Close()
 }
@@ -201,6 +211,9 @@ func (t *Trunk) forget(s *Stream, failure error) {
 	delete(t.streams, s.id)
 	s.forgotten = true
 	s.stall.Note(false)
+	if s.mappings != nil {
+		s.mappings.vacateAll()
+	}
 	t.ended.Add(s.counters())
 	s.End(failure)
 	s.giveBack()

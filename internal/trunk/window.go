@@ -8,9 +8,9 @@ import (
 // budgetInUse is how much of windowBudget the process's streams have.
 var budgetInUse atomic.Int64
 
-// A window is how many of a stream's bytes we have promised to hold. It follows the rate
-// at which the program reads, so a peer alone cannot make it grow. Room that has been
-// granted is never withdrawn: a window shrinks by not granting it again.
+// A window is how many of a stream's bytes we have promised to hold. Beyond roomyWindow
+// it follows the rate at which the program reads, so a peer alone cannot make it grow. Room
+// that has been granted is never withdrawn: a window shrinks by not granting it again.
 type window struct {
 	size  int
 	fixed bool
@@ -32,6 +32,15 @@ func newWindow(fixedSize int) window {
 func (w *window) arrive(n int) bool {
 	w.room -= n
 	return w.room >= -overdraft
+}
+
+// growIfFull reports whether it has.
+func (w *window) growIfFull() bool {
+	if w.room > 0 || w.fixed || w.size >= roomyWindow || budgetInUse.Load() >= windowBudget/4 || !w.charge(roomyWindow) {
+		return false
+	}
+	w.owed, w.size = w.owed+roomyWindow-w.size, roomyWindow
+	return true
 }
 
 // consume says that bytes are no longer held.

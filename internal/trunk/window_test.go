@@ -34,6 +34,20 @@ func TestWindowFollowsTheReader(t *testing.T) {
 	})
 }
 
+func TestStalledReadersTakeOnlyAQuarterOfTheBudget(t *testing.T) {
+	windows := make([]window, 1000)
+	for i := range windows {
+		w := &windows[i]
+		*w = newWindow(0)
+		w.arrive(initialWindow)
+		w.growIfFull()
+		defer w.chargeAtMost(0)
+	}
+	assert.Equal(t, roomyWindow, windows[100].size)
+	assert.Equal(t, initialWindow, windows[999].size)
+	assert.InDelta(t, windowBudget/4, budgetInUse.Load(), roomyWindow)
+}
+
 func TestCloseReadKeepsTheWindowOpen(t *testing.T) {
 	over(t, link{}, func(r *rig) {
 		client, server := r.pair()

@@ -46,7 +46,7 @@ func (o Options) listenOn(name portName, open func() (net.PacketConn, error), re
 	}
 	l := &Listener{
 		keepAlive: o.KeepAlive, configFor: configFor, refused: refused,
-		trunks: trunk.NewListener(o.trunkOptions(), func(err error) { refused(netip.AddrPort{}, err) }), carriers: map[*carrier]struct{}{},
+		trunks: trunk.NewListener(o.trunkOptions(), refused), carriers: map[*carrier]struct{}{},
 	}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	if err := l.bind(name, open); err != nil {

@@ -3,19 +3,29 @@ package rdma
 import (
 	"context"
 	"errors"
+	"net"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/resume"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
-var errStalled = errors.New("the peer did not confirm the connection in time")
+var (
+	errStalled     = errors.New("the peer did not confirm the connection in time")
+	errCannotProve = errors.New("the peer is a C program or an older release, and cannot show that it may reach the TCP port; " +
+		"to take such peers, set Config.Rsockets or RCONN_RSOCKETS=1")
+)
 
-// admit runs one request's handshake, and waits until its stream is accepted.
+// admit runs one request's handshake, and waits until its trunk is proven or its bare
+// rsocket is accepted.
 func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 	connector := l.host.newConnector(&incoming.Conn, l.options.Family, l.options.Sizes)
 	connector.namespace = l.namespace
-	s, err := l.handshake(ctx, incoming, connector)
+	s, peer, err := l.handshake(ctx, incoming, connector)
 	if err != nil {
 		// Neither matters if the peer has gone, or has been answered already.
 		_ = incoming.Reject(refusalFor(err).Marshal())
@@ -25,7 +35,49 @@ func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 		}
 		return
 	}
-	s.Start(l.options.KeepAlive)
+	if !peer.Extended() {
+		s.Start(l.options.KeepAlive)
+		l.passOn(ctx, s)
+	} else if err := l.serveTrunk(ctx, s, peer); err != nil && ctx.Err() == nil {
+		l.options.Refused(s.RemoteAddr(), err)
+	}
+}
+
+// serveTrunk returns when the trunk can take streams, or has been ended.
+func (l *Listener) serveTrunk(ctx context.Context, s *qpstream.Stream, peer rsocket.Hello) error {
+	var (
+		verifier *control.Verifier
+		gate     func(*resume.Carrier) trunk.Gate
+	)
+	if port := l.options.Control; port != nil {
+		gate = func(carrier *resume.Carrier) trunk.Gate {
+			verifier = port.NewVerifier(s.RemoteAddr(), func(conn net.Conn) { carrier.SetControl(conn, peer.Extension.TCP) })
+			return verifier
+		}
+	}
+	s.ExpectUnasked()
+	carrier := resume.NewCarrier(s.StartRaw(l.options.KeepAlive), gate)
+	err := l.trunks.Serve(carrier, func() {})
+	if err == nil && verifier != nil {
+		bounded, done := l.backlog.confirmContext(ctx)
+		defer done()
+		if err = verifier.AwaitFirst(bounded); err != nil && bounded.Err() != nil {
+			err = errStalled
+		}
+	}
+	if err != nil {
+		carrier.Abort(err)
+	}
+	return err
+}
+
+func (l *Listener) passOnStreams(ctx context.Context) {
+	for s, err := l.trunks.Accept(); err == nil; s, err = l.trunks.Accept() {
+		l.passOn(ctx, s)
+	}
+}
+
+func (l *Listener) passOn(ctx context.Context, s secure.Carrier) {
 	select {
 	case l.streams <- s:
 	case <-ctx.Done():
@@ -33,26 +85,30 @@ func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 	}
 }
 
-func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connector *connector) (*qpstream.Stream, error) {
+func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connector *connector) (_ *qpstream.Stream, peer rsocket.Hello, err error) {
 	// First, so that a stranger's request pins nothing.
-	peer, err := rsocket.ParseHello(incoming.PrivateData())
-	if err != nil {
-		return nil, err
+	if peer, err = rsocket.ParseHello(incoming.PrivateData()); err != nil {
+		return nil, peer, err
+	}
+	if !peer.Extended() && l.options.Control != nil && !l.options.Rsockets {
+		return nil, peer, errCannotProve
 	}
 	s, err := connector.openStream(ctx, l.stack)
 	if l.health.canAlloc.Store(err == nil); err != nil {
-		return nil, err
+		return nil, peer, err
 	}
 	s.Meet(peer)
+	hello := s.Hello()
+	hello.Extension.TCP = l.options.Control != nil
 
 	ctx, done := l.backlog.confirmContext(ctx)
 	defer done()
-	if err := incoming.Accept(ctx, s.Hello().Marshal()); err != nil {
+	if err := incoming.Accept(ctx, hello.Marshal()); err != nil {
 		s.Abandon()
 		if ctx.Err() != nil {
-			return nil, errStalled
+			return nil, peer, errStalled
 		}
-		return nil, err
+		return nil, peer, err
 	}
-	return s, nil
+	return s, peer, nil
 }

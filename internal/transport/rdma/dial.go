@@ -4,210 +4,228 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/control"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/resume"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
-	"github.com/rdmaconn/rdmaconn/verbs"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
-// longestWait is about TCP's. The kernel gives a request up too, but never if its
-// own queue pair has failed.
-const longestWait = 2 * time.Minute
-
-var (
-	errDeviceSlow = errors.New("the device was not ready in time")
-	errUnresolved = fmt.Errorf("%w: the peer's link address was not found in time", cm.ErrNoRoute)
-	// Its driver takes any answer for iWARP's, and reads from a null pointer if it is not.
-	errSIWBesideTCP = fmt.Errorf("%w: siw can crash the kernel if a plain TCP server answers it, "+
-		"so it is not dialled from a list that has tcp", cm.ErrNoRoute)
-)
-
-// maxTries bounds the repeats of a request that has met with an accident.
-const maxTries = 4
-
-// dial makes one attempt. When the context ends it frees the attempt's QP, but it may
-// then go on listening for the answer.
-func (h *Host) dial(ctx context.Context, family Family, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (s *qpstream.Stream, err error) {
-	attempt.Waiting(errDeviceSlow)
-	prepared := attempt.Preparing()
-	stack, err := h.acquire()
-	prepared()
-	if err != nil {
-		return nil, err
-	}
-	defer h.release()
-	if remote.Addr().IsLoopback() {
-		return nil, cm.ErrLoopback
-	}
-
-	d := dialState{Attempt: attempt, DialOptions: options, family: family, remote: remote, host: h, stack: stack}
-	defer d.abandonStale()
-	for range maxTries {
-		if s, err = d.try(ctx); !d.worthRetrying(err) {
-			break
-		}
-	}
-	return s, err
+// A trunkKey is what dials must agree on to share a trunk.
+type trunkKey struct {
+	family            Family
+	local             netip.Addr
+	remote            netip.AddrPort
+	namespace         string
+	withTCP, rsockets bool
+	keepAlive         time.Duration
+	sizes             qpstream.Sizes
+	path              cm.PathOptions
 }
 
-// A dialState is an attempt on its way through the handshake.
-type dialState struct {
+var (
+	errNoAnswer = fmt.Errorf("%w: the listener is stopped, or its backlog is full", cm.ErrUnreachable)
+	errUnproven = errors.New("the server cannot show that it holds the TCP port too")
+	// errUnshared never leaves this file.
+	errUnshared = errors.New("the server's connections are not shared")
+)
+
+// A dial is one attempt. Its handshake may run on another goroutine, for several dials, but
+// the one that began it waits for its end.
+type dial struct {
 	transport.Attempt
 	transport.DialOptions
-	family Family
-	remote netip.AddrPort
-	host   *Host
-	stack  *stack
-	// stale streams keep their queue pairs' numbers from the next try.
-	stale []*qpstream.Stream
+	host      *Host
+	family    Family
+	remote    netip.AddrPort
+	tcp       transport.TCPStack
+	dedicated bool
+	onlyBare  bool
+
+	begun            time.Time
+	preparing, heard atomic.Bool
+
+	// What a handshake can leave, that is of use to this dial alone.
+	bare     *qpstream.Stream
+	unshared trunk.Carrier
+	plain    net.Conn
 }
 
-// isStale says that the peer still has a connection to a queue pair of our number, as
-// it does after this host has restarted.
-func isStale(err error) bool {
-	rejected, ok := errors.AsType[*cm.RejectedError](err)
-	return ok && rejected.Reason == cm.StaleConnection
-}
+// wantsProof says that the dialler has TCP's trust. iWARP runs over that very port.
+func (d *dial) wantsProof() bool { return d.WithTCP && d.family != IWARP }
 
-// worthRetrying also knows iWARP's accidents: the port that the connection manager has
-// picked is taken in TCP, or a C server has spoken too soon.
-func (d *dialState) worthRetrying(err error) bool {
-	if d.family == IWARP {
-		return errors.Is(err, cm.ErrGarbledReply) || d.Local.AddrPort().Port() == 0 && errors.Is(err, syscall.EADDRINUSE)
-	}
-	return isStale(err)
-}
-
-func (d *dialState) abandonStale() {
-	for _, s := range d.stale {
-		s.Abandon()
-	}
-}
-
-func (d *dialState) try(ctx context.Context) (*qpstream.Stream, error) {
-	outgoing, err := d.resolve(ctx)
-	if err != nil {
-		return nil, err
-	}
-	connector := d.host.newConnector(&outgoing.Conn, d.family, d.Sizes)
-	connector.dialled = true
-	s, err := d.openStream(ctx, connector)
-	if err != nil {
-		go connector.Close() // it can sleep, and the next transport should not wait
-		return nil, err
-	}
-
-	var lateAnswer context.Context
-	if err = outgoing.Request(s.Hello().Marshal()); err == nil {
-		lateAnswer = d.Asked()
-		err = d.confirm(ctx, outgoing, connector.device, s)
-	}
-	switch {
-	case err == nil:
-		s.Start(d.KeepAlive)
-		return s, nil
-	case isStale(err) && d.family != IWARP:
-		d.stale = append(d.stale, s)
-		_ = connector.Close() // now, since the next try may need its port
-		return nil, err
-	case d.WithTCP && errors.Is(err, syscall.ECONNREFUSED):
-		// TCP must follow at once, or a server that is starting comes up in between.
-		go func() { _ = connector.abandon(s)() }()
-		return nil, err
-	}
-	hangUp := connector.abandon(s)
-	if errors.Is(err, errUnanswered) {
-		if _, err = outgoing.Reply(lateAnswer); err == nil {
-			err = errTooLate // and hanging up turns it down, before the peer's Accept sees it
-		} else if errors.Is(err, lateAnswer.Err()) {
-			err = ctx.Err()
-		}
-	}
-	go hangUp() //nolint:errcheck // it can sleep too
-	return nil, err
-}
-
-func (d *dialState) resolve(ctx context.Context) (*cm.Outgoing, error) {
-	d.Waiting(errUnresolved)
-	outgoing, err := d.stack.Resolve(ctx, d.localAddr(), d.remote, d.Path)
-	if errors.Is(err, cm.ErrNoRoute) {
-		// The stack outlives the host's last device for as long as it has users.
-		if _, absent := d.host.devices(); absent != nil {
-			err = absent
-		}
-	}
-	return outgoing, err
-}
-
-// localAddr gives a local address that names no IP the wildcard of the remote's family.
-func (d *dialState) localAddr() netip.AddrPort {
-	local := d.Local.AddrPort()
-	switch ip := local.Addr().Unmap(); {
-	case ip.IsValid() && !ip.IsUnspecified():
-		return local
-	case local.Port() == 0:
-		return netip.AddrPort{}
-	case d.remote.Addr().Is4():
-		return netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())
-	}
-	return netip.AddrPortFrom(netip.IPv6Unspecified(), local.Port())
-}
-
-func (d *dialState) openStream(ctx context.Context, connector *connector) (*qpstream.Stream, error) {
-	d.Waiting(errDeviceSlow)
-	defer d.Preparing()()
-	if d.family == IWARP && d.WithTCP {
-		if device, err := connector.Device(); err == nil && device.Info().Driver == "siw" {
-			return nil, errSIWBesideTCP
-		}
-	}
-	return connector.openStream(ctx, d.stack)
-}
-
-var (
-	errUnanswered = errors.New("the dial has ended with the request unanswered")
-	errTooLate    = errors.New("the peer has answered after the dial had ended")
-)
-
-// confirm waits for the reply, and sends the handshake's last message.
-func (d *dialState) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
-	d.Waiting(cm.ErrUnreachable)
-	defer time.AfterFunc(transport.AnswerLimit/10, func() { d.Waiting(explainSilence(device)) }).Stop()
-	bounded, cancel := context.WithTimeout(ctx, longestWait)
+// run gives a stream on a trunk, or a bare rsocket.
+func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, longestWait, errNoAnswer)
 	defer cancel()
-	reply, err := outgoing.Reply(bounded)
-	switch {
-	case err == nil:
-	case errors.Is(err, ctx.Err()):
-		return errUnanswered
-	case errors.Is(err, bounded.Err()):
-		return explainSilence(device)
-	default:
-		return err
+	ownPort := d.Local.AddrPort().Port() != 0
+	d.dedicated = d.Dedicated || ownPort || d.onlyBare
+	key := trunkKey{
+		d.family, d.Local.AddrPort().Addr(), d.remote, netns.CurrentID(), d.WithTCP, d.Rsockets, d.KeepAlive, d.Sizes, d.Path,
 	}
-
-	peer, err := rsocket.ParseHello(reply)
-	if err == nil {
-		err = d.Claim()
+	for {
+		d.Waiting(errNoAnswer)
+		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
+			Options: trunkOptions(d.Sizes), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
+		})
+		switch {
+		case err == nil:
+			return s, nil
+		case d.bare != nil:
+			return d.bare, nil
+		case errors.Is(err, errUnshared):
+			d.dedicated = true
+			continue
+		}
+		return nil, d.withTCPResult(err)
 	}
-	if err != nil {
-		return err
-	}
-	s.Meet(peer)
-	return outgoing.Establish()
 }
 
-// explainSilence does not blame the peer for a link that is down at our end.
-func explainSilence(device *verbs.Device) error {
-	for port := range verbs.Port(device.Limits().Ports) {
-		if state, err := device.QueryPort(port + 1); err != nil || state.Active {
-			return cm.ErrUnreachable
-		}
+func trunkOptions(sizes qpstream.Sizes) trunk.Options {
+	return trunk.Options{Window: sizes.ReceiveBuffer, Mappings: sizes.Mappings()}
+}
+
+// withTCPResult has the control connection stand for the dial's own over TCP. Its server
+// has accepted it, or has just refused it.
+func (d *dial) withTCPResult(err error) error {
+	if d.plain != nil {
+		return &transport.TCPResult{Conn: d.plain, Why: err}
 	}
-	return fmt.Errorf("%s: %w", device.Info().Name, verbs.ErrNoPort)
+	if failure, ok := errors.AsType[*control.DialError](err); ok {
+		return &transport.TCPResult{Err: failure.Err, Why: err}
+	}
+	return err
+}
+
+// alive gives those who join the handshake as much time as its first dial has.
+func (d *dial) alive() bool {
+	return d.heard.Load() || d.preparing.Load() && time.Since(d.begun) < transport.PrepareLimit
+}
+
+func (d *dial) Preparing() (done func()) {
+	d.preparing.Store(true)
+	stop := d.Attempt.Preparing()
+	return func() {
+		d.preparing.Store(false)
+		stop()
+	}
+}
+
+// connect makes a carrier, unless the server cannot have one.
+func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
+	if carrier := d.unshared; carrier != nil {
+		d.unshared = nil
+		return carrier, nil
+	}
+	if err := d.heed(d.host.findings.of(d.remote)); err != nil {
+		return nil, err
+	}
+	s, peer, err := d.request(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d.Waiting(errNoAnswer)
+	found := findingOf(peer, d.family)
+	if found == bare {
+		s.Start(d.KeepAlive)
+		d.bare = s
+		return nil, errUnshared
+	}
+
+	var gate func(*resume.Carrier) trunk.Gate
+	if peer.Extension.TCP {
+		gate = d.newProver
+	}
+	carrier := resume.NewCarrier(s.StartRaw(d.KeepAlive), gate)
+	if !d.dedicated && !d.mayShare(found) {
+		d.unshared = carrier
+		return nil, errUnshared
+	}
+	return carrier, nil
+}
+
+func findingOf(peer rsocket.Hello, family Family) finding {
+	switch {
+	case !peer.Extended():
+		return bare
+	case !peer.Extension.TCP && family != IWARP:
+		return unproven
+	}
+	return nothingFound
+}
+
+func (d *dial) mayShare(found finding) bool {
+	return found != bare && (found != unproven || !d.wantsProof())
+}
+
+// heed acts on what an earlier handshake has found.
+func (d *dial) heed(found finding) error {
+	switch {
+	case found == elsewhere && d.WithTCP:
+		return fmt.Errorf("as found by an earlier dial: %w", control.ErrUnseen)
+	case !d.dedicated && !d.mayShare(found):
+		return errUnshared
+	}
+	return d.yieldToTCP(found)
+}
+
+// yieldToTCP lets a server that has no proof be used only if its TCP port refuses. Otherwise
+// whoever holds the RDMA port alone would get the clients of a TCP service.
+func (d *dial) yieldToTCP(found finding) error {
+	if found != bare && found != unproven || !d.wantsProof() || d.Rsockets {
+		return nil
+	}
+	d.Waiting(errUnproven)
+	if !d.AfterTCP() {
+		return errUnproven
+	}
+	return nil
+}
+
+// accept decides on a reply, before the handshake's last message.
+func (d *dial) accept(peer rsocket.Hello) error {
+	found := findingOf(peer, d.family)
+	if !d.onlyBare {
+		d.host.findings.note(d.remote, found)
+	}
+	if err := d.yieldToTCP(found); err != nil {
+		return err
+	}
+	d.Heard()
+	if d.heard.Store(true); found == bare {
+		return d.Claim() // a trunk's streams are claimed one by one
+	}
+	return nil
+}
+
+func (d *dial) newProver(carrier *resume.Carrier) trunk.Gate {
+	// From the queue pair's address, which is the only one that the listener lets it name.
+	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(carrier.Stream().LocalAddr().Addr(), d.Local.AddrPort().Port()))
+	tcp, network, remote, keepAlive, mayCarry := d.tcp, d.Network, d.remote.String(), d.KeepAlive, d.WithTCP
+	return control.NewProver(control.ProverOptions{
+		Dial: func(ctx context.Context, bound func(uint16) error) (net.Conn, error) {
+			return tcp.Dial(ctx, network, remote, transport.TCPDialOptions{Local: local, KeepAlive: keepAlive, Bound: bound})
+		},
+		Claim:  d.Claim,
+		Proven: func(conn net.Conn) { carrier.SetControl(conn, mayCarry) },
+		Unseen: func(conn net.Conn, why error) {
+			if errors.Is(why, control.ErrUnseen) {
+				d.host.findings.note(d.remote, elsewhere)
+			}
+			if d.WithTCP {
+				d.plain = conn
+			} else {
+				_ = conn.Close() // nothing was written
+			}
+		},
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -28,6 +29,14 @@ func HostOf(ctx context.Context) *Host {
 	return system
 }
 
+type bareKey struct{}
+
+// WithoutTrunks returns a context under which dials offer only rsockets, as C does. It lets
+// tests have a bare rsocket with this library at both ends.
+func WithoutTrunks(ctx context.Context) context.Context {
+	return context.WithValue(ctx, bareKey{}, true)
+}
+
 // idleLimit is how long a host's devices stay open after their last use. To open a
 // card can take most of the time that a dial gives RDMA, so a program that connects
 // once a minute should not have to.
@@ -41,6 +50,8 @@ type Host struct {
 
 	lastScan  atomic.Int32 // a deviceScan
 	selfTests selfTests
+	trunks    trunk.Dialer[trunkKey]
+	findings  findings
 
 	mu      sync.Mutex
 	current *stack
@@ -96,6 +107,7 @@ func (h *Host) release() {
 // Shutdown waits until the host has no listener, connection or dial, and then
 // closes its devices at once. One goroutine at a time may call it.
 func (h *Host) Shutdown() {
+	h.trunks.Retire()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for h.users > 0 {

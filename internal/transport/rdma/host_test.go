@@ -19,7 +19,9 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/emulator/qlnxr"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -69,8 +71,15 @@ func (f watchedFile) Command(cmd uverbs.Command, request, response []byte, priva
 	return f.DeviceFile.Command(cmd, request, response, private)
 }
 
-func (m *machine) dial(ctx context.Context) (*qpstream.Stream, error) {
-	return m.rdma.dial(ctx, RoCEAndInfiniBand, serverAddress, transport.SoleAttempt, transport.DialOptions{})
+func (m *machine) dial(ctx context.Context) (secure.Carrier, error) {
+	return m.dialWith(ctx, RoCEAndInfiniBand)
+}
+
+// dialWith makes a queue pair each time.
+func (m *machine) dialWith(ctx context.Context, family Family) (secure.Carrier, error) {
+	d := &dial{Attempt: transport.SoleAttempt, host: m.rdma, family: family, remote: serverAddress}
+	d.Dedicated = true
+	return d.run(ctx)
 }
 
 func (m *machine) listen() (*Listener, error) {
@@ -238,9 +247,9 @@ func TestIWARPBacklogKeepsToHalfOfTheLimit(t *testing.T) {
 			l, err := server.rdma.listen(context.Background(), serverAddress, listenOptions{Family: IWARP, Sizes: sizes})
 			require.NoError(t, err)
 			var pinned [2]uint64 // the first connection also makes the CQ
-			var ends []*qpstream.Stream
+			var ends []secure.Carrier
 			for i := range pinned {
-				dialled, err := client.rdma.dial(t.Context(), IWARP, serverAddress, transport.SoleAttempt, transport.DialOptions{})
+				dialled, err := client.dialWith(t.Context(), IWARP)
 				require.NoError(t, err)
 				ends, pinned[i] = append(ends, dialled, <-l.Streams()), server.Usage().PinnedBytes
 			}
@@ -263,7 +272,7 @@ func TestMappingThatCannotBeDeregisteredEndsTheConnection(t *testing.T) {
 		defer writer.Reset()
 		owner := <-l.Streams()
 		defer owner.Reset()
-		m, err := owner.Map(0, 1)
+		m, err := owner.(*trunk.Stream).Map(0, 1)
 		require.NoError(t, err)
 
 		server.keepsKeys.Store(true)

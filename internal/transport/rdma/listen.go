@@ -12,8 +12,11 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
@@ -24,6 +27,10 @@ type listenOptions struct {
 	// KeepAlive and Sizes are as in transport.Options.
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
+	// Control, Rsockets and Ports are as in transport.ListenOptions.
+	Control  *control.Port
+	Rsockets bool
+	Ports    *trunk.Ports
 	// MayStartDown makes listen succeed unless the port is taken, or no device
 	// can give the sizes.
 	MayStartDown bool
@@ -42,7 +49,8 @@ type Listener struct {
 	address   netip.AddrPort
 	options   listenOptions
 	backlog   backlog
-	streams   chan *qpstream.Stream
+	trunks    *trunk.Listener
+	streams   chan secure.Carrier // bare rsockets, and the trunks' streams
 	down      atomic.Pointer[fallback.Reason]
 
 	// Once listen has returned, only the goroutine that runs supervise sets these. The
@@ -60,7 +68,7 @@ type Listener struct {
 func (h *Host) listen(ctx context.Context, address netip.AddrPort, options listenOptions) (*Listener, error) {
 	l := &Listener{
 		host: h, namespace: netns.Current(), address: address, options: options,
-		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan *qpstream.Stream),
+		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan secure.Carrier),
 	}
 	err := l.refresh(ctx)
 	switch {
@@ -77,7 +85,11 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 	}
 	var open context.Context
 	open, l.stop = context.WithCancel(context.Background())
+	trunks := trunkOptions(options.Sizes)
+	trunks.Ports = options.Ports
+	l.trunks = trunk.NewListener(trunks, options.Refused)
 	l.running.Go(func() { l.supervise(open) })
+	l.running.Go(func() { l.passOnStreams(open) })
 	return l, nil
 }
 
@@ -216,7 +228,7 @@ func (l *Listener) serve(ctx context.Context, requests requestSource, handshakes
 func (l *Listener) Addr() netip.AddrPort { return l.address }
 
 // Streams gives the connections.
-func (l *Listener) Streams() <-chan *qpstream.Stream { return l.streams }
+func (l *Listener) Streams() <-chan secure.Carrier { return l.streams }
 
 // Down returns why the listener takes no connections at present, or nil. It follows
 // the devices within a few seconds, or a minute if nobody dials and the cure raises no event.
@@ -225,5 +237,6 @@ func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
 // Close frees the port, and resets the connections that have not been taken.
 func (l *Listener) Close() {
 	l.stop()
+	l.trunks.Close()
 	l.running.Wait()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -58,10 +59,16 @@ func causeOf(err error) fallback.Cause {
 			return fallback.PeerRefused
 		}
 	}
+	if errors.As(err, new(*control.DialError)) {
+		return fallback.NoTCP
+	}
 	for _, rule := range []struct {
 		err   error
 		cause fallback.Cause
 	}{
+		{errUnproven, fallback.PeerUnproven},
+		{errCannotProve, fallback.PeerUnproven},
+		{control.ErrUnseen, fallback.TCPElsewhere},
 		{verbs.ErrUnsupported, fallback.Unsupported},
 		{verbs.ErrSelfTest, fallback.SelfTest}, // before whatever it wraps
 		{verbs.ErrNoDevice, fallback.NoDevice},
@@ -79,6 +86,8 @@ func causeOf(err error) fallback.Cause {
 		{syscall.EPROTO, fallback.PeerProtocol},
 		{fs.ErrPermission, fallback.NoAccess},
 		{fs.ErrNotExist, fallback.NoAccess},
+		{syscall.ECONNREFUSED, fallback.PeerRefused},
+		{syscall.ETIMEDOUT, fallback.PeerSilent},
 	} {
 		if errors.Is(err, rule.err) {
 			return rule.cause
@@ -94,6 +103,8 @@ func refusalFor(err error) rsocket.Refusal {
 		return rsocket.RefusedMemlock
 	case fallback.PeerProtocol:
 		return rsocket.RefusedProtocol
+	case fallback.PeerUnproven:
+		return rsocket.RefusedUnproven
 	default:
 		return rsocket.RefusedDevice
 	}

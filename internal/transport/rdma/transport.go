@@ -10,11 +10,13 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -51,7 +53,11 @@ func (Transport) RuleOut(ctx context.Context, remote netip.AddrPort) error {
 
 // Dial implements transport.Transport.
 func (t Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	s, err := HostOf(ctx).dial(ctx, t.Family, remote, attempt, options)
+	d := &dial{
+		Attempt: attempt, DialOptions: options, host: HostOf(ctx), family: t.Family, remote: remote, tcp: transport.TCPOf(ctx),
+		onlyBare: ctx.Value(bareKey{}) != nil, begun: time.Now(),
+	}
+	s, err := d.run(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -73,6 +79,9 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		Family:        t.Family,
 		Sizes:         options.Sizes,
 		KeepAlive:     options.KeepAlive,
+		Control:       options.Control,
+		Rsockets:      options.Rsockets,
+		Ports:         options.Ports,
 		MayStartDown:  options.Bound,
 		Changed:       options.RDMAChanged,
 		Refused: func(peer netip.AddrPort, err error) {
@@ -85,7 +94,7 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		}
 		return nil, options.OpError(local, err)
 	}
-	return transport.NewListener(l, func(s *qpstream.Stream) net.Conn {
+	return transport.NewListener(l, func(s secure.Carrier) net.Conn {
 		return netconn.New(options.Network, t.Family.Transport(), s)
 	}), nil
 }

@@ -135,6 +135,8 @@ func (c *carrier) Close() {
 	c.interrupt()
 }
 
+func (c *carrier) Capacity() int { return len(c.out.ring) }
+
 func (c *carrier) Room(wanted int) int {
 	if c.out.room() < wanted {
 		c.refreshRoom()
@@ -201,5 +203,6 @@ func (c *carrier) Wait(policy *poller.Policy, woken <-chan struct{}) {
 	c.slot.Wait(policy, woken)
 }
 
+func (*carrier) AfterWrite()    {}
 func (c *carrier) Subscribe()   { c.slot.Subscribe() }
 func (c *carrier) Unsubscribe() { c.slot.Unsubscribe() }

@@ -26,6 +26,8 @@ type ListenOptions struct {
 	IPv6Only bool
 	// PortHeld says that the caller holds the address's TCP port.
 	PortHeld bool
+	// Ports may be nil.
+	Ports *trunk.Ports
 	// Sizes have been checked.
 	Sizes qpstream.Sizes
 	// Refused is told of each handshake that fails, and each dialler that breaks the protocol.
@@ -58,7 +60,8 @@ func Listen(address netip.AddrPort, options ListenOptions) (_ *Listener, err err
 		return nil, err
 	}
 	l := &Listener{address: address, options: options, releasePort: func() {}}
-	l.trunks = trunk.NewListener(trunk.Options{Window: options.Sizes.ReceiveBuffer}, options.Refused)
+	l.trunks = trunk.NewListener(trunk.Options{Window: options.Sizes.ReceiveBuffer, Ports: options.Ports},
+		func(_ netip.AddrPort, err error) { options.Refused(err) })
 	if !options.PortHeld {
 		if l.releasePort, l.address, err = transport.TCPOf(context.Background()).Reserve(address, options.IPv6Only); err != nil {
 			return nil, err

@@ -50,7 +50,7 @@ func (Transport) Listen(ctx context.Context, address string, options transport.L
 		return nil, err
 	}
 	l, err := Listen(local, ListenOptions{
-		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, Sizes: options.Sizes,
+		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, Sizes: options.Sizes, Ports: options.Ports,
 		Refused: func(err error) { options.Log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
 	})
 	if err != nil {

@@ -1,0 +1,86 @@
+package control
+
+import (
+	"net"
+	"net/netip"
+	"sync"
+)
+
+// A Port is a listener's TCP port. It keeps the connections that verifiers expect from
+// Accept, and delays no other.
+type Port struct {
+	// Peek waits for bytes within the read deadline, and copies them without taking them.
+	Peek func(net.Conn, []byte) (int, error)
+	// Release takes back, untouched, a connection that has proved to be a plain one.
+	Release func(net.Conn)
+
+	mu       sync.Mutex
+	expected map[netip.AddrPort]chan<- net.Conn
+	wanted   chan struct{} // closed while any are expected
+}
+
+// Take reports whether a connection that the kernel has accepted is an expected one.
+func (p *Port) Take(conn net.Conn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.expected) == 0 {
+		return false
+	}
+	from := canonical(conn.RemoteAddr().(*net.TCPAddr).AddrPort())
+	to := p.expected[from]
+	if to != nil {
+		to <- conn
+		p.remove(from)
+	}
+	return to != nil
+}
+
+// Wanted is closed while a connection is expected. The listener must then go on accepting
+// from the kernel, even if the program does not.
+func (p *Port) Wanted() <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.wantedLocked()
+}
+
+func (p *Port) wantedLocked() chan struct{} {
+	if p.wanted == nil {
+		p.wanted = make(chan struct{})
+	}
+	return p.wanted
+}
+
+// expect returns where the connection will come, unless another verifier expects it.
+// After cancel, any that has come is in the channel.
+func (p *Port) expect(from netip.AddrPort) (arrival <-chan net.Conn, cancel func()) {
+	from = canonical(from)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.expected[from] != nil {
+		return nil, nil
+	}
+	if p.expected == nil {
+		p.expected = map[netip.AddrPort]chan<- net.Conn{}
+	}
+	conn := make(chan net.Conn, 1)
+	if p.expected[from] = conn; len(p.expected) == 1 {
+		close(p.wantedLocked())
+	}
+	return conn, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.expected[from] == conn {
+			p.remove(from)
+		}
+	}
+}
+
+func (p *Port) remove(from netip.AddrPort) {
+	if delete(p.expected, from); len(p.expected) == 0 {
+		p.wanted = nil
+	}
+}
+
+func canonical(address netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(address.Addr().Unmap().WithZone(""), address.Port())
+}
