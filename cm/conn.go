@@ -97,6 +97,9 @@ func (c *Conn) activate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := c.checkPeer(attr.AHAttr); err != nil {
+		return err
+	}
 	attr.AHAttr.TrafficClass = c.path.trafficClass(attr.AHAttr.TrafficClass)
 	err = c.qp.ReadyToReceive(verbs.RecvAttr{
 		Path:     pathOf(attr.AHAttr),
@@ -115,6 +118,15 @@ func (c *Conn) activate(ctx context.Context) error {
 	return c.qp.ReadyToSend(verbs.SendAttr{
 		PSN: verbs.PSN(attr.SQPSN), AckTimeout: c.path.ackTimeout(attr.Timeout), Retries: retries, RNRRetries: rnrRetries,
 	})
+}
+
+// checkPeer ties RemoteAddr, which a dialler only claims, to where packets go. On RoCE, whose
+// paths have no LID, a GID is the address itself. InfiniBand's says nothing of it.
+func (c *Conn) checkPeer(path uverbs.AHAttr) error {
+	if path.DLID == 0 && path.DGID != c.remote.Addr().As16() {
+		return fmt.Errorf("%w: it claims %v, and is %v", ErrFalseAddress, c.remote.Addr(), netip.AddrFrom16(path.DGID).Unmap())
+	}
+	return nil
 }
 
 func pathOf(attr uverbs.AHAttr) verbs.Path {

@@ -22,6 +22,9 @@ var (
 	// ErrAddressMoved says that a listener's address now belongs to another device,
 	// as after the failover of a bond between two adapters.
 	ErrAddressMoved = errors.New("the address has moved to another RDMA device")
+	// ErrFalseAddress says that a request on RoCE names a source address that its path does not
+	// lead to. It matches EPROTO.
+	ErrFalseAddress = fmt.Errorf("the peer's address is not that of its path: %w", syscall.EPROTO)
 	// ErrLowPort says that the process may not bind a port below 1024. Unlike TCP's,
 	// that limit is fixed. It matches EACCES.
 	ErrLowPort = fmt.Errorf("a port below 1024 needs CAP_NET_BIND_SERVICE: %w", syscall.EACCES)

@@ -23,7 +23,8 @@ func (in *Incoming) PrivateData() []byte { return in.privateData }
 
 // Accept answers the request, and waits until the peer has confirmed. Messages
 // can arrive before it returns. On iWARP nothing is confirmed, and this end should
-// send only after it has received: see ErrGarbledReply.
+// send only after it has received: see ErrGarbledReply. On RoCE it gives ErrFalseAddress unless
+// RemoteAddr is where the connection leads.
 func (in *Incoming) Accept(ctx context.Context, privateData []byte) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -110,3 +110,17 @@ func TestEmulatedConnectionCanBeDroppedOnAFakeClock(t *testing.T) {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
+
+func TestEmulatedDiallerCannotClaimAnotherAddress(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, b twoHosts) {
+		l := b.listener(t)
+		kernelOf(b.client).ClaimAddress(netip.MustParseAddr("192.0.2.99"))
+		for _, n := range []network{b.network, b.withoutTrunks()} {
+			_, err := n.dial(bounded(t), "tcp", l.Addr().String())
+			requireDialCause(t, fallback.PeerProtocol, err)
+		}
+		kernelOf(b.client).ClaimAddress(b.client.Addr())
+		b.connect(t, l.Addr().String())
+		b.accept(t, l)
+	})
+}

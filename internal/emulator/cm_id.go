@@ -274,6 +274,9 @@ func (d *device) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 		return // Linux too is silent
 	}
 	id.state, id.device, id.local, id.remote = cmRequestReceived, d, from.remote, from.local
+	if claimed := from.host.claimed; claimed.IsValid() {
+		id.remote = netip.AddrPortFrom(claimed, from.local.Port())
+	}
 	id.link, id.peer, id.peerParam, from.peer = from.link, from, *request, id
 	if id.pkey = from.pkey; !d.port.infiniBand() {
 		id.ackTimeout = from.ackTimeout

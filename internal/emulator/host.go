@@ -34,6 +34,7 @@ type Host struct {
 	ports table[[]*cmID] // several ids can have a port, on an address each
 
 	staleRequests int
+	claimed       netip.Addr
 	unprivileged  bool
 }
 
@@ -127,6 +128,13 @@ func (h *Host) RejectAsStale(count int) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	h.staleRequests = count
+}
+
+// ClaimAddress has the host's later requests name a source address that is not its own.
+func (h *Host) ClaimAddress(address netip.Addr) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.claimed = address
 }
 
 // Kill takes the host off the fabric for good. Its peers are not told. Its own
