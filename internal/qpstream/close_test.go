@@ -1,7 +1,6 @@
 package qpstream
 
 import (
-	"io"
 	"syscall"
 	"testing"
 	"time"
@@ -85,27 +84,5 @@ func TestNoLingeringOnIWARPAfterAViolation(t *testing.T) {
 		require.LessOrEqual(t, elapsed(func() { require.NoError(t, m.Unmap()) }), socket.HangUpWait)
 		settle()
 		require.Error(t, b.lost.Err(), "still connected")
-	})
-}
-
-func TestEOFDoesNotOvertakeAMapping(t *testing.T) {
-	inBubble(t, func(t *testing.T, n *network) {
-		n.sizes[0].ReceiveDepth = minDepth
-		a, b := n.connect()
-		a.setStalled(true) // so no credit returns
-		for range a.memory.credits() {
-			b.write([]byte{1})
-			settle()
-		}
-		m, err := b.Map(0, 10)
-		require.NoError(t, err)
-		require.NoError(t, b.CloseWrite())
-		time.AfterFunc(time.Second, func() { a.setStalled(false) })
-
-		_, err = io.ReadAll(a)
-		require.NoError(t, err)
-		a.place(noise(10), 0)
-		a.stream(1)
-		require.Equal(t, noise(10), m.Bytes())
 	})
 }

@@ -8,22 +8,14 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
-// A dialect is all that depends on whether the peer is C or this library. Meet chooses
-// one. Its methods need the socket's lock.
+// A dialect is all that differs between a bare rsocket and the carrier of a trunk.
+// Meet chooses one. Its methods need the socket's lock.
 type dialect interface {
 	announcer
 	// extension is what our Hello says.
 	extension() rsocket.Extension
 	// receive takes in a message, and returns the peer's violation if it is one.
 	receive(message) error
-	// refuseData says that bytes of the peer's will never be read.
-	refuseData()
-	// queueNotice reports false if the oldest notice about a mapping has to wait.
-	queueNotice() bool
-	// queueGoodbye reports false if the last message has to wait.
-	queueGoodbye() bool
-	// deliveredBeforeGoodbye is Delivered, for unconfirmed bytes and a peer that has closed.
-	deliveredBeforeGoodbye() (known bool, _ error)
 	// recalls says whether the peer gives a window back. Else it has to fill it.
 	recalls() bool
 	// answerLimit is how long a request may stay outstanding.
@@ -45,11 +37,10 @@ func (s *Stream) receiveCommon(m message) error {
 		return s.receiveData(m)
 	case m.Op() == rsocket.OpGrant:
 		return s.out.credits.Grant(m.Message, m.length, s.memory.table)
-	case m.Op() == rsocket.OpMap:
-		if err := s.in.credits.UseCredit(); err != nil {
-			return err
-		}
-		return s.mappings.receive(m.Message, s.memory.mappingTable, s.Is(socket.Closed))
+	case m.Message == rsocket.Disconnect:
+		s.mappings.dropAll()
+		s.ReceivedGoodbye(s.out.staged() > 0)
+		return nil
 	case m.Message == rsocket.Shutdown:
 		s.ReceivedEOF()
 		return s.out.credits.CountControl()
@@ -65,21 +56,13 @@ func (s *Stream) receiveData(m message) error {
 	if err := s.in.arrive(m); err != nil {
 		return err
 	}
-	switch {
-	case s.Is(socket.Closed):
+	// A closed stream only drops them. C would take a reset for EOF, and lose our last bytes.
+	if s.Is(socket.Closed) || s.Is(socket.ShutRead) {
 		s.in.discardAll()
-		s.dialect.refuseData()
-	case s.Is(socket.ShutRead):
-		s.in.discardAll()
-	default:
+	} else {
 		s.WakeReader()
 	}
 	return nil
-}
-
-func (s *Stream) receiveGoodbye(allTaken bool) {
-	s.mappings.dropAll()
-	s.ReceivedGoodbye(s.out.staged() > 0 || !allTaken)
 }
 
 func strayPayload(length int) error {

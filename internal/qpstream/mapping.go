@@ -2,6 +2,7 @@ package qpstream
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
@@ -96,8 +97,8 @@ func (m *Mapping) Unmap() error {
 	s.Lock()
 	again, inUse := m.state != mapped, m.region != nil
 	if !again {
-		if m.state = unmapDue; inUse && s.CanSend() {
-			s.mappings.notices = append(s.mappings.notices, rsocket.Unmapping.About(m.entry))
+		if m.state = unmapDue; inUse && s.CanSend() && !slices.Contains(s.mappings.changed, m) {
+			s.mappings.changed = append(s.mappings.changed, m)
 		}
 	}
 	s.ProgressAndUnlock()

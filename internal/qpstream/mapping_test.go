@@ -7,7 +7,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -15,16 +14,24 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// offer returns when the peer has heard of the mapping.
+// bare is a connection as with C.
+func (n *network) bare() (a, b *end) {
+	n.likeC = true
+	return n.connect()
+}
+
+// offer returns when the peer has the mapping. We send no message about one, as C would.
 func (e *end) offer(offset int64, size int) rsocket.MappedBuffer {
 	m, err := e.Map(offset, size)
 	require.NoError(e.t, err)
 	e.stream(1)
+	e.peer.Lock()
+	defer e.peer.Unlock()
+	require.NoError(e.t, e.peer.mappings.targets.Add(m.(*Mapping).entry, e.peer.memory.mappingTable))
 	return m
 }
 
@@ -38,7 +45,7 @@ func TestPlacedBytesArriveBeforeWhatIsWrittenLater(t *testing.T) {
 	for _, inline := range []int{0, inlineSize} {
 		inBubble(t, func(t *testing.T, n *network) {
 			n.inline, n.scarce = [2]int{inline, inline}, inline == 0
-			a, b := n.connect()
+			a, b := n.bare()
 			m := b.offer(1<<40, 2<<20)
 			for _, size := range []int{1, inlineSize, inlineSize + 1, baseRing, 100_001, 2<<20 - 7} {
 				a.setStalled(true)
@@ -62,7 +69,7 @@ func TestPlacedBytesArriveBeforeWhatIsWrittenLater(t *testing.T) {
 
 func TestWriteOutsideAMappingWritesNothing(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
-		a, b := n.connect()
+		a, b := n.bare()
 		first, second := b.offer(100, 100), b.offer(200, 100)
 		for _, offset := range []int64{math.MinInt64, -1, 0, 99, 191, 291, 300, math.MaxInt64} {
 			count, err := a.WriteAt(noise(10), offset)
@@ -78,7 +85,7 @@ func TestWriteOutsideAMappingWritesNothing(t *testing.T) {
 func TestBadMapNamesItsFault(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		n.sizes[0].PeerMappings = 2
-		_, b := n.connect()
+		_, b := n.bare()
 		refuse := func(offset int64, size int, fault string) {
 			_, err := b.Map(offset, size)
 			require.ErrorContains(t, err, fault)
@@ -96,48 +103,22 @@ func TestBadMapNamesItsFault(t *testing.T) {
 	})
 }
 
-// More mappings than there are credits, or than a sequence counts in a byte.
-func TestMappingLeaksNoCreditsOrMemory(t *testing.T) {
+func TestMappingLeaksNoMemory(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
-		a, b := n.connect()
+		a, b := n.bare()
 		for i := range 300 {
 			m := b.offer(0, 1000)
 			a.place(noise(i+1), 0)
 			require.NoError(t, m.Unmap())
-			require.Equal(t, noise(i+1), m.Bytes()[:i+1], "what was on its way is placed, and stays")
-			_, err := a.WriteAt(noise(1), 0)
-			require.ErrorIs(t, err, rsocket.ErrNotMapped)
+			require.Equal(t, noise(i+1), m.Bytes()[:i+1], "what was placed stays")
 		}
 		require.LessOrEqual(t, b.pinned(), idleMemory+4096)
 	})
 }
 
-func TestUnmapDuringAWriteIsACleanError(t *testing.T) {
-	inBubble(t, func(t *testing.T, n *network) {
-		n.scarce = true
-		a, b := n.connect()
-		m, data := b.offer(0, 1<<20), noise(1<<20)
-		a.setStalled(true)
-		var writing sync.WaitGroup
-		var placed int
-		writing.Go(func() {
-			var err error
-			placed, err = a.WriteAt(data, 0)
-			assert.ErrorIs(t, err, rsocket.ErrNotMapped)
-		})
-		settle()
-		time.AfterFunc(time.Second, func() { a.setStalled(false) })
-		require.InDelta(t, time.Second, elapsed(func() { require.NoError(t, m.Unmap()) }), float64(2*poller.StandByTick))
-		writing.Wait()
-		require.Positive(t, placed)
-		require.True(t, bytes.Equal(append(data[:placed], make([]byte, 1<<20-placed)...), m.Bytes()))
-		a.stream(10)
-	})
-}
-
 func TestUnmapDoesNotWaitForAReader(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
-		a, b := n.connect()
+		a, b := n.bare()
 		m := b.offer(0, 10)
 		a.clog()
 		b.write(noise(takenUnread + 500))
@@ -145,23 +126,10 @@ func TestUnmapDoesNotWaitForAReader(t *testing.T) {
 	})
 }
 
-func TestPeerThatDoesNotStopIsShutOut(t *testing.T) {
-	inBubble(t, func(t *testing.T, n *network) {
-		a, b := n.connect()
-		m := b.offer(0, 10)
-		a.setStalled(true)
-		a.place(noise(10), 0)
-		require.Equal(t, rsocket.UnmapWait, elapsed(func() { require.NoError(t, m.Unmap()) }))
-		a.setStalled(false)
-		a.requireRest(nil, syscall.ECONNRESET)
-		require.Equal(t, make([]byte, 10), m.Bytes())
-	})
-}
-
 func TestCloseUnmapsAndWakesAWriter(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		n.scarce = true
-		a, b := n.connect()
+		a, b := n.bare()
 		m := b.offer(0, 1<<20)
 		a.setStalled(true)
 		require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Second)))
@@ -206,72 +174,15 @@ func TestCIsToldOfMappingsWithNoMessage(t *testing.T) {
 }
 
 func TestBadMappingMessageIsAViolation(t *testing.T) {
-	for fault, message := range map[string]rsocket.Message{
-		"its mapping is empty":         rsocket.Mapped.About(1),
-		"entry 8 of a table of 8":      rsocket.Mapped.About(8),
-		"which was not mapped":         rsocket.Unmapping.About(0),
-		"entry 0, which was not being": rsocket.Unmapped.About(0),
-		"entry 9, which was not being": rsocket.Unmapped.About(9),
-		"unknown mapping message":      rsocket.MapVerb(3).About(0),
-	} {
+	for fault, entry := range map[string]uint32{"its mapping is empty": 1, "entry 8 of a table of 8": 8, "unknown opcode 6": 0} {
 		inBubble(t, func(t *testing.T, n *network) {
+			n.likeC = entry > 0 // a trunk has its own
 			a, b := n.connect()
-			b.offer(0, 10)
-			_, err := endQP{a}.PostSend([]verbs.SendRequest{{Op: verbs.OpWriteImmediate, Immediate: uint32(message)}})
+			_, err := endQP{a}.PostSend([]verbs.SendRequest{{Op: verbs.OpWriteImmediate, Immediate: uint32(rsocket.OpMap)<<29 | entry}})
 			require.NoError(t, err)
 			_, err = b.Read(make([]byte, 1))
 			require.ErrorIs(t, err, syscall.EPROTO)
 			require.ErrorContains(t, err, fault)
 		})
 	}
-}
-
-func TestDrainFailsForPlacedBytesThatCrossAClose(t *testing.T) {
-	for _, size := range []int{10, baseRing} { // the second asks for a completion
-		inBubble(t, func(t *testing.T, n *network) {
-			a, b := n.connect()
-			m := b.offer(0, size)
-			a.setStalled(true)
-			a.place(noise(size), 0)
-			require.NoError(t, b.Close())
-			settle()
-			require.ErrorIs(t, a.Drain(t.Context()), syscall.EPIPE)
-			require.Equal(t, make([]byte, size), m.Bytes())
-		})
-	}
-}
-
-func TestDrainSucceedsForPlacedBytesThatCameBeforeAClose(t *testing.T) {
-	for name, follow := range map[string]func(*end, rsocket.MappedBuffer) error{
-		"data":  func(a *end, _ rsocket.MappedBuffer) error { a.stream(1); return nil },
-		"EOF":   func(a *end, _ rsocket.MappedBuffer) error { return a.CloseWrite() },
-		"unmap": func(_ *end, m rsocket.MappedBuffer) error { return m.Unmap() },
-	} {
-		inBubble(t, func(t *testing.T, n *network) {
-			a, b := n.connect()
-			m := b.offer(0, 10)
-			a.place(noise(10), 0)
-			require.NoError(t, follow(a, m))
-			require.NoError(t, b.Close())
-			settle()
-			require.NoError(t, a.Drain(t.Context()), name)
-		})
-	}
-}
-
-func TestUnmapOutlastsARunOfRetriesEachWay(t *testing.T) {
-	const run = 8 * 2147 * time.Millisecond // at the longest AckTimeout
-	inBubble(t, func(t *testing.T, n *network) {
-		n.keepAlive = -1
-		a, b := n.connect()
-		m := b.offer(0, 10)
-		a.setStalled(true)
-		b.setStalled(true)
-		a.place(noise(10), 0)
-		time.AfterFunc(run, func() { b.setStalled(false) })
-		time.AfterFunc(2*run, func() { a.setStalled(false) })
-		require.NoError(t, m.Unmap())
-		require.Equal(t, noise(10), m.Bytes())
-		a.stream(1)
-	})
 }

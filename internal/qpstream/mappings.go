@@ -2,16 +2,14 @@ package qpstream
 
 import (
 	"encoding/binary"
-	"fmt"
 	"slices"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
-// mappings are the buffers that either end may write at will, and what the peer is still
-// to be told of them. The socket's lock guards them. Map and Unmap add notices, and the
-// dialect sends those and hands in the peer's.
+// mappings are the buffers of a bare rsocket that either end may write at will. The socket's
+// lock guards them. Map and Unmap change entries, and progress writes those to the peer.
 type mappings struct {
 	registrar *registrar
 	peerTable rsocket.Buffer // its Length counts entries
@@ -22,7 +20,7 @@ type mappings struct {
 	entries []*Mapping
 	// encoded has each entry as it is sent, and then an empty one. The first Map makes it.
 	encoded Memory
-	notices []rsocket.Message
+	changed []*Mapping // whose entries are still to be written
 	// clearing is how many entries wait for a write that empties them in C's table.
 	clearing int
 
@@ -49,7 +47,7 @@ func (t *mappings) vacancy(offset int64, size int) (entry int, _ error) {
 func (t *mappings) add(m *Mapping) {
 	m.place.Encode(t.encoded.Bytes()[m.entry*rsocket.MappingSize:], t.peerOrder)
 	t.entries[m.entry] = m
-	t.notices = append(t.notices, rsocket.Mapped.About(m.entry))
+	t.changed = append(t.changed, m)
 }
 
 func (t *mappings) revoke(m *Mapping) {
@@ -73,35 +71,23 @@ func (t *mappings) dropAll() {
 			t.vacate(m)
 		}
 	}
-	t.notices, t.clearing = nil, 0
+	t.changed, t.clearing = nil, 0
 }
 
-// takeNotice returns the oldest, which the caller sends.
-func (t *mappings) takeNotice() rsocket.Message {
-	notice := t.notices[0]
-	t.notices = slices.Delete(t.notices, 0, 1)
-	if verb, entry := notice.SplitMap(); verb == rsocket.Unmapping {
-		t.entries[entry].state = unmapSent
+// nextChange returns the write that brings the peer's table up to date with the oldest
+// change, and that is to have the given ordinal. It has no message: C reads its table from
+// memory, and would never return the credit.
+func (t *mappings) nextChange(request ordinal) (verbs.SendRequest, verbs.Segment) {
+	m := t.changed[0]
+	t.changed = slices.Delete(t.changed, 0, 1)
+	write, source := verbs.SendRequest{Op: verbs.OpWrite, Remote: remoteOf(t.peerTable)}, m.entry
+	write.Remote.Address += uint64(m.entry) * rsocket.MappingSize
+	if m.state == unmapDue {
+		write.Flags, source = verbs.Signaled, len(t.entries) // the empty one
+		m.state, m.clearedBy = unmapSent, request
+		t.clearing++
 	}
-	return notice
-}
-
-func (t *mappings) peerEntry(entry int) verbs.Remote {
-	remote := remoteOf(t.peerTable)
-	remote.Address += uint64(entry) * rsocket.MappingSize
-	return remote
-}
-
-func (t *mappings) encodedEntry(entry int) verbs.Segment {
-	return t.encoded.Segment(entry*rsocket.MappingSize, rsocket.MappingSize)
-}
-
-// clearBy says that a request's completion stands for the peer's answer to an unmapping.
-// It returns the empty entry, for that request to write.
-func (t *mappings) clearBy(entry int, request ordinal) (empty int) {
-	t.entries[entry].clearedBy = request
-	t.clearing++
-	return len(t.entries)
+	return write, t.encoded.Segment(source*rsocket.MappingSize, rsocket.MappingSize)
 }
 
 // noteCleared follows a completion. C's next riowrite finds those entries empty.
@@ -112,33 +98,6 @@ func (t *mappings) noteCleared(queue *sendQueue) {
 			t.clearing--
 		}
 	}
-}
-
-// receive takes in a notice about the table that the peer writes, or the answer to ours.
-func (t *mappings) receive(notice rsocket.Message, table []byte, closed bool) error {
-	verb, entry := notice.SplitMap()
-	switch answer := rsocket.Unmapped.About(entry); {
-	case verb > rsocket.Unmapped:
-		return unknownNotice(notice)
-	case verb == rsocket.Mapped && slices.Contains(t.notices, answer):
-		return rsocket.Violation(fmt.Sprintf("it mapped entry %d again before its unmapping was answered", entry))
-	case verb == rsocket.Mapped:
-		return t.targets.Add(entry, table)
-	case verb == rsocket.Unmapping && !t.targets.Remove(entry):
-		return rsocket.Violation(fmt.Sprintf("it unmapped entry %d, which was not mapped", entry))
-	case verb == rsocket.Unmapping:
-		// Placed bytes are posted as they are taken, so this comes behind them all.
-		t.notices = append(t.notices, answer)
-	case entry < len(t.entries) && t.entries[entry] != nil && t.entries[entry].state == unmapSent:
-		t.vacate(t.entries[entry])
-	case !closed: // Close forgets what was asked
-		return rsocket.Violation(fmt.Sprintf("it let go of entry %d, which was not being unmapped", entry))
-	}
-	return nil
-}
-
-func unknownNotice(notice rsocket.Message) error {
-	return rsocket.Violation(fmt.Sprintf("it sent the unknown mapping message %#x", notice.Value()))
 }
 
 func (t *mappings) registered() (total int) {

@@ -56,9 +56,9 @@ func (s *Stream) placeable() error {
 	return err
 }
 
-// place posts what it can of p, behind all bytes and notices that are due.
+// place posts what it can of p, behind all bytes and entries that are due.
 func (s *Stream) place(p []byte, target *rsocket.Target, offset int64) (int, error) {
-	inTheWay := func() bool { return s.out.staged() > 0 || len(s.mappings.notices) > 0 }
+	inTheWay := func() bool { return s.out.staged() > 0 || len(s.mappings.changed) > 0 }
 	if inTheWay() {
 		s.out.stopMerging()
 		s.progress()
@@ -91,7 +91,7 @@ func (h *sendHalf) place(p []byte, at verbs.Remote) int {
 		return 0
 	}
 	h.stage(length, false)
-	if h.posted, h.placed = h.written, h.written; h.ringWantsSignal() {
+	if h.posted = h.written; h.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
 	h.placedBytes += uint64(length)

@@ -51,11 +51,15 @@ func (s *Stream) queueNext() bool {
 		out.add(messageRequest(rsocket.Returned), verbs.Segment{})
 	case s.in.credits.UpdateDue():
 		out.add(s.in.update())
-	case len(s.mappings.notices) > 0 && s.dialect.queueNotice():
+	case len(s.mappings.changed) > 0:
+		out.add(s.mappings.nextChange(out.queue.queued + 1))
 	case out.queueStaged():
-	case s.State() != socket.Established && s.dialect.queueGoodbye():
+	case s.State() != socket.Established && out.staged() == 0:
+		// One message serves a close and a reset, since nothing else wakes C's reader. It
+		// means that the stream is whole. If it is not, the peer gets just the hang-up.
+		out.end(rsocket.Disconnect)
 		s.SentGoodbye()
-	case s.Is(socket.ShutWrite) && !out.ended && out.staged() == 0 && len(s.mappings.notices) == 0:
+	case s.Is(socket.ShutWrite) && !out.ended && out.staged() == 0:
 		out.end(rsocket.Shutdown)
 	case s.keepAlive.probeDue || out.confirmationDue():
 		s.keepAlive.probeDue = false

@@ -27,20 +27,13 @@ func (s protocol) Confirm() socket.Mark {
 }
 
 func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
-	switch {
-	case s.out.queue.hasConfirmed(goal):
-		return true, nil
-	case s.PeerClosed():
-		return s.dialect.deliveredBeforeGoodbye()
-	}
-	return false, nil
+	// A peer that has closed in good order says no more, so its word is taken.
+	return s.out.queue.hasConfirmed(goal) || s.PeerClosed(), nil
 }
 
 func (s protocol) OnClose() {
 	s.mappings.dropAll()
-	if s.in.discardAll() {
-		s.dialect.refuseData()
-	}
+	s.in.discardAll()
 	if s.keepAlive.timer == nil && s.CanSend() { // nothing else would end a wait for a dead peer
 		s.keepAlive.start(socket.DefaultKeepAlive, s.keepAliveTick)
 	}

@@ -20,8 +20,7 @@ type receiveHalf struct {
 	// shrunkAt is what had been received when the window last shrank.
 	shrunkAt uint64
 
-	peeked       int  // how many of the unread bytes a peeker has seen
-	windowPeeked bool // it has the window itself, which must not be published over
+	windowPeeked bool // a peeker has the window itself, which must not be published over
 }
 
 func (h *receiveHalf) init(memory *baseMemory, queue receiveQueue, registrar *registrar) {
@@ -66,14 +65,12 @@ func (h *receiveHalf) discard(count int) {
 	}
 }
 
-// discardAll reports whether it dropped any bytes that nobody has seen.
-func (h *receiveHalf) discardAll() bool {
+func (h *receiveHalf) discardAll() {
 	unread := h.unread()
 	if h.windowPeeked {
 		h.moveWindow(grown{})
 	}
 	h.discard(unread)
-	return unread > h.peeked
 }
 
 // keepWindowOpen frees half of a full window for a peer that would otherwise wait for
@@ -103,7 +100,7 @@ func (h *receiveHalf) release() {
 	for h.credits.Unread() > 0 {
 		h.spillOldest()
 	}
-	*h = receiveHalf{overflow: h.overflow, received: h.received, peeked: h.peeked, tuner: tuner{steps: windowSteps, fixed: true}}
+	*h = receiveHalf{overflow: h.overflow, received: h.received, tuner: tuner{steps: windowSteps, fixed: true}}
 }
 
 // growWindow counts bytes that the program has read, not those that have

@@ -26,11 +26,9 @@ type sendHalf struct {
 	urgent position
 	// confirmUpTo is what somebody is waiting to have acknowledged.
 	confirmUpTo position
-	// placed is the end of the last bytes that WriteAt took.
-	placed      position
-	placedBytes uint64
-	held        int  // how often staged bytes were left to be merged, since any were posted
-	ended       bool // the EOF or the goodbye is queued
+	placedBytes uint64 // how many of the written bytes WriteAt has taken
+	held        int    // how often staged bytes were left to be merged, since any were posted
+	ended       bool   // the EOF or the goodbye is queued
 	// mayHaveRoom has progress wake the writer, which is best done after the doorbell.
 	mayHaveRoom bool
 

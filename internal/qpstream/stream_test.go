@@ -288,34 +288,6 @@ func TestDrainWaitsForTheAcknowledgement(t *testing.T) {
 	})
 }
 
-func TestBytesThatCrossACloseAreKnownToBeLost(t *testing.T) {
-	for _, crosses := range []bool{false, true} {
-		inBubble(t, func(t *testing.T, n *network) {
-			a, b := n.connect()
-			a.setStalled(crosses)
-			a.write([]byte("x"))
-			if !crosses {
-				_, err := b.Read(make([]byte, 1))
-				require.NoError(t, err)
-			}
-			require.NoError(t, b.Close())
-			a.requireRest(nil, nil)
-			assert.Equal(t, crosses, errors.Is(a.Drain(t.Context()), syscall.EPIPE))
-		})
-	}
-}
-
-func TestDataForAClosedStreamResetsIt(t *testing.T) {
-	inBubble(t, func(t *testing.T, n *network) {
-		a, b := n.connect()
-		data := a.clog()
-		require.ErrorIs(t, a.Close(), socket.ErrUnconfirmed)
-		b.write([]byte("too late"))
-		settle()
-		b.requireRest(data[:takenUnread], syscall.ECONNRESET)
-	})
-}
-
 func TestCIsSentDisconnectInPlaceOfReset(t *testing.T) {
 	inBubble(t, func(t *testing.T, n *network) {
 		n.likeC = true

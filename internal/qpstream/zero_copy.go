@@ -77,7 +77,6 @@ func (h *receiveHalf) peek(bounce []byte) (bytes []byte) {
 	default:
 		bytes = bounce[:copy(bounce, oldest)]
 	}
-	h.peeked = len(bytes)
 	return bytes
 }
 
@@ -86,7 +85,7 @@ func (s *Stream) Consume(view *socket.View, count int) error {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	s.EndPeek()
-	s.in.peeked, s.in.windowPeeked = 0, false
+	s.in.windowPeeked = false
 	err := socket.CheckCount(count, view.Bytes)
 	if err == nil {
 		// Meanwhile they may have overflowed, or been dropped by a close.

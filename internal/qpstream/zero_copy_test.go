@@ -5,7 +5,6 @@ import (
 	"math"
 	"net"
 	"slices"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -173,26 +172,6 @@ func TestGatheredBodyDoesNotWaitBehindItsHeader(t *testing.T) {
 		require.NoError(t, a.Close())
 		b.requireRest(slices.Concat(header, body), nil)
 	})
-}
-
-// What a copy has passed on can be answered, and the connection closed, before
-// the copy runs again.
-func TestPeekedBytesDoNotMakeCloseAReset(t *testing.T) {
-	for _, c := range []struct {
-		later  string
-		ending error
-	}{{"", nil}, {"never seen", syscall.ECONNRESET}} {
-		inBubble(t, func(t *testing.T, n *network) {
-			a, b := n.connect()
-			a.write([]byte("request"))
-			view := b.peek(socket.Copier)
-			a.write([]byte(c.later))
-			b.write([]byte("answer"))
-			require.NoError(t, b.Close())
-			require.NoError(t, b.Consume(view, len(view.Bytes)))
-			a.requireRest([]byte("answer"), c.ending)
-		})
-	}
 }
 
 // A reader of datagrams drops what does not fit its buffer.

@@ -34,31 +34,6 @@ func (m Mapping) Encode(raw []byte, order binary.ByteOrder) {
 // End is the first offset beyond the mapping.
 func (m Mapping) End() int64 { return m.Offset + int64(m.Length) }
 
-// A MapVerb says what an OpMap does to an entry. C knows only Mapped.
-type MapVerb uint8
-
-// The verbs.
-const (
-	// Mapped comes with the entry.
-	Mapped MapVerb = iota
-	// Unmapping asks the peer to stop writing to the entry's buffer.
-	Unmapping
-	// Unmapped answers that, behind the last bytes for the buffer.
-	Unmapped
-)
-
-const entryBits = 16
-
-// About returns the message about an entry.
-func (v MapVerb) About(entry int) Message {
-	return Message(OpMap)<<valueBits | Message(v)<<entryBits | Message(entry)
-}
-
-// SplitMap takes an OpMap apart. The verb may be none that we know.
-func (m Message) SplitMap() (verb MapVerb, entry int) {
-	return MapVerb(min(m.Value()>>entryBits, math.MaxUint8)), m.Value() & (1<<entryBits - 1)
-}
-
 // A Target is a mapping of the peer's.
 type Target struct {
 	Mapping
@@ -69,7 +44,7 @@ type Target struct {
 // unmapped a buffer, so an older one at the same offsets may be gone.
 type Targets []*Target
 
-// Add takes in a Mapped. The entry is decoded once and kept, since the peer can
+// Add takes in an entry that the peer has announced. The entry is decoded once and kept, since the peer can
 // rewrite the table at any time.
 func (t *Targets) Add(entry int, table []byte) error {
 	if entries := len(table) / MappingSize; entry >= entries {

@@ -60,15 +60,6 @@ func TestNewestMappingWins(t *testing.T) {
 	assert.EqualValues(t, 3, targets.Find(10, 10).Key)
 }
 
-func TestMappingMessageThatCrossesAGoodbyeIsNoLoss(t *testing.T) {
-	sender := NewSender(validHello())
-	sender.Take(1)
-	require.True(t, sender.TakeCredit())
-	for taken, all := range []bool{false, true, true, false} {
-		assert.Equal(t, all, sender.AllTakenBefore(Disconnect.after(sequence(taken))), taken)
-	}
-}
-
 func TestMappingMessagesNeedCredits(t *testing.T) {
 	receiver := NewReceiver(Window{Bytes: make([]byte, 8)}, 1)
 	require.NoError(t, receiver.UseCredit())

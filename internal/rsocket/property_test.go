@@ -185,7 +185,6 @@ func TestAnyScheduleDeliversEveryByte(t *testing.T) {
 				continue
 			}
 			require.Equal(t, m.written, m.read)
-			require.True(t, m.sender.AllTakenBefore(m.receiver.Goodbye()))
 		})
 	}
 }

@@ -155,9 +155,6 @@ func (r *Receiver) Consume(length int) {
 // Full reports whether the peer must wait until bytes are consumed.
 func (r *Receiver) Full() bool { return r.next != nil && r.unread == len(r.current)+len(r.next) }
 
-// Goodbye returns the extension's Disconnect, which says how much has arrived.
-func (r *Receiver) Goodbye() Message { return Disconnect.after(r.received) }
-
 // An Update gives the peer more credits, and perhaps a buffer, or it is a Recall.
 type Update struct {
 	Message Message

@@ -28,11 +28,10 @@ func TestWireBytes(t *testing.T) {
 	hello.Extension = Extension{Version: 1, SlotSize: 256, TCP: true}
 	assert.Equal(t, strings.ReplaceAll(base+"7274726b 01 01 0100 0000000000000000", " ", ""), hex.EncodeToString(hello.Marshal()))
 
-	assert.Equal(t, []Message{0x00000005, 0x80000030, 0xe0000000, 0xe0123400, 0xe0000002, 0xe0000003, 0xe0000004, 0xe0000005},
-		[]Message{Data(5), grant(48), Disconnect, Disconnect.after(0x1234), Shutdown, Reset, Recall, Returned})
+	assert.Equal(t, []Message{0x00000005, 0x80000030, 0xe0000000, 0xe0000002, 0xe0000004, 0xe0000005},
+		[]Message{Data(5), grant(48), Disconnect, Shutdown, Recall, Returned})
 	owing := Receiver{credits: 20, limit: 20, received: 3}
 	assert.Equal(t, []Message{0x20600005, 0x00000005}, []Message{owing.Announce(5), owing.Announce(5)})
-	assert.Equal(t, []Message{0xc0000005, 0xc0010005, 0xc0020005}, []Message{Mapped.About(5), Unmapping.About(5), Unmapped.About(5)})
 	assert.Equal(t, "rcon\x02", string(RefusedMemlock.Marshal()))
 }
 

@@ -31,9 +31,6 @@ type Sender struct {
 	span        sequence // how far ahead of sent the limit can ever be
 	margin      sequence // credits that we leave unused
 
-	// sinceData is how many of the latest messages were not data.
-	sinceData sequence
-
 	// controlOwed is how many messages other than data the peer has cause to send.
 	controlOwed int
 
@@ -71,37 +68,14 @@ func (s *Sender) Take(length int) Buffer {
 	place := s.current
 	place.Length = uint32(length)
 
-	s.spend()
-	s.sinceData = 0
+	s.sent++
+	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
 	s.current.Address += uint64(length)
 	s.current.Length -= uint32(length)
 	if s.current.Length == 0 {
 		s.current, s.next = s.next, Buffer{}
 	}
 	return place
-}
-
-// TakeCredit accounts for an OpMap, if there is a credit for one.
-func (s *Sender) TakeCredit() bool {
-	if s.limit-s.sent <= s.margin {
-		return false
-	}
-	s.spend()
-	if s.sinceData < s.span {
-		s.sinceData++
-	}
-	return true
-}
-
-func (s *Sender) spend() {
-	s.sent++
-	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
-}
-
-// AllTakenBefore reports whether the peer had all our data messages when it made
-// its Goodbye.
-func (s *Sender) AllTakenBefore(goodbye Message) bool {
-	return s.sent-sequence(goodbye>>controlBits) <= s.sinceData
 }
 
 // CountControl takes in a message that carries no data and does not end the connection.

@@ -37,15 +37,14 @@ const (
 	// OpGrant carries a new limit on data messages. If bytes came with it, they
 	// are the descriptor of the next buffer.
 	OpGrant Op = 4
-	// OpMap is about an entry in a table of mappings. It uses a credit.
+	// OpMap names an entry in the table of mappings, which came with it. It uses a credit.
 	OpMap Op = 6
 	// OpControl is one of the messages below.
 	OpControl Op = 7
 )
 
 const (
-	valueBits   = 29
-	controlBits = 8
+	valueBits = 29
 	// MaxData is the most bytes that one message can announce.
 	MaxData = 1<<valueBits - 1
 
@@ -54,9 +53,6 @@ const (
 	Disconnect = control
 	// Shutdown ends the sender's direction.
 	Shutdown = control | 2
-	// Reset ends both directions and says that data was lost. It belongs to the
-	// extension: C ignores it.
-	Reset = control | 3
 	// Recall asks for all published buffers back. It belongs to the extension.
 	Recall = control | 4
 	// Returned answers that nothing more will be written to them.
@@ -83,13 +79,6 @@ func (m Message) Op() Op { return Op(m >> valueBits) }
 
 // Value returns the rest of the message.
 func (m Message) Value() int { return int(m & MaxData) }
-
-// after marks a Disconnect with the count of data messages that its author has
-// taken. Any later ones cross the goodbye and are lost. It belongs to the extension.
-func (m Message) after(taken sequence) Message { return m | Message(taken)<<controlBits }
-
-// Control returns an OpControl without its count.
-func (m Message) Control() Message { return m &^ (math.MaxUint16 << controlBits) }
 
 // A Buffer is a range of one end's memory that the other may write.
 type Buffer struct {
