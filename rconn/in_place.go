@@ -35,8 +35,8 @@ func (c *Conn) WriteBuffers(buffers ...[]byte) (int64, error) {
 }
 
 // WriteInPlace calls fill with a buffer of the given size, and writes as many of
-// its bytes as fill returns. The buffer is the connection's registered memory once
-// it is streaming, unless it has TLS, and else a copy is made.
+// its bytes as fill returns. Toward a C peer the buffer is the connection's registered
+// memory once it is streaming. Otherwise a copy is made.
 //
 // A count outside the buffer is an error. Fill must not keep the buffer. One that does
 // can garble this connection's bytes, but cannot fault or harm anything else.
@@ -74,8 +74,8 @@ func (c *Conn) writeFilled(buffer []byte, fill func([]byte) int) (int, error) {
 }
 
 // ReadInPlace waits as Read does, calls use with one or more of the next bytes, and
-// consumes as many of them as use returns. They are in the connection's registered
-// memory once it is streaming, unless it has TLS, and else a copy. A read during the
+// consumes as many of them as use returns. From a C peer they are in the connection's
+// registered memory once it is streaming, and else they are a copy. A read during the
 // call fails.
 //
 // A count outside the bytes is an error. Use must not keep them. One that does may see
@@ -99,7 +99,7 @@ func (c *Conn) ReadInPlace(use func(arrived []byte) int) (consumed int, err erro
 	return use(own.Bytes), nil
 }
 
-// ReadFrom writes all that r gives. Once the connection is streaming, r reads
+// ReadFrom writes all that r gives. Once a connection to a C peer is streaming, r reads
 // straight into its registered memory.
 func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 	if c.conn().TLS() != nil {
@@ -124,7 +124,7 @@ func (c *Conn) ReadFrom(r io.Reader) (total int64, err error) {
 	return total, err
 }
 
-// WriteTo reads until EOF. Once the connection is streaming, w writes straight
+// WriteTo reads until EOF. Once a connection to a C peer is streaming, w writes straight
 // from its registered memory.
 func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
 	if c.conn().TLS() != nil {

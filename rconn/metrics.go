@@ -17,8 +17,8 @@ type Counters struct {
 	// BytesSent counts the payload that was handed to the device, and
 	// BytesReceived what has arrived, whether or not it has been read.
 	BytesSent, BytesReceived uint64
-	// InlineSends and RDMAWrites count the messages that carried BytesSent. Small
-	// writes can share a message, and a large one takes several.
+	// InlineSends and RDMAWrites count the messages that carried BytesSent. A large
+	// write takes several. Small ones can share a message, but on a trunk each counts.
 	InlineSends, RDMAWrites uint64
 	// Doorbells counts the batches of requests that were posted, credit updates
 	// and keep-alive probes among them.
@@ -44,8 +44,8 @@ type ConnMetrics struct {
 	// Device is the RDMA device's name, such as "mlx5_0".
 	Device string
 	Counters
-	// PinnedBytes is the size of the connection's registered buffers, without the
-	// adapter's rings. SHM pins nothing.
+	// PinnedBytes is the size of the connection's registered buffers, with those that it
+	// shares on its trunk, and without the adapter's rings. SHM pins nothing.
 	PinnedBytes int64
 }
 

@@ -30,7 +30,7 @@ var _ io.WriterAt = (*Conn)(nil)
 // ENOBUFS, and one that does not fit in the memlock limit verbs.ErrMemlock. On SHM, or
 // with Config.TLS, the error matches errors.ErrUnsupported.
 //
-// The buffer's whole pages are pinned until it is unmapped, and a connection's first
+// The buffer's whole pages are pinned until it is unmapped. Toward a C peer the first
 // mapping pins one page more until the connection ends. Map and Unmap wait for the
 // kernel, but reads and writes go on meanwhile.
 func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
@@ -52,8 +52,7 @@ func (c *Conn) Map(offset int64, size int) (*Mapping, error) {
 // anything that is written after the call, EOF included, so follow them with a Write.
 //
 // WriteAt waits behind earlier Writes for which the peer has no room, and returns when
-// p can be used again. Deadlines, Drain and Close treat it as they do Write. If a Go peer
-// closes first, and no write, EOF or Unmap has followed the bytes, Drain gives EPIPE.
+// p can be used again. Deadlines, Drain and Close treat it as they do Write.
 // With Config.TLS, the error matches errors.ErrUnsupported.
 func (c *Conn) WriteAt(p []byte, offset int64) (int, error) {
 	if c.conn().TLS() != nil {
@@ -75,6 +74,6 @@ func (m *Mapping) Offset() int64 { return m.mapping.Offset() }
 //
 // It first tells the peer, and waits up to 35 s for it to stop, which covers a run of
 // retries each way. A write that still comes after that changes nothing, and ends the
-// connection. If the kernel refuses to deregister the buffer, the queue pair is stopped
+// connection's trunk. If the kernel refuses to deregister the buffer, the queue pair is stopped
 // instead, and Read and Write give ECONNABORTED with the kernel's error.
 func (m *Mapping) Unmap() error { return m.conn.conn().Error("unmap", m.mapping.Unmap()) }

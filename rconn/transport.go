@@ -20,7 +20,8 @@ type Transport string
 
 // The transports.
 const (
-	// RDMA is the rsocket protocol over a reliable queue pair, on RoCE or InfiniBand.
+	// RDMA is the rsocket protocol on RoCE or InfiniBand. All connections to one listener
+	// share a reliable queue pair, unless that is a C program.
 	RDMA Transport = "rdma"
 	// IWARP is the same on an iWARP device. Its connections are TCP's underneath, so
 	// a listener cannot take both it and TCP, and it is used only if it is listed.
