@@ -31,6 +31,10 @@ func (h *Host) OpenCM() (uverbs.CMFile, error) {
 
 func (f *cmFile) add(event cmEvent) {
 	f.events = append(f.events, event)
+	f.wake()
+}
+
+func (f *cmFile) wake() {
 	select {
 	case f.readable <- struct{}{}:
 	default:
@@ -118,7 +122,7 @@ func (f *cmFile) Command(cmd uverbs.CMCommand, request, indirect []byte) error {
 }
 
 func (f *cmFile) nextEvent(response []byte) error {
-	if len(f.events) == 0 {
+	if len(f.events) == 0 || f.host.stopped {
 		return syscall.EAGAIN
 	}
 	event := f.events[0]

@@ -13,6 +13,7 @@ type cq struct {
 	number     uint32
 	userHandle uint64
 	overran    bool
+	held       []Completion // while the host is stopped
 }
 
 func (c *command) createCQ(r *uverbs.CreateCQRequest) (response uverbs.CreateCQResponse, err error) {
@@ -69,7 +70,9 @@ func (c *command) resizeCQ(r *uverbs.ResizeCQRequest) (response uverbs.ResizeCQR
 // write reports whether the queue took the completion. Once it has overrun, it
 // takes no more.
 func (q *cq) write(c Completion) bool {
-	if !q.overran && !q.ring.Write(c) {
+	if q.file.host.stopped {
+		q.held = append(q.held, c)
+	} else if !q.overran && !q.ring.Write(c) {
 		q.overran = true
 		q.file.raise(eventCQOverrun, q.userHandle)
 	}

@@ -18,6 +18,7 @@ type Host struct {
 	devices []*device
 
 	dead       bool
+	stopped    bool
 	refusals   map[uverbs.Command]error
 	cmRefusals map[uverbs.CMCommand]error
 	memory     memory
@@ -27,6 +28,7 @@ type Host struct {
 	cmInterceptor interceptor[uverbs.CMCommand]
 
 	largestInline int
+	requests      int
 
 	files map[*deviceFile]struct{}
 
@@ -150,6 +152,7 @@ func (h *Host) kill() {
 		return
 	}
 	h.dead = true
+	h.resume()
 	for _, d := range h.devices {
 		delete(h.fabric.lids.entries, uint32(d.port.lid>>pathBits))
 	}
@@ -166,6 +169,43 @@ func (h *Host) kill() {
 			events.hangUp()
 		}
 	}
+}
+
+// Stop keeps completions and rdma_cm's events from the host's process, which so does for its queue pairs no more
+// than a stopped one. Its adapters go on.
+func (h *Host) Stop() (resume func()) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.stopped = true
+	return func() {
+		h.fabric.mu.Lock()
+		defer h.fabric.mu.Unlock()
+		h.resume()
+	}
+}
+
+func (h *Host) resume() {
+	h.stopped = false
+	for _, d := range h.devices {
+		for _, q := range d.cqs.entries {
+			for _, c := range q.held {
+				q.write(c)
+			}
+			q.held = nil
+		}
+	}
+	for _, id := range h.ids.entries {
+		if len(id.file.events) > 0 {
+			id.file.wake()
+		}
+	}
+}
+
+// Requests returns how many have been posted to the host's send queues.
+func (h *Host) Requests() int {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	return h.requests
 }
 
 // LargestInline returns the most inline data that one descriptor has held.

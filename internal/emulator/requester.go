@@ -58,6 +58,7 @@ func (q *qp) fetch() {
 		}
 		q.requests = append(q.requests, request{Send: send, link: to, due: to.arrival()})
 		q.unretired++
+		q.file.host.requests++
 		q.file.host.largestInline = max(q.file.host.largestInline, len(send.Inline))
 	}
 	if q.state != uverbs.QPError {
