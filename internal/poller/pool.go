@@ -28,8 +28,8 @@ type CQ interface {
 	Close() error
 }
 
-// Each new CQ is four times the size of the one before, within these bounds,
-// unless one slot needs more.
+// Each new CQ is twice the size of the one before, within these bounds, unless one slot
+// needs more. A card's CQ is pinned memory, so larger steps would crowd out queue pairs.
 const (
 	minQueueEntries = 1<<10 - 1
 	maxQueueEntries = 1<<15 - 1
@@ -135,7 +135,7 @@ func (p *Pool) nextSize() int {
 	defer p.mu.Unlock()
 	entries := p.minEntries
 	for _, q := range p.queues {
-		entries = max(entries, 4*q.entries+3)
+		entries = max(entries, 2*q.entries+1)
 	}
 	return min(entries, p.maxEntries)
 }

@@ -37,7 +37,7 @@ func TestQueuesAreSharedByDepth(t *testing.T) {
 		for _, q := range n.pools[0].Usage() {
 			use = append(use, [2]int{q.Reserved, q.Entries})
 		}
-		assert.Equal(t, [][2]int{{1000, 1023}, {562, 4095}, {65534, 65534}}, use)
+		assert.Equal(t, [][2]int{{1000, 1023}, {562, 2047}, {65534, 65534}}, use)
 	})
 }
 

@@ -342,7 +342,7 @@ func TestStreamsShareAFewQueues(t *testing.T) {
 		for _, q := range n.pools[0].Usage() {
 			slots = append(slots, q.Slots)
 		}
-		assert.Equal(t, []int{16, 66, 1}, slots)
+		assert.Equal(t, []int{16, 33, 34}, slots)
 	})
 }
 
