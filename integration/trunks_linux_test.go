@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,28 +20,53 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
-// crowdCases are about a network whose connections share trunks.
-var crowdCases = map[string]func(network, *testing.T){
-	"dials at once":                  network.dialsAtOnce,
-	"idle connections":               network.idleConnectionsAreCheap,
-	"stalled readers":                network.stalledReadersHoldUpNobody,
-	"a dial on an open trunk":        network.dialOnAnOpenTrunkMakesNothing,
-	"a dial after the listener":      network.dialAfterTheListenerHasClosed,
-	"a server with clients that lag": network.serverClosesWithoutItsClients,
+// crowdCases want a network that could fall back, to show that it does not.
+var crowdCases = map[string]func(lab, *testing.T){
+	"dials at once":                  lab.dialsAtOnce,
+	"idle connections":               lab.idleConnectionsAreCheap,
+	"stalled readers":                lab.stalledReadersHoldUpNobody,
+	"a dial on an open trunk":        lab.dialOnAnOpenTrunkMakesNothing,
+	"a dial after the listener":      lab.dialAfterTheListenerHasClosed,
+	"a server with clients that lag": lab.serverClosesWithoutItsClients,
 }
 
 func TestCrowds(t *testing.T) {
-	t.Run("shm", libraryNetwork("127.0.0.1", rconn.SHM, sharedOrTCP).bearCrowds)
+	t.Run("shm", func(t *testing.T) {
+		runOnLabs(t, crowdCases, func(*testing.T) lab {
+			return lab{
+				network:    libraryNetwork("127.0.0.1", rconn.SHM, sharedOrTCP),
+				queuePairs: func() int { return 0 },
+			}
+		})
+	})
+	t.Run("emulated", func(t *testing.T) {
+		runOnLabs(t, crowdCases, func(t *testing.T) lab { return newEmulatedLab(t).lab })
+	})
 }
 
-// bearCrowds wants a network that could fall back, to show that it does not.
-func (n network) bearCrowds(t *testing.T) {
+// Both ends are in one process, and so have the usual memlock limit between them.
+func TestKernelCrowdsOfThousands(t *testing.T) {
+	needKernel(t)
 	for name, test := range crowdCases {
-		t.Run(name, func(t *testing.T) { test(n, t) })
+		t.Run(name, func(t *testing.T) {
+			if inOwnProcess(t) {
+				require.NoError(t, dropRoot(strconv.Itoa(8<<20)))
+				test(guestLab(t), t)
+			}
+		})
 	}
+}
+
+// sizedHere makes allowance for a guest's emulated processor.
+func sizedHere(onAHost, inAGuest int) int {
+	if os.Getenv(testbed.Env) != "" {
+		return inAGuest
+	}
+	return onAHost
 }
 
 func sized(usually, inFull int) int {
@@ -76,15 +102,15 @@ func (c *crowd) add(t *testing.T, n network, l net.Listener, count int) {
 	}
 }
 
-func (n network) dialsAtOnce(t *testing.T) {
-	const count = 10_000
-	l, c, ctx := n.listener(t), newCrowd(t), bounded(t)
+func (b lab) dialsAtOnce(t *testing.T) {
+	count := sizedHere(10_000, 5000)
+	l, c, ctx := b.listener(t), newCrowd(t), bounded(t)
 	var dials sync.WaitGroup
 	clients, failures, together := make([]net.Conn, count), make([]error, count), make(chan struct{})
 	for i := range count {
 		dials.Go(func() {
 			<-together
-			clients[i], failures[i] = n.dial(ctx, "tcp", l.Addr().String())
+			clients[i], failures[i] = b.dial(ctx, "tcp", l.Addr().String())
 		})
 	}
 	close(together)
@@ -103,8 +129,9 @@ func (n network) dialsAtOnce(t *testing.T) {
 		transports[transportOf(client)]++
 		delete(peers, client.LocalAddr().String())
 	}
-	assert.Equal(t, map[rconn.Transport]int{n.transport: count}, transports)
+	assert.Equal(t, map[rconn.Transport]int{b.transport: count}, transports)
 	assert.Empty(t, peers)
+	assert.LessOrEqual(t, b.queuePairs(), 2)
 }
 
 // inOwnProcess reports false after it has run the test in a new process, where no other
@@ -161,28 +188,29 @@ func newKernelObjects(t *testing.T, before map[string]bool) (added []string) {
 	return added
 }
 
-func (n network) idleConnectionsAreCheap(t *testing.T) {
+func (b lab) idleConnectionsAreCheap(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
 	const listeners = 4
-	count, c := sized(10_000, 100_000), newCrowd(t)
+	count, c := sizedHere(sized(10_000, 100_000), 2000), newCrowd(t)
 	objects, goroutines := kernelObjects(t), runtime.NumGoroutine()
 	var ls [listeners]net.Listener
 	for i := range ls {
-		ls[i] = n.listener(t)
+		ls[i] = b.listener(t)
 	}
 	empty := liveHeap()
 	grow := func(by int) (heap int) {
 		for _, l := range ls {
-			c.add(t, n, l, by/listeners)
+			c.add(t, b.network, l, by/listeners)
 		}
 		return liveHeap() - empty
 	}
 	tenth := grow(count / 10)
 	whole := grow(count - count/10)
 	added := newKernelObjects(t, objects)
-	t.Logf("%d connections: %d bytes an end, %d descriptors and mappings", count, whole/(2*count), len(added))
+	t.Logf("%d connections: %d bytes an end, %d descriptors and mappings, %d queue pairs", count, whole/(2*count), len(added), b.queuePairs())
+	assert.LessOrEqual(t, b.queuePairs(), 16)
 	assert.LessOrEqual(t, whole/(2*count), 2<<10)
 	assert.LessOrEqual(t, whole, 11*tenth)
 	assert.LessOrEqual(t, len(added), 64)
@@ -201,14 +229,14 @@ func processorTime(t *testing.T) time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-func (n network) stalledReadersHoldUpNobody(t *testing.T) {
+func (b lab) stalledReadersHoldUpNobody(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
 	// Each holds its first window, and those that fill it first share a quarter of the budget.
 	const window, shared = 128 << 10, 64 << 20
-	count, l, c := sized(200, 1000), n.listener(t), newCrowd(t)
-	c.add(t, n, l, count)
+	count, l, c := sized(200, 1000), b.listener(t), newCrowd(t)
+	c.add(t, b.network, l, count)
 	block := tooMuch()
 	before := liveHeap()
 	for _, client := range c.clients {
@@ -224,10 +252,10 @@ func (n network) stalledReadersHoldUpNobody(t *testing.T) {
 	})
 	assert.Less(t, liveHeap()-before, count*(window+32<<10)+shared)
 
-	source, sink := n.connect(t, l.Addr().String()), n.accept(t, l)
+	source, sink := b.connect(t, l.Addr().String()), b.accept(t, l)
 	go writeError(source) //nolint:errcheck // likewise
-	bulk := inBackground(func() error { _, err := io.CopyN(io.Discard, sink, 64<<20); return err })
-	client, server := n.connect(t, l.Addr().String()), n.accept(t, l)
+	bulk := inBackground(func() error { _, err := io.CopyN(io.Discard, sink, int64(sizedHere(64<<20, 16<<20))); return err })
+	client, server := b.connect(t, l.Addr().String()), b.accept(t, l)
 	go io.Copy(server, server) //nolint:errcheck // likewise
 	for range 200 {
 		requireEcho(t, client)
@@ -236,38 +264,39 @@ func (n network) stalledReadersHoldUpNobody(t *testing.T) {
 	requireRead(t, c.servers[0], block[:4*window])
 }
 
-func (n network) dialOnAnOpenTrunkMakesNothing(t *testing.T) {
-	l, c := n.listener(t), newCrowd(t)
-	before := kernelObjects(t)
-	c.add(t, n, l, 1)
-	require.NotEmpty(t, newKernelObjects(t, before), "the count does not see a trunk")
+func (b lab) dialOnAnOpenTrunkMakesNothing(t *testing.T) {
+	l, c := b.listener(t), newCrowd(t)
+	madeBy := func(dials int) int {
+		objects, queuePairs := kernelObjects(t), b.queuePairs()
+		c.add(t, b.network, l, dials)
+		return len(newKernelObjects(t, objects)) + b.queuePairs() - queuePairs
+	}
+	require.Positive(t, madeBy(1), "the count does not see a trunk")
 	require.NoError(t, errors.Join(c.clients[0].Close(), c.servers[0].Close()))
-	before = kernelObjects(t)
-	c.add(t, n, l, 100)
-	assert.Empty(t, newKernelObjects(t, before))
+	assert.Zero(t, madeBy(100))
 }
 
-func (n network) dialAfterTheListenerHasClosed(t *testing.T) {
-	l := n.listener(t)
+func (b lab) dialAfterTheListenerHasClosed(t *testing.T) {
+	l := b.listener(t)
 	address := l.Addr().String()
-	client, server := n.connect(t, address), n.accept(t, l)
+	client, server := b.connect(t, address), b.accept(t, l)
 	for range 3 {
 		require.NoError(t, l.Close())
-		l = n.listenerAt(t, address)
-		n.connect(t, address)
-		n.accept(t, l)
+		l = b.listenerAt(t, address)
+		b.connect(t, address)
+		b.accept(t, l)
 	}
 	require.NoError(t, l.Close())
-	_, err := n.dial(bounded(t), "tcp", address)
+	_, err := b.dial(bounded(t), "tcp", address)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	write(t, client, farewell)
 	requireRead(t, server, farewell)
 }
 
 // http.Server closes its connections one by one, so none may be left waiting for its reader.
-func (n network) serverClosesWithoutItsClients(t *testing.T) {
+func (b lab) serverClosesWithoutItsClients(t *testing.T) {
 	const count = 40
-	l, accepted := n.listener(t), make(chan net.Conn, count)
+	l, accepted := b.listener(t), make(chan net.Conn, count)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tooMuch()) }),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
@@ -277,7 +306,7 @@ func (n network) serverClosesWithoutItsClients(t *testing.T) {
 	}
 	serving := inBackground(func() error { return server.Serve(l) })
 	for range count {
-		client := n.connect(t, l.Addr().String())
+		client := b.connect(t, l.Addr().String())
 		write(t, client, []byte("GET / HTTP/1.0\r\n\r\n"))
 		requireRead(t, client, []byte("HTTP"))
 	}
