@@ -28,7 +28,8 @@ import (
 var scheduleCount = flag.Int("schedules", 0, "how many seeded schedules to run (default 200, or 10,000 in a full run)")
 
 // TestEmulatedSchedules mixes faults with concurrent reads, writes, deadlines and
-// closes, on a fake clock. A seed fixes what each goroutine does and when, though
+// closes, on a fake clock: on a few streams or many of one trunk, on dedicated trunks and on
+// bare rsockets, with TCP or without. A seed fixes what each goroutine does and when, though
 // not the order of those that act at one instant. Repeat one with -run 'Schedules/seed_N$'.
 func TestEmulatedSchedules(t *testing.T) {
 	count := 200
@@ -87,6 +88,8 @@ type schedule struct {
 	twoHosts
 	t       *testing.T
 	running sync.WaitGroup
+	// sizeBits bounds the length of a flow.
+	sizeBits int
 	// harmful is set before a fault that may end connections.
 	harmful atomic.Bool
 	killed  atomic.Pointer[rconntest.Host]
@@ -97,8 +100,23 @@ type schedule struct {
 
 func runSchedule(t *testing.T, seed uint64) []*flow {
 	d := dice{rand.New(rand.NewPCG(seed, 1))}
-	pair := adapterPairs[d.IntN(len(adapterPairs))]
-	s := &schedule{t: t, twoHosts: newTwoHosts(t, pair.from, pair.to)}
+	pair, newFabric, withTCP := adapterPairs[d.IntN(len(adapterPairs))], rconntest.NewFabric, d.oneIn(2)
+	if withTCP {
+		newFabric = rconntest.NewFabricWithTCP
+	}
+	s := &schedule{t: t, twoHosts: twoHostsOn(t, newFabric(), pair.from, pair.to), sizeBits: 20}
+	s.emulatedTCP = withTCP
+	connections := 1 + d.IntN(3)
+	switch d.IntN(5) {
+	case 0:
+		s.dedicated()
+	case 1:
+		s.network = s.withoutTrunks()
+		s.client.SetConfig(rconn.Config{Rsockets: true})
+		s.server.SetConfig(rconn.Config{Rsockets: true})
+	case 2, 3:
+		connections, s.sizeBits = 4+d.IntN(29), 18
+	}
 	for _, host := range []*rconntest.Host{s.client, s.server} {
 		host.SetInlineLimit([]uint32{0, 64, 128, 1024}[d.IntN(4)])
 	}
@@ -112,8 +130,11 @@ func runSchedule(t *testing.T, seed uint64) []*flow {
 	l := s.listener(t)
 	faults := d.fork()
 	s.running.Go(func() { s.injectFaults(faults) })
-	for range 1 + d.IntN(3) {
-		if d.dawdle(); !s.open(d.fork(), l) {
+	for i := range connections {
+		if i < 3 || d.oneIn(4) { // so that many are busy at once
+			d.dawdle()
+		}
+		if !s.open(d.fork(), l) {
 			break // its other end may yet reach Accept, and be taken for the next one's
 		}
 	}
@@ -170,9 +191,13 @@ func (s *schedule) injectFaults(d dice) {
 func (s *schedule) open(d dice, l net.Listener) bool {
 	dialled, err := s.dial(context.Background(), "tcp", l.Addr().String())
 	if err != nil {
-		if s.killed.Load() == nil {
+		if s.killed.Load() == nil && (!s.emulatedTCP || !s.harmful.Load()) {
 			require.ErrorAs(s.t, err, new(*fallback.Reason))
 		}
+		return false
+	}
+	if fallback.ReasonOf(dialled) != nil {
+		require.NoError(s.t, dialled.Close())
 		return false
 	}
 	_ = l.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Now().Add(time.Minute))
@@ -214,7 +239,7 @@ type flow struct {
 // drive starts the flow from one end, and closes that end early or once both of
 // its flows are over.
 func (s *schedule) drive(d dice, from, to *scheduledEnd) {
-	f := &flow{from: from, to: to, bytes: scheduleNoise()[d.IntN(1000):][:d.size(20)-1]}
+	f := &flow{from: from, to: to, bytes: scheduleNoise()[d.IntN(1000):][:d.size(s.sizeBits)-1]}
 	s.mu.Lock()
 	s.flows = append(s.flows, f)
 	s.mu.Unlock()
