@@ -30,7 +30,7 @@ type Carrier struct {
 	handler trunk.Handler
 	closed  bool
 
-	// tail has the final frames that the ring had no room for.
+	// tail has the frames that took from the reserve, until the ring has room for them.
 	tail   []byte
 	urgent bool // the next flush has more than small writes
 	// consumed counts the bytes that the trunk has taken in.
@@ -145,8 +145,9 @@ func (c *Carrier) Room(wanted int) int {
 // Send implements trunk.Carrier.
 func (c *Carrier) Send(header, body []byte) {
 	c.urgent = c.urgent || len(body) == 0 || len(body) > trunk.SmallWrite
-	if len(body) == 0 && (len(c.tail) > 0 || c.qp.Room(0) < len(header)) {
-		c.tail = append(c.tail, header...)
+	if len(c.tail) > 0 || c.qp.Room(0) < len(header)+len(body) {
+		c.tail = append(append(c.tail, header...), body...)
+		c.refill()
 		return
 	}
 	c.qp.Write(header)
