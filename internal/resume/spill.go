@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -129,7 +128,7 @@ func (in *incomingSpill) peek(offset uint64) []byte {
 func (in *incomingSpill) dropBefore(offset uint64) {
 	for len(in.records) > 0 && in.records[0].end() <= offset {
 		in.held -= len(in.records[0].bytes)
-		in.records = slices.Delete(in.records, 0, 1)
+		in.records[0], in.records = record{}, in.records[1:]
 	}
 }
 
@@ -186,11 +185,9 @@ func readRecord(from io.Reader) (record, error) {
 	if length == 0 || length > maxSpill {
 		return record{}, errBadRecord
 	}
-	bytes, err := io.ReadAll(io.LimitReader(from, int64(length)))
-	if err == nil && len(bytes) < int(length) {
-		err = io.ErrUnexpectedEOF
-	}
-	return record{binary.BigEndian.Uint64(header[:]), bytes}, err
+	bytes := make([]byte, length)
+	n, err := io.ReadFull(from, bytes)
+	return record{binary.BigEndian.Uint64(header[:]), bytes[:n]}, err
 }
 
 // A quietReader sets its deadlines itself, so that a process which was stopped reads what
