@@ -44,13 +44,17 @@ type Target struct {
 // unmapped a buffer, so an older one at the same offsets may be gone.
 type Targets []*Target
 
-// Add takes in an entry that the peer has announced. The entry is decoded once and kept, since the peer can
-// rewrite the table at any time.
+// Add takes in an entry that the peer has announced. It is decoded once and kept, since the
+// peer can rewrite the table at any time.
 func (t *Targets) Add(entry int, table []byte) error {
 	if entries := len(table) / MappingSize; entry >= entries {
 		return Violation(fmt.Sprintf("it mapped entry %d of a table of %d", entry, entries))
 	}
-	raw := table[entry*MappingSize:]
+	return t.Put(entry, table[entry*MappingSize:])
+}
+
+// Put is Add for an entry that has come alone.
+func (t *Targets) Put(entry int, raw []byte) error {
 	m := Mapping{int64(binary.LittleEndian.Uint64(raw)), decodeBuffer(raw[8:], binary.LittleEndian)}
 	if err := checkRange("its mapping", m.Address, uint64(m.Length)); err != nil {
 		return err

@@ -22,6 +22,8 @@ type link struct {
 	// piece, unless it is 0, is the most that arrives at once. Frames are cut at any byte.
 	piece int
 	seed  uint64
+	// placing gives both ends a testPlacer, and gated a testGate.
+	placing, gated bool
 }
 
 var errHungUp = &socket.Error{Errno: syscall.ECONNRESET, Cause: "the peer has hung up"}
@@ -41,6 +43,8 @@ type testCarrier struct {
 	peer    *testCarrier
 	in, out *lane
 	news    chan struct{}
+	placer  *testPlacer
+	gate    *testGate
 
 	mu               sync.Mutex
 	closed, released bool
@@ -62,6 +66,15 @@ func (l link) connect() (dialling, listening *testCarrier) {
 	info.Local, info.Remote = info.Remote, info.Local
 	listening = &testCarrier{link: l, info: info, in: there, out: back, news: make(chan struct{}, 1), peer: dialling}
 	dialling.peer = listening
+	for _, c := range []*testCarrier{dialling, listening} {
+		c.placer, c.gate = newTestPlacer(c), new(testGate)
+		if l.placing {
+			c.info.Placer = c.placer
+		}
+		if l.gated {
+			c.info.Gate = c.gate
+		}
+	}
 	return dialling, listening
 }
 
@@ -94,6 +107,12 @@ func (c *testCarrier) isReleased() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.released
+}
+
+func (c *testCarrier) free() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.Room(0)
 }
 
 func (c *testCarrier) Start(handler Handler) {
@@ -187,7 +206,7 @@ func (c *testCarrier) Confirmed() socket.Position {
 	if c.link.shared {
 		return socket.Position(c.out.flushed)
 	}
-	return socket.Position(c.out.arrived)
+	return socket.Position(c.out.arrived + c.placer.placed)
 }
 
 func (c *testCarrier) Buffered() int {

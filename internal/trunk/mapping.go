@@ -39,9 +39,8 @@ type Region interface {
 type mappings struct {
 	// own mirrors the peer's table. An entry stays taken until the peer is done with it.
 	own     []*Mapping
-	notices []frame
-	table   []byte // the peer's buffers, as it has sent them
-	targets rsocket.Targets
+	notices []frame         // maps, unmaps and their answers that are yet to be sent
+	targets rsocket.Targets // the peer's buffers
 	placing placement
 }
 
@@ -169,18 +168,28 @@ func (m *Mapping) Unmap() error {
 // Close is the socket's, and returns only when the peer can write no mapping any more.
 func (s *Stream) Close() error {
 	err := s.Socket.Close()
-	if s.trunk.info.Placer != nil {
-		s.Lock()
-		var own []*Mapping
-		mapped := s.mappings != nil
-		if mapped {
-			own = slices.DeleteFunc(slices.Clone(s.mappings.own), func(m *Mapping) bool { return m == nil })
-		}
-		if s.Unlock(); mapped {
-			s.revokeWhenVacated(own...)
-		}
+	if own, mapped := s.ownMappings(); mapped {
+		s.revokeWhenVacated(own...)
 	}
 	return err
+}
+
+// Reset is the socket's. It closes the mappings as Close does, but does not wait for that.
+func (s *Stream) Reset() {
+	s.Socket.Reset()
+	if own, _ := s.ownMappings(); len(own) > 0 {
+		go s.revokeWhenVacated(own...)
+	}
+}
+
+// ownMappings also reports whether there may have been others, that are being deregistered.
+func (s *Stream) ownMappings() (own []*Mapping, mapped bool) {
+	s.Lock()
+	defer s.Unlock()
+	if s.mappings == nil {
+		return nil, false
+	}
+	return slices.DeleteFunc(slices.Clone(s.mappings.own), func(m *Mapping) bool { return m == nil }), true
 }
 
 // revokeWhenVacated must not have the lock.
@@ -243,25 +252,26 @@ func (s *Stream) receiveNotice(f frame, body []byte) error {
 	if s.trunk.info.Placer == nil {
 		return f.outOfTurn()
 	}
-	t, entry, limit := s.maps(), f.value, s.trunk.options.Mappings
-	switch {
-	case f.kind == frameMap && (entry >= limit || slices.Contains(t.notices, frame{frameUnmapped, entry, s.id})):
-		return violation("it mapped entry %d, which is not free in a table of %d", entry, limit)
-	case f.kind == frameMap:
-		if t.table == nil {
-			t.table = make([]byte, limit*rsocket.MappingSize)
+	t, entry := s.maps(), f.value
+	unsent := func(kind frameType) bool { return slices.Contains(t.notices, frame{kind, entry, s.id}) }
+	switch f.kind {
+	case frameMap:
+		if limit := s.trunk.options.Mappings; entry >= limit || t.targets.Remove(entry) || unsent(frameUnmapped) {
+			return violation("it mapped entry %d, which is not free in a table of %d", entry, limit)
 		}
-		copy(t.table[entry*rsocket.MappingSize:], body)
-		return t.targets.Add(entry, t.table)
-	case f.kind == frameUnmap && t.targets.Remove(entry):
+		return t.targets.Put(entry, body)
+	case frameUnmap:
+		if !t.targets.Remove(entry) {
+			return f.outOfTurn()
+		}
 		// Placed bytes are posted as they are taken, so this comes behind them all.
 		s.notify(frameUnmapped, entry)
 		s.WakeWriter()
-	case f.kind == frameUnmapped && entry < len(t.own) && t.own[entry] != nil && t.own[entry].unmapped &&
-		!slices.ContainsFunc(t.notices, func(n frame) bool { return n.kind != frameUnmapped && n.value == entry }):
-		t.vacate(entry)
 	default:
-		return f.outOfTurn()
+		if entry >= len(t.own) || t.own[entry] == nil || !t.own[entry].unmapped || unsent(frameMap) || unsent(frameUnmap) {
+			return f.outOfTurn()
+		}
+		t.vacate(entry)
 	}
 	return nil
 }
@@ -292,8 +302,9 @@ func (s *Stream) WriteAt(p []byte, offset int64) (int, error) {
 	defer func() { *placing = placement{} }()
 	s.noteWriter()
 	for s.trunk.progress(); len(placing.rest) > 0; s.WaitWritable() {
-		if err := s.placeable(); err != nil || !s.canPlace() {
-			return len(p) - len(placing.rest), cmp.Or(err, fmt.Errorf("offset %d was unmapped during the write: %w", placing.offset, rsocket.ErrNotMapped))
+		if !s.canPlace() {
+			unmapped := fmt.Errorf("offset %d was unmapped during the write: %w", placing.offset, rsocket.ErrNotMapped)
+			return len(p) - len(placing.rest), cmp.Or(s.placeable(), unmapped)
 		}
 	}
 	return len(p), nil

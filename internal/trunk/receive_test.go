@@ -30,6 +30,10 @@ func TestHeadersAreAsDocumented(t *testing.T) {
 		"08ffffffffffffff": {frameClose, 1<<24 - 1, 1<<32 - 1},
 		"0900000000000001": {frameReset, 0, 1},
 		"0a00000000000000": {frameRetire, 0, 0},
+		"0b00004000000000": {frameNote, 64, 0},
+		"0c00007f00000001": {frameMap, 127, 1},
+		"0d00000000000001": {frameUnmap, 0, 1},
+		"0e00000000000001": {frameUnmapped, 0, 1},
 	} {
 		header := encode(want)[:HeaderSize]
 		assert.Equal(t, wire, hex.EncodeToString(header))
@@ -43,7 +47,7 @@ func TestHeaderIsRefusedOrEncodesToItself(t *testing.T) {
 	random, good := rand.New(rand.NewPCG(1, 1)), 0
 	for range seeds(20_000) {
 		var header, again [HeaderSize]byte
-		binary.BigEndian.PutUint64(header[:], random.Uint64N(13)<<56|random.Uint64N(1<<24)>>random.IntN(30)<<32|random.Uint64N(3))
+		binary.BigEndian.PutUint64(header[:], random.Uint64N(uint64(len(frameTypes))+2)<<56|random.Uint64N(1<<24)>>random.IntN(30)<<32|random.Uint64N(3))
 		f, err := decodeFrame(&header)
 		if err != nil {
 			require.ErrorIs(t, err, syscall.EPROTO)
@@ -83,6 +87,11 @@ var badFromEitherEnd = []badInput{
 	{"confirm out of turn", []frame{{frameConfirm, 0, 1}}},
 	{"ready out of turn", []frame{{frameReady, 1, 1}}},
 	{"refuse out of turn", []frame{{frameRefuse, 1, 1}}},
+	{"note with the value 65", []frame{{frameNote, maxNote + 1, 0}}},
+	{"note out of turn, on stream 1", []frame{{frameNote, 1, 1}}},
+	// These need a gate, or direct placement.
+	{"note out of turn, on stream 0", []frame{{frameNote, 1, 0}}},
+	{"map out of turn", []frame{{frameMap, 0, 1}}},
 }
 
 func TestBadDiallerLosesOnlyItsOwnTrunk(t *testing.T) {
@@ -250,7 +259,7 @@ func TestGrantsThatFindNoRoomAreNotLost(t *testing.T) {
 // plausible makes frames that a trunk may well take.
 func plausible(random *rand.Rand) (wire []byte) {
 	for opened := streamID(2); len(wire) < 300; {
-		f := frame{kind: pick(random, frameData, frameData, frameWindow, frameType(random.IntN(len(frameTypes)))), stream: 1}
+		f := frame{kind: pick(random, frameData, frameData, frameWindow, frameNote, frameMap, frameType(random.IntN(len(frameTypes)))), stream: 1}
 		switch f.value = frameTypes[f.kind].least; f.kind {
 		case frameData, frameWindow:
 			f.value += random.IntN(20)
@@ -259,6 +268,12 @@ func plausible(random *rand.Rand) (wire []byte) {
 			f.stream = opened
 		case frameRetire:
 			f.stream = 0
+		case frameNote:
+			f.value, f.stream = 1+random.IntN(maxNote), 0
+		case frameMap, frameUnmap, frameUnmapped:
+			if f.value = random.IntN(testMappings); f.kind == frameMap && random.IntN(4) > 0 {
+				wire, f.kind = append(wire, encode(f)...), frameUnmap
+			}
 		default:
 			f.stream = 1 + streamID(random.IntN(int(opened)))
 		}
@@ -267,15 +282,16 @@ func plausible(random *rand.Rand) (wire []byte) {
 	return wire
 }
 
-// FuzzReceive sends any bytes to an end that has one stream open and one opening. It must
-// answer in good frames, hang up only with a reason, and leave nothing behind.
+// FuzzReceive sends any bytes to an end that has one stream opening, and one open with a
+// mapping and an Unmap under way. It must answer in good frames, hang up only with a reason, and
+// leave nothing behind.
 func FuzzReceive(f *testing.F) {
 	for seed := range seeds(300) {
 		random := rand.New(rand.NewPCG(seed, 2))
 		f.Add(plausible(random), uint8(random.IntN(40)), seed%2 == 0)
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, piece uint8, toListener bool) {
-		over(t, link{capacity: 16 << 10, maxStreams: 8}, func(r *rig) {
+		over(t, link{capacity: 16 << 10, maxStreams: 8, placing: true, gated: true}, func(r *rig) {
 			var p *rawPeer
 			var s *Stream
 			if toListener {
@@ -286,17 +302,19 @@ func FuzzReceive(f *testing.F) {
 			} else {
 				var first *dialling
 				p, first = r.rawListener()
-				p.send(frame{frameReady, 1, 1})
+				p.send(frame{frameReady, testMappings<<mappingsShift | 1, 1})
 				require.NoError(r, first.result())
 				s = first.stream
 				defer r.begin(r.Context(), -1, r.request()).result() //nolint:errcheck // any outcome will do
 			}
+			r.inBackground(r.mapAt(s, 0).Unmap)
+			r.mapAt(s, page)
 			for some := range slices.Chunk(wire, 1+int(piece)) {
 				p.sendBytes(some)
 			}
 			p.frames(r.T)
 			if toListener && p.isReleased() {
-				r.requireBroken(p, "broke the trunk's protocol")
+				r.requireBroken(p, "protocol")
 			}
 			p.fail()
 			got, err := io.ReadAll(s)

@@ -36,7 +36,10 @@ type rig struct {
 func over(t *testing.T, l link, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, link: l, broken: make(chan error, 16)}
-		r.listen(Options{})
+		if l.placing {
+			r.options.Mappings = testMappings
+		}
+		r.listen(r.options)
 		defer r.finish()
 		test(r)
 	})
@@ -64,6 +67,7 @@ func (r *rig) finish() {
 		if !assert.True(r, c.isReleased() && c.peer.isReleased(), "a trunk is left") {
 			c.fail()
 		}
+		assert.Zero(r, c.placer.Registered()+c.peer.placer.Registered(), "a mapping is left")
 	}
 	assert.Empty(r, r.dialer.groups)
 	assert.Empty(r, r.listener.trunks)
@@ -256,9 +260,9 @@ func (p *rawPeer) Ready() {
 
 func (p *rawPeer) Failed(error) { p.Close() }
 
-// Released wakes the sender.
 func (*rawPeer) Unanswered() {}
 
+// Released wakes the sender.
 func (p *rawPeer) Released() {
 	select {
 	case p.room <- struct{}{}:
@@ -270,8 +274,11 @@ func encode(frames ...frame) (wire []byte) {
 	for _, f := range frames {
 		var header [HeaderSize]byte
 		f.encode(&header)
-		if wire = append(wire, header[:]...); f.kind == frameData {
+		switch wire = append(wire, header[:]...); f.kind {
+		case frameData, frameNote:
 			wire = append(wire, noise[:f.value]...)
+		case frameMap:
+			wire = append(wire, mapBody(int64(f.value)*page, page, page)...)
 		}
 	}
 	return wire
@@ -305,7 +312,7 @@ func (p *rawPeer) frames(t *testing.T) (frames []frame) {
 	for len(p.heard) > 0 {
 		f, err := decodeFrame((*[HeaderSize]byte)(p.heard))
 		require.NoError(t, err)
-		if frames, p.heard = append(frames, f), p.heard[HeaderSize:]; f.kind == frameData {
+		if frames, p.heard = append(frames, f), p.heard[HeaderSize+f.smallBody():]; f.kind == frameData {
 			p.heard = p.heard[f.value:]
 		}
 	}
@@ -313,7 +320,7 @@ func (p *rawPeer) frames(t *testing.T) (frames []frame) {
 }
 
 func (p *rawPeer) open(id streamID) {
-	p.send(frame{frameOpen, 0, id})
+	p.send(frame{frameOpen, testMappings << mappingsShift, id})
 	p.send(frame{frameConfirm, 0, id})
 }
 
