@@ -2,6 +2,7 @@ package dial
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -394,5 +395,78 @@ func TestOwnDeviceHasALimitOfItsOwn(t *testing.T) {
 		w.dial(never, []string{two}, rdma, tcp).require(t, "tcp "+two, 500*ms+transport.AnswerLimit)
 		w.dial(never, []string{three}, rdma, tcp).require(t, "tcp "+three, transport.PrepareLimit+transport.AnswerLimit)
 		w.dial(time.Second, []string{three}, rdma, tcp).require(t, "tcp "+three, 400*ms)
+	})
+}
+
+// viaControl claims the dial, and then dials TCP on its way, for so long and in vain.
+func (w *world) viaControl(took time.Duration, refusal error) *fake {
+	return &fake{dial: func(_ context.Context, remote netip.AddrPort, attempt transport.Attempt) (net.Conn, error) {
+		if err := attempt.Claim(); err != nil {
+			return nil, err
+		}
+		time.Sleep(took)
+		result := &transport.TCPResult{Err: refusal, Why: errNoProof}
+		if refusal == nil {
+			result.Conn = conn{world: w, name: "control " + remote.String()}
+		}
+		return nil, result
+	}}
+}
+
+var errNoProof = errors.New("no proof")
+
+func TestControlConnectionStandsForTCPsTurn(t *testing.T) {
+	for _, took := range []time.Duration{ms, time.Second} { // within the attempt's turn, and beyond
+		inWorld(t, func(t *testing.T, w *world) {
+			quic, tcp := w.handshake("quic", nil), w.tcp(peers{one: {}})
+			r := w.dial(never, justOne, w.viaControl(took, nil), quic, tcp)
+			r.require(t, "control "+one, took)
+			require.Len(t, r.Failures, 2)
+			require.Same(t, errNoProof, r.Failures[0].Err)
+			require.NotContains(t, w.settled(&w.asked), "tcp "+one)
+		})
+	}
+}
+
+func TestControlConnectionOfADialThatHasLeftIsClosed(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.dial(time.Second, justOne, w.viaControl(2*time.Second, nil), w.tcp(nil)).require(t, "", time.Second)
+		time.Sleep(time.Second)
+		require.Equal(t, []string{"control " + one}, w.settled(&w.discarded))
+	})
+}
+
+func TestOnlyARefusalOfTheOneAddressSparesTCPItsTurn(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		tcp := w.tcp(peers{one: {}})
+		r := w.dial(never, justOne, w.viaControl(ms, syscall.ECONNREFUSED), tcp)
+		r.require(t, "", ms)
+		require.ErrorIs(t, r.Failures[1].Err, syscall.ECONNREFUSED)
+		w.dial(never, justOne, w.viaControl(ms, syscall.ETIMEDOUT), tcp).require(t, "tcp "+one, ms)
+		w.dial(never, []string{one, two}, w.viaControl(ms, syscall.ECONNREFUSED), tcp).require(t, "tcp "+one, 2*ms)
+	})
+}
+
+// unproven is a server that may be used only after TCP has been refused.
+func (w *world) unproven() *fake {
+	return &fake{dial: func(_ context.Context, remote netip.AddrPort, attempt transport.Attempt) (net.Conn, error) {
+		if !attempt.AfterTCP() {
+			return nil, errNoProof
+		}
+		if err := attempt.Claim(); err != nil {
+			return nil, err
+		}
+		return conn{world: w, name: "rdma " + remote.String()}, nil
+	}}
+}
+
+func TestUnprovenServerIsUsedOnlyIfTCPRefuses(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		tcp := w.tcp(peers{one: {}, two: refusing, three: {err: syscall.EHOSTUNREACH}})
+		w.dial(never, justOne, w.unproven(), tcp).require(t, "tcp "+one, 0)
+		w.dial(never, []string{two}, w.unproven(), tcp).require(t, "rdma "+two, 0)
+		w.dial(never, []string{two}, tcp, w.unproven()).require(t, "rdma "+two, 0)
+		w.dial(never, []string{three}, w.unproven(), tcp).require(t, "", 0)
+		w.dial(time.Second, []string{six}, w.unproven(), tcp).require(t, "", time.Second)
 	})
 }
