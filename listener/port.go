@@ -64,11 +64,11 @@ type acceptResult struct {
 func newPort(options transport.Options, tcp transport.TCPStack) *port {
 	p := &port{started: make(chan struct{}), accepted: make(chan acceptResult)}
 	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange, Ports: new(trunk.Ports)}
+	p.open, p.stop = context.WithCancel(context.Background())
 	if options.WithTCP {
 		p.released, p.readAhead = make(chan net.Conn), make(chan struct{}, maxReadAhead)
-		p.options.Control = &control.Port{Peek: tcp.Peek, Release: func(conn net.Conn) { go p.release(conn) }}
+		p.options.Control = control.NewPort(p.open, tcp.Peek, func(conn net.Conn) { go p.release(conn) })
 	}
-	p.open, p.stop = context.WithCancel(context.Background())
 	if options.TLS != nil {
 		p.handshake = secure.Server(options.TLS)
 	}

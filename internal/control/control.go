@@ -7,6 +7,7 @@ package control
 
 import (
 	"crypto/sha256"
+	"crypto/subtle"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,6 +27,7 @@ const (
 	noteHolding                       // a nonce
 	noteProof                         // the secret
 	noteUnseen                        // the connection has not come to this listener
+	noteWithdrawn                     // the dialler will send no greeting
 )
 
 const tokenSize = 16
@@ -35,6 +37,7 @@ type token [tokenSize]byte
 // noteSizes has those of the notes' bodies.
 var noteSizes = map[noteKind]int{
 	noteExpect: 2, noteExpecting: 0, noteConnected: 0, noteHolding: tokenSize, noteProof: tokenSize, noteUnseen: 0,
+	noteWithdrawn: 0,
 }
 
 type note struct {
@@ -71,6 +74,14 @@ func greeting(secret, nonce token) []byte {
 	return slices.Concat([]byte(magic), secret[:], tag[:tokenSize])
 }
 
+func parseGreeting(raw []byte, nonce token) (secret token, right bool) {
+	if len(raw) != greetingSize {
+		return secret, false
+	}
+	secret = token(raw[len(magic):][:tokenSize])
+	return secret, subtle.ConstantTimeCompare(raw, greeting(secret, nonce)) == 1
+}
+
 const (
 	// proofLife is how long a proof lets a trunk take new streams. A dial renews one that
 	// is half as old, and the listener allows proofSlack for opens that are on their way.
@@ -78,9 +89,14 @@ const (
 
 	// acceptLag is how long a listener looks for a connection that its dialler has made.
 	acceptLag = 250 * time.Millisecond
-	// A dialler sends its secret within secretLimit of connecting, or never. The listener
-	// waits so much longer that no secret can reach Accept.
-	secretLimit, holdLimit = 2 * time.Second, 5 * time.Second
+
+	// These keep a greeting from Accept. A dialler sends it within greetLimit of its SYN, or
+	// never, and resets the connection at echoLimit, which stops TCP from sending it again.
+	// The listener counts holdLimit from the connection's arrival, and so from no sooner.
+	greetLimit, echoLimit, holdLimit = 2 * time.Second, 4 * time.Second, 5 * time.Second
+	// lastLook follows holdLimit, which the listener's process may have spent stopped.
+	lastLook = 250 * time.Millisecond
+
 	// stepLimit is how long either end waits for any other step.
 	stepLimit = 30 * time.Second
 )
@@ -88,4 +104,7 @@ const (
 // ErrUnseen says that TCP and RDMA do not reach the same listener.
 var ErrUnseen = errors.New("the TCP port leads to another listener than the RDMA port does")
 
-var errTrunkEnded = fmt.Errorf("%w: the peer has hung up during the proof of its TCP port", syscall.ECONNREFUSED)
+var (
+	errGivenUp = fmt.Errorf("%w: the peer has given up the proof of the TCP port", syscall.ECONNREFUSED)
+	errSilent  = fmt.Errorf("%w: the peer did not answer during the proof of the TCP port", syscall.ETIMEDOUT)
+)

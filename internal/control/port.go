@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"sync"
@@ -9,14 +10,20 @@ import (
 // A Port is a listener's TCP port. It keeps the connections that verifiers expect from
 // Accept, and delays no other.
 type Port struct {
-	// Peek waits for bytes within the read deadline, and copies them without taking them.
-	Peek func(net.Conn, []byte) (int, error)
-	// Release takes back, untouched, a connection that has proved to be a plain one.
-	Release func(net.Conn)
+	open    context.Context
+	peek    func(net.Conn, []byte) (int, error)
+	release func(net.Conn)
 
 	mu       sync.Mutex
 	expected map[netip.AddrPort]chan<- net.Conn
 	wanted   chan struct{} // closed while any are expected
+}
+
+// NewPort returns one that holds no connection once the context has ended. Peek waits for bytes
+// within the read deadline, and copies them without taking them. Release takes back, untouched,
+// a connection that has proved to be a plain one.
+func NewPort(open context.Context, peek func(net.Conn, []byte) (int, error), release func(net.Conn)) *Port {
+	return &Port{open: open, peek: peek, release: release}
 }
 
 // Take reports whether a connection that the kernel has accepted is an expected one.

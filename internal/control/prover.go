@@ -1,12 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"net"
 	"sync"
 	"syscall"
@@ -26,14 +25,15 @@ type ProverOptions struct {
 	Claim func() error
 	// Proven takes the control connection over.
 	Proven func(net.Conn)
-	// Unseen takes over a connection that has led elsewhere. Nothing has been sent on it.
-	Unseen func(_ net.Conn, why error)
+	// Plain takes over a connection that has not become one, with nothing sent on it. It is
+	// nil if the dial cannot fall back to TCP.
+	Plain func(_ net.Conn, why error)
 }
 
 // A Prover is the dialler's trunk.DiallerGate.
 type Prover struct {
 	send  func([]byte)
-	notes chan note
+	notes chan note // has room for holding and its outcome, which can come together
 	ended context.Context
 	end   context.CancelFunc
 
@@ -82,7 +82,7 @@ func (p *Prover) Prove(ctx context.Context) error {
 		return err
 	}
 	begun := time.Now()
-	conn, err := p.prove(ctx, first.Unseen)
+	conn, err := p.prove(ctx, first)
 	if err != nil {
 		return err
 	}
@@ -126,10 +126,9 @@ func (p *Prover) Pass(ctx context.Context) error {
 func (p *Prover) renew() {
 	running, begun := &proof{done: make(chan struct{})}, time.Now()
 	p.running = running
+	options := p.options
 	netns.Go(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), stepLimit)
-		defer cancel()
-		conn, err := p.prove(ctx, func(conn net.Conn, _ error) { _ = conn.Close() })
+		conn, err := p.prove(context.Background(), options)
 		if err == nil {
 			_ = conn.Close() // the first one stays the control connection
 		}
@@ -144,63 +143,95 @@ func (p *Prover) renew() {
 	})
 }
 
-func (p *Prover) prove(ctx context.Context, unseen func(net.Conn, error)) (net.Conn, error) {
+func (p *Prover) prove(ctx context.Context, options ProverOptions) (net.Conn, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(p.ended, func() { cancel(errTrunkEnded) })()
+	defer context.AfterFunc(p.ended, func() { cancel(errGivenUp) })()
 
-	var asked error
-	conn, err := p.options.Dial(ctx, func(port uint16) error {
-		p.send(note{noteExpect, binary.BigEndian.AppendUint16(nil, port)}.marshal())
-		_, asked = p.await(ctx, noteExpecting, stepLimit)
-		return asked
-	})
-	switch {
-	case asked != nil:
-		return nil, asked
-	case err != nil:
-		return nil, &DialError{err}
-	}
-
-	p.send(note{kind: noteConnected}.marshal())
-	connected := time.Now()
-	nonce, err := p.await(ctx, noteHolding, secretLimit)
-	if err == nil && time.Since(connected) > secretLimit {
-		err = errSilent
-	}
+	conn, syn, err := p.connect(ctx, options)
 	if err != nil {
-		unseen(conn, err)
 		return nil, err
 	}
-	// From here on the connection can never be used as plain TCP.
-	if err := p.shareSecret(ctx, conn, token(nonce)); err != nil {
-		return nil, errors.Join(err, conn.Close())
+	p.send(note{kind: noteConnected}.marshal())
+	nonce, err := p.await(ctx, noteHolding, syn.Add(greetLimit))
+	if err == nil && time.Since(syn) >= greetLimit { // this process was stopped
+		err = errSilent
+	}
+	if err == nil {
+		// From here on the connection can never be used as plain TCP.
+		err = p.greet(ctx, conn, token(nonce), syn.Add(echoLimit))
+	} else if options.Plain != nil {
+		p.send(note{kind: noteWithdrawn}.marshal())
+		options.Plain(conn, err)
+		return nil, err
+	}
+	if err != nil {
+		reset(conn) // a listener that holds it then keeps it from Accept
+		return nil, err
 	}
 	return conn, nil
 }
 
-func (p *Prover) shareSecret(ctx context.Context, conn net.Conn, nonce token) error {
+// connect also returns a time just before the SYN. It gives up at greetLimit, since the
+// connection could prove nothing after that, and the dial may have other addresses to try.
+func (p *Prover) connect(ctx context.Context, options ProverOptions) (_ net.Conn, syn time.Time, _ error) {
+	patience := stepLimit
+	if options.Plain != nil {
+		patience = greetLimit // TCP is waiting, and reaches even a listener that is stopped
+	}
+	bounded, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var (
+		asked      bool
+		unanswered error
+	)
+	conn, err := options.Dial(bounded, func(port uint16) error {
+		asked = true
+		p.send(note{noteExpect, binary.BigEndian.AppendUint16(nil, port)}.marshal())
+		if _, unanswered = p.await(ctx, noteExpecting, time.Now().Add(patience)); unanswered == nil {
+			syn = time.Now()
+			time.AfterFunc(greetLimit, giveUp)
+		}
+		return unanswered
+	})
+	if err == nil {
+		return conn, syn, nil
+	}
+	if asked {
+		p.send(note{kind: noteWithdrawn}.marshal())
+	}
+	if bounded.Err() != nil {
+		err = syscall.ETIMEDOUT // and not package net's word for a dial that its caller has left
+	}
+	return nil, syn, cmp.Or(unanswered, context.Cause(ctx), error(&DialError{err}))
+}
+
+// greet sends a secret over TCP, and requires it back over RDMA.
+func (p *Prover) greet(ctx context.Context, conn net.Conn, nonce token, deadline time.Time) error {
 	var secret token
 	_, _ = rand.Read(secret[:]) // it never fails
 	if _, err := conn.Write(greeting(secret, nonce)); err != nil {
 		return err
 	}
-	echo, err := p.await(ctx, noteProof, holdLimit)
+	echo, err := p.await(ctx, noteProof, deadline)
 	if err == nil && subtle.ConstantTimeCompare(echo, secret[:]) == 0 {
 		return violation("it does not know what was sent to the TCP port")
 	}
 	return err
 }
 
-var errSilent = fmt.Errorf("%w: the peer did not answer during the proof of its TCP port", syscall.ETIMEDOUT)
+func reset(conn net.Conn) {
+	_ = conn.(interface{ SetLinger(int) error }).SetLinger(0) // nothing is left to do if these fail
+	_ = conn.Close()
+}
 
 // await returns the body of the next note.
-func (p *Prover) await(ctx context.Context, kind noteKind, limit time.Duration) ([]byte, error) {
+func (p *Prover) await(ctx context.Context, kind noteKind, deadline time.Time) ([]byte, error) {
+	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errSilent)
+	defer cancel()
 	var n note
 	select {
 	case n = <-p.notes:
-	case <-time.After(limit):
-		return nil, errSilent
 	case <-ctx.Done():
 		select {
 		case n = <-p.notes: // a listener's last word comes just before it hangs up

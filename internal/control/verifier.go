@@ -1,15 +1,18 @@
 package control
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -19,30 +22,27 @@ type Verifier struct {
 	remote netip.AddrPort // the queue pair's
 	proven func(net.Conn)
 	send   func([]byte)
-	ended  context.Context
-	end    context.CancelFunc
 	first  chan error // the outcome of the first proof
 
-	mu        sync.Mutex // no other is taken under it
-	step      step
+	// The trunk's end and the dialler's note of that name end these.
+	ended, withdrawn context.Context
+	end, withdraw    context.CancelFunc
+
+	mu sync.Mutex // no other is taken under it
+	// busy stays set after a proof that has failed, so a peer cannot have one plain
+	// connection after another held.
+	busy      bool
+	last      noteKind // the dialler's
 	connected chan struct{}
 	provenAt  time.Time
 	ownPort   bool // TCP has seen the queue pair's source port
 }
 
-// A step is what a verifier is waiting for.
-type step uint8
-
-const (
-	awaitingExpect step = iota
-	awaitingConnected
-	awaitingSecret
-)
-
 // NewVerifier returns one for the dialler of a queue pair. Proven takes the control connection over.
 func (p *Port) NewVerifier(remote netip.AddrPort, proven func(net.Conn)) *Verifier {
 	v := &Verifier{port: p, remote: remote, proven: proven, first: make(chan error, 1)}
 	v.ended, v.end = context.WithCancel(context.Background())
+	v.withdrawn, v.withdraw = context.WithCancel(context.Background())
 	return v
 }
 
@@ -56,28 +56,34 @@ func (v *Verifier) Close() { v.end() }
 func (v *Verifier) Admits(ownPort bool) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return !v.provenAt.IsZero() && time.Since(v.provenAt) < proofLife+proofSlack && (v.ownPort || !ownPort)
+	fresh := !v.provenAt.IsZero() && time.Since(v.provenAt) < proofLife+proofSlack
+	return fresh && v.ended.Err() == nil && (v.ownPort || !ownPort)
 }
 
-// AwaitFirst returns the outcome of the first proof.
+// AwaitFirst returns the outcome of the first proof. After an error the trunk has no
+// streams and gets none, so it can be ended.
 func (v *Verifier) AwaitFirst(ctx context.Context) error {
 	select {
 	case err := <-v.first:
 		return err
 	case <-v.ended.Done():
 	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.provenAt.IsZero() {
+		return nil
+	}
+	v.end()
 	select {
 	case err := <-v.first:
 		return err
 	default:
-		return errTrunkEnded
+		return cmp.Or(context.Cause(ctx), errGivenUp)
 	}
 }
 
-// Receive implements trunk.Gate. After a proof that has failed there is no other, so a peer
-// cannot have one plain connection after another held.
+// Receive implements trunk.Gate.
 func (v *Verifier) Receive(raw []byte) error {
 	n, err := parseNote(raw)
 	if err != nil {
@@ -86,18 +92,21 @@ func (v *Verifier) Receive(raw []byte) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch {
-	case n.kind == noteExpect && v.step == awaitingExpect:
-		v.step, v.connected = awaitingConnected, make(chan struct{})
-		go v.run(binary.BigEndian.Uint16(n.body), v.connected, v.provenAt.IsZero())
-	case n.kind == noteConnected && v.step == awaitingConnected:
-		v.step = awaitingSecret
+	case n.kind == noteExpect && !v.busy && (v.last == 0 || v.last == noteConnected):
+		v.busy, v.connected = true, make(chan struct{})
+		go v.run(binary.BigEndian.Uint16(n.body), v.connected, v.last == 0)
+	case n.kind == noteConnected && v.last == noteExpect:
 		close(v.connected)
+	case n.kind == noteWithdrawn && (v.last == noteExpect || v.last == noteConnected):
+		v.withdraw()
 	default:
 		return n.outOfTurn()
 	}
+	v.last = n.kind
 	return nil
 }
 
+// run is one proof.
 func (v *Verifier) run(port uint16, connected <-chan struct{}, first bool) {
 	conn, secret, err := v.verify(netip.AddrPortFrom(v.remote.Addr(), port), connected)
 	answer := note{kind: noteUnseen}
@@ -108,27 +117,47 @@ func (v *Verifier) run(port uint16, connected <-chan struct{}, first bool) {
 			_ = conn.Close() // the first one stays the control connection
 		}
 		v.mu.Lock()
-		v.step, v.provenAt, v.ownPort = awaitingExpect, time.Now(), port == v.remote.Port()
+		v.busy, v.provenAt, v.ownPort = false, time.Now(), port == v.remote.Port()
 		v.mu.Unlock()
+	} else if v.withdrawn.Err() != nil {
+		err = errGivenUp
 	}
 	if v.send(answer.marshal()); first {
 		v.first <- err
 	}
 }
 
-func (v *Verifier) verify(from netip.AddrPort, connected <-chan struct{}) (net.Conn, token, error) {
+// verify takes the greeting off a connection, or else releases that as it was.
+func (v *Verifier) verify(from netip.AddrPort, connected <-chan struct{}) (_ net.Conn, secret token, _ error) {
 	conn := v.awaitConnection(from, connected)
 	if conn == nil {
-		return nil, token{}, ErrUnseen
+		return nil, secret, ErrUnseen
 	}
+	if v.ended.Err() != nil {
+		v.port.release(conn)
+		return nil, secret, errGivenUp
+	}
+
+	// From here on a greeting may be on its way, even if the trunk ends.
 	var nonce token
 	_, _ = rand.Read(nonce[:]) // it never fails
-	secret, ours := v.hold(conn, nonce, connected)
-	if !ours {
-		v.port.Release(conn)
-		return nil, token{}, ErrUnseen
+	v.send(note{noteHolding, nonce[:]}.marshal())
+	seen, err := v.peekWithin(conn, holdLimit)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		seen, err = v.peekWithin(conn, lastLook)
 	}
-	return conn, secret, nil
+	secret, ours := parseGreeting(seen, nonce)
+	if ours {
+		if _, err = io.ReadFull(conn, seen); err == nil {
+			return conn, secret, nil
+		}
+	}
+	if ours || errors.Is(err, syscall.ECONNRESET) { // which the peek has taken, so a program would read an EOF
+		_ = conn.Close()
+		return nil, secret, errGivenUp
+	}
+	v.port.release(conn)
+	return nil, secret, ErrUnseen
 }
 
 // awaitConnection returns nil if none comes.
@@ -140,66 +169,49 @@ func (v *Verifier) awaitConnection(from netip.AddrPort, connected <-chan struct{
 	v.send(note{kind: noteExpecting}.marshal())
 	limit := time.NewTimer(stepLimit)
 	defer limit.Stop()
-	for waiting := true; waiting; {
+	for {
 		select {
 		case conn := <-arrival:
 			return conn
 		case <-connected:
 			connected = nil
 			limit.Reset(acceptLag)
+			continue
 		case <-limit.C:
-			waiting = false
+		case <-v.withdrawn.Done():
 		case <-v.ended.Done():
-			waiting = false
 		}
+		if cancel(); len(arrival) > 0 {
+			return <-arrival
+		}
+		return nil
 	}
-	if cancel(); len(arrival) > 0 {
-		return <-arrival
-	}
-	return nil
 }
 
-// hold takes the greeting off a connection, or else leaves that as it was.
-func (v *Verifier) hold(conn net.Conn, nonce token, connected <-chan struct{}) (secret token, ours bool) {
-	ctx, cancel := context.WithTimeout(v.ended, holdLimit)
+// peekWithin returns as soon as the first bytes are as many as a greeting's, or cannot become
+// one. It times out early if the dialler withdraws, or the listener closes.
+func (v *Verifier) peekWithin(conn net.Conn, limit time.Duration) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(v.port.open, limit)
 	defer cancel()
-	select { // so that the dialler's notes cannot be late for the next proof
-	case <-connected:
-	case <-ctx.Done():
-		return secret, false
-	}
-	v.send(note{noteHolding, nonce[:]}.marshal())
-
+	defer context.AfterFunc(v.withdrawn, cancel)()
 	interrupted := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(interrupted)
-		_ = conn.SetReadDeadline(time.Unix(1, 0))
+		_ = conn.SetReadDeadline(time.Unix(1, 0)) // if it is closed, the peek knows
 	})
-	seen := v.peekGreeting(ctx, conn)
-	if !stop() {
-		<-interrupted
-		_ = conn.SetReadDeadline(time.Time{})
-	}
-	if len(seen) < greetingSize {
-		return secret, false
-	}
-	secret = token(seen[len(magic):][:tokenSize])
-	if subtle.ConstantTimeCompare(seen, greeting(secret, nonce)) == 0 {
-		return secret, false
-	}
-	_, err := io.ReadFull(conn, seen)
-	return secret, err == nil
-}
+	defer func() {
+		if !stop() {
+			<-interrupted
+			_ = conn.SetReadDeadline(time.Time{})
+		}
+	}()
 
-// peekGreeting returns as soon as the first bytes are a greeting's, or cannot become one.
-func (v *Verifier) peekGreeting(ctx context.Context, conn net.Conn) []byte {
 	seen := make([]byte, greetingSize)
-	for ctx.Err() == nil {
-		n, err := v.port.Peek(conn, seen)
-		if err != nil || n == greetingSize || !bytes.HasPrefix([]byte(magic), seen[:min(n, len(magic))]) {
-			return seen[:n]
+	for {
+		n, err := v.port.peek(conn, seen)
+		if err != nil || n == greetingSize || !strings.HasPrefix(magic, string(seen[:min(n, len(magic))])) {
+			return seen[:n], err
 		}
 		time.Sleep(time.Millisecond) // the kernel has no event for more bytes behind unread ones
 	}
-	return nil
 }

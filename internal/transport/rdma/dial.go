@@ -211,21 +211,21 @@ func (d *dial) newProver(carrier *resume.Carrier) trunk.Gate {
 	// From the queue pair's address, which is the only one that the listener lets it name.
 	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(carrier.Stream().LocalAddr().Addr(), d.Local.AddrPort().Port()))
 	tcp, network, remote, keepAlive, mayCarry := d.tcp, d.Network, d.remote.String(), d.KeepAlive, d.WithTCP
-	return control.NewProver(control.ProverOptions{
+	options := control.ProverOptions{
 		Dial: func(ctx context.Context, bound func(uint16) error) (net.Conn, error) {
 			return tcp.Dial(ctx, network, remote, transport.TCPDialOptions{Local: local, KeepAlive: keepAlive, Bound: bound})
 		},
 		Claim:  d.Claim,
 		Proven: func(conn net.Conn) { carrier.SetControl(conn, mayCarry) },
-		Unseen: func(conn net.Conn, why error) {
-			if errors.Is(why, control.ErrUnseen) {
-				d.host.findings.note(d.remote, elsewhere)
-			}
-			if d.WithTCP {
-				d.plain = conn
-			} else {
-				_ = conn.Close() // nothing was written
-			}
-		},
-	})
+	}
+	if d.WithTCP {
+		options.Plain = d.keepPlain
+	}
+	return control.NewProver(options)
+}
+
+func (d *dial) keepPlain(conn net.Conn, why error) {
+	if d.plain = conn; errors.Is(why, control.ErrUnseen) {
+		d.host.findings.note(d.remote, elsewhere)
+	}
 }
