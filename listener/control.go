@@ -12,6 +12,33 @@ import (
 // connection behind them. It is Linux's usual backlog.
 const maxReadAhead = 4096
 
+// besideControl returns what the TCP port's accept loop calls in place of admit.
+func (p *port) besideControl(admit func(net.Conn)) func(net.Conn) {
+	p.running.Go(func() { p.admitReleased(admit) })
+	ahead := make(chan struct{}, maxReadAhead) // a semaphore
+	var last chan struct{}                     // closed when the latest plain connection is admitted
+	return func(conn net.Conn) {
+		if p.options.Control.Take(conn) {
+			return
+		}
+		ahead <- struct{}{}
+		before, done := last, make(chan struct{})
+		last = done
+		p.running.Go(func() {
+			if before != nil {
+				<-before // Accept gives them in the kernel's order
+			}
+			admit(conn)
+			<-ahead
+			close(done)
+		})
+		select {
+		case <-done:
+		case <-p.options.Control.Wanted(): // a dial must succeed before the program accepts, as on TCP
+		}
+	}
+}
+
 // release takes back a connection that was held for a control connection, and is none.
 func (p *port) release(conn net.Conn) {
 	select {
@@ -21,34 +48,13 @@ func (p *port) release(conn net.Conn) {
 	}
 }
 
-func (p *port) admitReleased(from subListener, limiter handshakeLimiter) {
+func (p *port) admitReleased(admit func(net.Conn)) {
 	for {
 		select {
 		case conn := <-p.released:
-			p.admit(conn, from, limiter)
+			admit(conn)
 		case <-p.open.Done():
 			return
 		}
-	}
-}
-
-// offerOrReadAhead waits for Accept, unless a control connection is expected meanwhile. A
-// dial must succeed before the program accepts, as on TCP.
-func (p *port) offerOrReadAhead(conn net.Conn) {
-	result := acceptResult{conn: conn}
-	select {
-	case p.accepted <- result:
-		return
-	case <-p.options.Control.Wanted():
-	case <-p.open.Done():
-	}
-	select {
-	case p.readAhead <- struct{}{}:
-		p.running.Go(func() {
-			defer func() { <-p.readAhead }()
-			p.offerOrReset(conn)
-		})
-	default:
-		p.offerOrReset(conn)
 	}
 }

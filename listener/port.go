@@ -31,9 +31,7 @@ type port struct {
 	handshake secure.Handshake // nil without TLS
 	accepted  chan acceptResult
 	running   sync.WaitGroup
-	// These are for the TCP port: see control.go.
-	released  chan net.Conn
-	readAhead chan struct{}
+	released  chan net.Conn // see control.go
 
 	closeOnce sync.Once
 	open      context.Context // ends with Close
@@ -66,7 +64,7 @@ func newPort(options transport.Options, tcp transport.TCPStack) *port {
 	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange, Ports: new(trunk.Ports)}
 	p.open, p.stop = context.WithCancel(context.Background())
 	if options.WithTCP {
-		p.released, p.readAhead = make(chan net.Conn), make(chan struct{}, maxReadAhead)
+		p.released = make(chan net.Conn)
 		p.options.Control = control.NewPort(p.open, tcp.Peek, func(conn net.Conn) { go p.release(conn) })
 	}
 	if options.TLS != nil {
@@ -88,26 +86,28 @@ func (p *port) start() {
 	}
 }
 
-// acceptLoop holds one connection at most. The rest wait in their transport's backlog.
+// acceptLoop holds one connection at most, unless it must read ahead. The rest wait in their
+// transport's backlog.
 func (p *port) acceptLoop(from subListener) {
 	limiter := newHandshakeLimiter()
+	admit := func(conn net.Conn) { p.admit(conn, from, limiter) }
 	if from.Native {
-		p.running.Go(func() { p.admitReleased(from, limiter) })
+		admit = p.besideControl(admit)
 	}
 	for !p.isClosed() {
 		conn, err := from.listener.Accept()
 		if ours := netconn.WithInPlace(conn); ours != nil {
 			conn = (*rconn.Conn)(ours)
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			p.offer(acceptResult{err: err})
-		case !from.Native || !p.options.Control.Take(conn):
-			p.admit(conn, from, limiter)
+		} else {
+			admit(conn)
 		}
 	}
 }
 
+// admit returns when there is room for the next connection.
 func (p *port) admit(conn net.Conn, from subListener, limiter handshakeLimiter) {
 	if p.handshake != nil && !from.Encrypted {
 		p.protect(conn, from, limiter)
@@ -120,14 +120,6 @@ func (p *port) deliver(conn net.Conn, from subListener) {
 	if down, listed := p.rdmaDown(); listed && from.IsFallback() {
 		p.options.RecordFallback(conn, cmp.Or(down, &fallback.Reason{Cause: from.PeerChose}))
 	}
-	if from.Native && p.handshake == nil {
-		p.offerOrReadAhead(conn)
-	} else {
-		p.offerOrReset(conn)
-	}
-}
-
-func (p *port) offerOrReset(conn net.Conn) {
 	if !p.offer(acceptResult{conn: conn}) {
 		netconn.Reset(conn)
 	}
