@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -104,7 +105,7 @@ func (c *crowd) add(t *testing.T, n network, l net.Listener, count int) {
 
 func (b lab) dialsAtOnce(t *testing.T) {
 	count := sizedHere(10_000, 5000)
-	l, c, ctx := b.listener(t), newCrowd(t), bounded(t)
+	l, c, ctx := b.listener(t), newCrowd(t), t.Context() // of a deadline, TCP would get the most
 	var dials sync.WaitGroup
 	clients, failures, together := make([]net.Conn, count), make([]error, count), make(chan struct{})
 	for i := range count {
@@ -114,9 +115,9 @@ func (b lab) dialsAtOnce(t *testing.T) {
 		})
 	}
 	close(together)
-	setAcceptDeadline(t, l, patience)
 	peers := map[string]bool{}
 	for range count {
+		setAcceptDeadline(t, l, patience)
 		server, err := l.Accept()
 		require.NoError(t, err)
 		c.servers, peers[server.RemoteAddr().String()] = append(c.servers, server), true
@@ -124,12 +125,13 @@ func (b lab) dialsAtOnce(t *testing.T) {
 	dials.Wait()
 	require.NoError(t, errors.Join(failures...))
 	c.clients = clients
-	transports := map[rconn.Transport]int{}
+	transports, reasons := map[rconn.Transport]int{}, map[string]int{}
 	for _, client := range clients {
 		transports[transportOf(client)]++
+		reasons[fmt.Sprint(fallback.ReasonOf(client))]++
 		delete(peers, client.LocalAddr().String())
 	}
-	assert.Equal(t, map[rconn.Transport]int{b.transport: count}, transports)
+	assert.Equal(t, map[rconn.Transport]int{b.transport: count}, transports, reasons)
 	assert.Empty(t, peers)
 	assert.LessOrEqual(t, b.queuePairs(), 2)
 }

@@ -106,9 +106,12 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 			if !t.pass(ctx) {
 				continue
 			}
+			// Thousands of dials may be queueing for the trunk's lock, which is not the peer's doing.
+			r.Attempt.Expecting(func() bool { return true })
 			if s := t.beginStream(r); s != nil {
 				return s, nil
 			}
+			r.Attempt.Expecting(func() bool { return false })
 		}
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)

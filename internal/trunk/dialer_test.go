@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -79,19 +81,45 @@ func TestDialThatMayNotClaimIsNeverAccepted(t *testing.T) {
 }
 
 // An inquirer is an Attempt that keeps the means to ask whether the peer is alive.
-type inquirer struct{ alive chan func() bool }
+type inquirer struct{ latest atomic.Pointer[func() bool] }
 
-func (i inquirer) Expecting(alive func() bool) { i.alive <- alive }
-func (inquirer) Claim() error                  { return nil }
+func (i *inquirer) Expecting(alive func() bool) { i.latest.Store(&alive) }
+func (*inquirer) Claim() error                  { return nil }
+
+func (i *inquirer) alive() bool {
+	alive := i.latest.Load()
+	return alive != nil && (*alive)()
+}
+
+func TestListenerIsAliveWhileTheDialWaitsForTheLock(t *testing.T) {
+	over(t, link{}, func(r *rig) {
+		first, _ := r.pair()
+		request, attempt := r.request(), new(inquirer)
+		request.Attempt = attempt
+		first.Lock()
+		dialled := make(chan error)
+		go func() {
+			_, err := r.adopt(r.dialer.Dial(r.Context(), 0, request))
+			dialled <- err
+		}()
+		for attempt.latest.Load() == nil {
+			runtime.Gosched() // a bubble cannot wait for a goroutine that wants a mutex
+		}
+		assert.True(r, attempt.alive())
+		first.Unlock()
+		require.NoError(r, <-dialled)
+	})
+}
 
 func TestListenerIsAliveWhileFramesCome(t *testing.T) {
 	over(t, link{}, func(r *rig) {
 		p, _ := r.rawListener()
 		p.send(frame{frameReady, 1, 1})
-		request, attempt := r.request(), inquirer{make(chan func() bool, 1)}
+		request, attempt := r.request(), new(inquirer)
 		request.Attempt = attempt
 		r.begin(r.Context(), -1, request)
-		alive := <-attempt.alive
+		synctest.Wait()
+		alive := attempt.alive
 		assert.True(r, alive(), "it has only just been asked")
 		time.Sleep(answerGrace)
 		assert.False(r, alive())

@@ -120,6 +120,7 @@ func (s *Stream) watchPeer() (alive func() bool) {
 	t, begun := s.trunk, time.Now()
 	seen := t.in.frames
 	return func() bool {
+		t.carrier.Poll() // in a busy process, nobody else may have got to that
 		s.Lock()
 		defer s.Unlock()
 		before := seen
