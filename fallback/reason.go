@@ -41,7 +41,7 @@ func (r *Reason) Unwrap() error { return r.Err }
 
 // Timeout reports whether the peer failed to answer in time.
 func (r *Reason) Timeout() bool {
-	return r.Cause == PeerSilent || r.Cause == NoSHM && errors.Is(r.Err, syscall.ETIMEDOUT)
+	return r.Cause == PeerSilent || (r.Cause == NoSHM || r.Cause == NoTCP) && errors.Is(r.Err, syscall.ETIMEDOUT)
 }
 
 // LogValue gives a logger the cause, the text and the advice.
