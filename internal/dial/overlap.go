@@ -1,6 +1,7 @@
 package dial
 
 import (
+	"context"
 	"runtime"
 	"slices"
 	"time"
@@ -11,6 +12,21 @@ import (
 // silentAddresses is how many of a name's addresses can be waited for in a turn that
 // has a limit.
 const silentAddresses = 4
+
+type answerLimitKey struct{}
+
+// WithAnswerLimit returns a context under which dials wait that long for an answer, in place of
+// transport.AnswerLimit. It lets tests use the default list on a machine that is far too slow.
+func WithAnswerLimit(ctx context.Context, limit time.Duration) context.Context {
+	return context.WithValue(ctx, answerLimitKey{}, limit)
+}
+
+func (d *dial) answerLimit() time.Duration {
+	if limit, ok := d.ctx.Value(answerLimitKey{}).(time.Duration); ok {
+		return limit
+	}
+	return transport.AnswerLimit
+}
 
 // overlappingTurn is for a transport whose server accepts nothing until the dialler has
 // confirmed it. iWARP comes close: its server sees a connection that is reset at once.
@@ -70,9 +86,9 @@ func (c *lagCount) excuses(due time.Time) bool {
 func (d *dial) answerTime(turn int) (_ time.Duration, followed bool) {
 	sharers := time.Duration(len(d.Transports) - 1 - turn)
 	if sharers == 0 || d.lastTurn.IsZero() {
-		return transport.AnswerLimit, sharers > 0
+		return d.answerLimit(), sharers > 0
 	}
-	return max(0, min(transport.AnswerLimit, time.Until(d.lastTurn)/sharers)), true
+	return max(0, min(d.answerLimit(), time.Until(d.lastTurn)/sharers)), true
 }
 
 // stagger is the time between the last transport's attempts.

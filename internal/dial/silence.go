@@ -81,9 +81,9 @@ type request struct {
 
 // overdue does not blame the peer for the time that the attempt took to ask.
 func (r *request) overdue() bool {
-	limit := transport.AnswerLimit
+	limit := r.attempt.dial.answerLimit()
 	if r.attempt.heard.Load() {
-		limit = handshakeLimit
+		limit = max(limit, handshakeLimit)
 	}
 	return time.Since(r.attempt.since) >= limit+r.attempt.ownTime() && time.Since(r.asked) >= limit/2
 }
