@@ -22,10 +22,10 @@ func doctorCommand() *cli.Command {
 		Usage:     "find out why this host, or the way to a peer, has no RDMA",
 		UsageText: "rconn doctor [options] [HOST:PORT]",
 		Description: `Lists the devices, and checks modules, permissions, memlock, links, the self-test
-and RCONN_TRANSPORTS. With a peer it shows the route, tries each transport and looks
-for a mismatch of MTUs. The peer is any rdmaconn or rsockets server; it sees
-connections that end without a byte. Each problem comes with its cure. It changes
-nothing.
+and the RCONN_ variables. With a peer it shows the route, tries each transport, checks
+that TCP and RDMA reach the same listener, and looks for a mismatch of MTUs. The peer
+is any rdmaconn or rsockets server; it sees connections that end without a byte. Each
+problem comes with its cure. It changes nothing.
 
 Run it as the user, and in the container or unit, that your program runs in.
 It exits with 3 for a problem on this host, and 1 for one on the way to the peer.
@@ -140,9 +140,9 @@ func describeMemlock(limit doctor.Allowance) string {
 	case limit.Unlimited:
 		return "unlimited"
 	case limit.Exempt:
-		return fmt.Sprintf("%s, which CAP_IPC_LOCK lifts; without that, about %d connections", bytes, limit.Connections)
+		return fmt.Sprintf("%s, which CAP_IPC_LOCK lifts; without that, about %d queue pairs", bytes, limit.Connections)
 	default:
-		return fmt.Sprintf("%s, for about %d connections", bytes, limit.Connections)
+		return fmt.Sprintf("%s, for about %d queue pairs", bytes, limit.Connections)
 	}
 }
 

@@ -13,7 +13,7 @@ var errCannotProbe = errors.New("the connection has no room for a probe")
 
 // Probe finds out whether a message of this size gets to the peer's device. It
 // writes into the free part of the peer's window and announces nothing, so the
-// peer's program, be it C, sees no byte. Nothing may have been written before.
+// peer's program, be it C, sees no byte. Whatever is written later lands on top.
 // It returns the size that it tried, which is less if the buffers are.
 func (s *Stream) Probe(ctx context.Context, size int) (tried int, err error) {
 	s.Lock()
@@ -23,7 +23,7 @@ func (s *Stream) Probe(ctx context.Context, size int) (tried int, err error) {
 	}
 	out, window := &s.out, s.out.credits.Peek()
 	size = min(size, int(min(window.Length, uint32(len(out.ring.bytes)))))
-	if out.written > 0 || !out.queue.hasRoom() || size == 0 {
+	if !out.queue.hasRoom() || size == 0 {
 		return 0, errCannotProbe
 	}
 	out.add(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Remote: remoteOf(window)}, out.ring.segment(0, size))

@@ -38,7 +38,7 @@ type Config[Name ~string] struct {
 
 // Options returns the options for one dial or listener, which uses the listed transports.
 func (c Config[Name]) Options(network string, listed []Transport) (Options, error) {
-	rsockets, err := switchIn(rsocketsVariable)
+	rsockets, err := RsocketsInEnvironment()
 	return Options{
 		Network:   network,
 		WithTCP:   slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Native }),
@@ -55,18 +55,18 @@ func (c Config[Name]) Options(network string, listed []Transport) (Options, erro
 	}, err
 }
 
-// rsocketsVariable names the environment variable that sets Config.Rsockets.
-const rsocketsVariable = "RCONN_RSOCKETS"
+// RsocketsVariable names the environment variable that sets Config.Rsockets.
+const RsocketsVariable = "RCONN_RSOCKETS"
 
-// switchIn reads an environment variable. An env file, unlike a shell, leaves quotes in it.
-func switchIn(variable string) (bool, error) {
-	switch setting := os.Getenv(variable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n")) {
+// RsocketsInEnvironment reads that variable. An env file, unlike a shell, leaves quotes in it.
+func RsocketsInEnvironment() (bool, error) {
+	switch setting := os.Getenv(RsocketsVariable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n")) {
 	case "1", "true", "yes", "on":
 		return true, nil
 	case "", "0", "false", "no", "off":
 		return false, nil
 	default:
-		return false, fmt.Errorf("%s is %q; it must be 1 or 0", variable, setting)
+		return false, fmt.Errorf("%s is %q; it must be 1 or 0", RsocketsVariable, setting)
 	}
 }
 

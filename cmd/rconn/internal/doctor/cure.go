@@ -102,6 +102,17 @@ func setMTU(advice, netdev string, mtu int) Cure {
 	return cure
 }
 
+func setVariable(advice, name, value string) Cure {
+	setting := name + "=" + value
+	return Cure{
+		Advice:     advice,
+		Shell:      "export " + setting,
+		Systemd:    "in the unit: Environment=" + setting,
+		Docker:     "docker run --env " + setting,
+		Kubernetes: fmt.Sprintf("in the container's env: {name: %s, value: %q}", name, value),
+	}
+}
+
 // examinePeer has the doctor run where, and as whom, the server does.
 func examinePeer(advice, local string) Cure {
 	command := strings.TrimSpace("rconn doctor " + quote(local))

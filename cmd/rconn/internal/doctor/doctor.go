@@ -52,6 +52,9 @@ const (
 	PeerNoListener  Cause = "peer-no-listener"
 	PeerRefused     Cause = "peer-refused"
 	PeerMemlock     Cause = "peer-memlock"
+	PeerUnproven    Cause = "peer-unproven"
+	TCPElsewhere    Cause = "tcp-elsewhere"
+	NoTCP           Cause = "no-tcp"
 	MTU             Cause = "mtu"
 )
 

@@ -71,12 +71,14 @@ func TestTheLargeMessageIsUnseen(t *testing.T) {
 
 	assert.InDelta(t, idleBuffers, rconn.MetricsOf(client).PinnedBytes, 1024)
 
-	message := sendLargeMessage(t.Context(), client.(*rconn.Conn), time.Minute)
+	qp, proven := queuePairOf(client)
+	assert.False(t, proven, "this fabric has no TCP")
+	message := sendLargeMessage(t.Context(), qp, time.Minute)
 	assert.Equal(t, &Message{Arrived: message.Arrived}, message)
-	assert.InDelta(t, largestPacket, message.Arrived, 112, "the tables share the window's page")
+	assert.InDelta(t, largestPacket, message.Arrived, 256, "the tables and the trunk's first frames share the window's page")
 	_, err = client.Write([]byte("after"))
 	require.NoError(t, err)
-	assert.NotEmpty(t, sendLargeMessage(t.Context(), client.(*rconn.Conn), time.Minute).Error, "on a connection in use")
+	assert.Empty(t, sendLargeMessage(t.Context(), qp, time.Minute).Error, "behind bytes that are not read yet")
 	require.NoError(t, client.Close())
 	seen, err := io.ReadAll(server)
 	require.NoError(t, err)

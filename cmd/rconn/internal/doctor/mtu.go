@@ -7,9 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
-	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // RoCE does not discover a path's MTU. The dialler's interface sets the size of
@@ -36,11 +34,11 @@ type Message struct {
 
 // sendLargeMessage goes up in size, because a loss ends the connection. The last
 // message is a few bytes short of a full packet, as a new connection's window is.
-func sendLargeMessage(ctx context.Context, conn *rconn.Conn, timeout time.Duration) *Message {
+func sendLargeMessage(ctx context.Context, qp *qpstream.Stream, timeout time.Duration) *Message {
 	arrived := 0
 	for size := smallestPacket; size <= largestPacket; size *= 2 {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
-		tried, err := netconn.Of(conn).Carrier().(*qpstream.Stream).Probe(bounded, size)
+		tried, err := qp.Probe(bounded, size)
 		cancel()
 		switch {
 		case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, syscall.ETIMEDOUT):

@@ -12,6 +12,10 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/resume"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -37,12 +41,14 @@ type peerCheck struct {
 	Peer
 	host    Host
 	timeout time.Duration
+	// unproven says that RDMA has connected with no proof of the TCP port.
+	unproven bool
 }
 
 // Peer dials an address once with each transport that could reach it. The
 // listener sees connections that end without a byte. Each step gets the timeout.
 func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeout time.Duration) Peer {
-	v := peerCheck{Peer{Address: address, Tries: []Try{}}, host, timeout}
+	v := peerCheck{Peer: Peer{Address: address, Tries: []Try{}}, host: host, timeout: timeout}
 	var routeErr, rdmaErr error
 	v.Route, routeErr = findRoute(ctx, host, address, timeout)
 
@@ -65,6 +71,7 @@ func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeo
 	default:
 		v.Problems = append(v.Problems, v.checkMTU()...)
 		v.Problems = append(v.Problems, v.checkSettings()...)
+		v.Problems = append(v.Problems, v.checkProof(tcpErr)...)
 	}
 	return v.Peer
 }
@@ -73,11 +80,25 @@ func (v *peerCheck) tryRDMA(ctx context.Context) error {
 	if v.Route.iwarp {
 		return v.try(ctx, rconn.IWARP, nil) // TCP carries it, and finds the MTU
 	}
-	return v.try(ctx, rconn.RDMA, func(conn net.Conn) { v.Message = sendLargeMessage(ctx, conn.(*rconn.Conn), v.timeout) })
+	return v.try(ctx, rconn.RDMA, func(conn net.Conn) {
+		qp, proven := queuePairOf(conn)
+		v.Message, v.unproven = sendLargeMessage(ctx, qp, v.timeout), !proven
+	})
+}
+
+// queuePairOf also reports whether the peer has proved its TCP port.
+func queuePairOf(conn net.Conn) (_ *qpstream.Stream, proven bool) {
+	switch s := netconn.Of(conn).Carrier().(type) {
+	case *trunk.Stream:
+		return s.Carrier().(*resume.Carrier).Stream(), s.Carrier().Info().Gate != nil
+	default:
+		return s.(*qpstream.Stream), false
+	}
 }
 
 func (v *peerCheck) try(ctx context.Context, transport rconn.Transport, use func(net.Conn)) error {
-	dialer := rconn.Dialer{Config: rconn.Config{Transports: []rconn.Transport{transport}}, Timeout: v.timeout}
+	// A trunk of its own makes this a whole handshake, which is hung up with the connection.
+	dialer := rconn.Dialer{Config: rconn.Config{Transports: []rconn.Transport{transport}, Dedicated: true}, Timeout: v.timeout}
 	start := time.Now()
 	conn, err := dialer.DialContext(ctx, "tcp", v.Address.String())
 	try := Try{Transport: transport, Duration: time.Since(start)}
@@ -130,6 +151,10 @@ func (v *peerCheck) whyNotConnected(err, tcpErr error) Problem {
 	back := netip.AddrPortFrom(v.Route.Source, v.Address.Port()).String()
 
 	switch {
+	case cause == fallback.TCPElsewhere:
+		return v.tcpElsewhere()
+	case cause == fallback.NoTCP:
+		return v.noTCP(withoutOperation(err))
 	case silent && (tcpErr == nil || errors.Is(tcpErr, syscall.ECONNREFUSED)):
 		return Problem{
 			Cause: PeerNoRDMA, Text: "the peer's host answers over TCP, but not over RDMA",

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -25,7 +26,11 @@ func (h *Host) checkSettings() {
 		best = rconn.IWARP
 	}
 
-	var err error
+	_, err := transport.RsocketsInEnvironment()
+	if err != nil {
+		h.add(Problem{Cause: Settings, Text: "every dial and listen fails: " + err.Error(), Cure: setVariable(
+			"set it to 0, or to 1 to allow C peers", transport.RsocketsVariable, "0")})
+	}
 	if h.Transports, err = (rconn.Config{}).EffectiveTransports(); err != nil {
 		h.add(badSetting("every dial and listen fails: "+err.Error(), best))
 		return
@@ -83,20 +88,14 @@ func badSetting(text string, needed rconn.Transport) Problem {
 	if needed == rconn.IWARP {
 		list = []rconn.Transport{rconn.RDMA, rconn.IWARP, rconn.QUIC}
 	}
-	setting := "RCONN_TRANSPORTS=" + join(list)
-	return Problem{Cause: Settings, Text: text, Cure: Cure{
-		Advice:     "change RCONN_TRANSPORTS; a program that sets Config.Transports does not read it",
-		Shell:      "export " + setting,
-		Systemd:    "in the unit: Environment=" + setting,
-		Docker:     "docker run --env " + setting,
-		Kubernetes: "in the container's env: {name: RCONN_TRANSPORTS, value: \"" + join(list) + "\"}",
-	}}
+	return Problem{Cause: Settings, Text: text, Cure: setVariable(
+		"change RCONN_TRANSPORTS; a program that sets Config.Transports does not read it", "RCONN_TRANSPORTS", join(list))}
 }
 
 func join(list []rconn.Transport) string {
 	names := make([]string, len(list))
-	for i, transport := range list {
-		names[i] = string(transport)
+	for i, name := range list {
+		names[i] = string(name)
 	}
 	return strings.Join(names, ",")
 }
