@@ -27,12 +27,12 @@ func (s *benchServer) run(ctx context.Context, cmd *cli.Command, config rconn.Co
 	if err := checkListenAddress(address); err != nil {
 		return err
 	}
-	l, err := listen(ctx, config, address)
+	reports := newPrinter(cmd, cmd.Root().Writer)
+	l, err := listen(ctx, config, address, reports)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	reports := newPrinter(cmd, cmd.Root().Writer)
 	if err := reports.print(newListening(l)); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -34,7 +35,8 @@ func asConnection(conn net.Conn, err error) (connection, error) {
 }
 
 // listen returns a listener that is closed when the context ends.
-func listen(ctx context.Context, config rconn.Config, address string) (net.Listener, error) {
+func listen(ctx context.Context, config rconn.Config, address string, reports *printer) (net.Listener, error) {
+	config.Logger = slog.New(refusalLog{reports})
 	l, err := (*listener.Config)(&config).Listen(ctx, "tcp", address)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = l.Close() })

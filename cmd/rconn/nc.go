@@ -27,8 +27,9 @@ func ncCommand() *cli.Command {
 		Usage:     "join standard input and output to one connection",
 		UsageText: "rconn nc [options] HOST:PORT\nrconn nc [options] -l [HOST]:PORT",
 		Description: `Half-closes at the end of input, and exits when both directions have ended and
-the peer has taken everything. The peer may be a C program on rsockets.
-Reports go to standard error; without -v or -json, only a fallback is reported.
+the peer has taken everything. The peer may be a C program on rsockets; to listen
+for one, use -transports rdma, or set RCONN_RSOCKETS=1. Reports go to standard error;
+without -v or -json, only a fallback or a refused peer is reported.
 
 Examples:
   rconn nc -l :7000 >copy </dev/null
@@ -79,7 +80,7 @@ func (nc *netcat) accept(ctx context.Context, config rconn.Config, address strin
 	if err := checkListenAddress(address); err != nil {
 		return nil, err
 	}
-	l, err := listen(ctx, config, address)
+	l, err := listen(ctx, config, address, nc.reports)
 	if err != nil {
 		return nil, err
 	}

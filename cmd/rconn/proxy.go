@@ -30,7 +30,7 @@ func proxyCommand() *cli.Command {
 		UsageText: "rconn proxy [options] [HOST]:PORT TARGET:PORT",
 		Description: `Dials the target for each client, and carries bytes, half-closes and resets both
 ways. A client cannot choose the target. Runs until Ctrl-C, which resets what
-is still open.
+is still open. For C clients on rsockets, use -from rdma, or set RCONN_RSOCKETS=1.
 
 Examples, which put a Redis client and server on RDMA:
   rconn proxy -from rdma -to tcp 192.0.2.1:7000 127.0.0.1:6379    (beside the server)
@@ -73,7 +73,7 @@ func (p *proxy) run(ctx context.Context, cmd *cli.Command) error {
 	}
 	p.target, p.reports = args[1], newPrinter(cmd, cmd.Root().Writer)
 
-	l, err := listen(ctx, from, args[0])
+	l, err := listen(ctx, from, args[0], p.reports)
 	if err != nil {
 		return err
 	}
