@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 func TestEveryKindOfWorkRuns(t *testing.T) {
 	// The race detector would otherwise sleep a second as each worker exits.
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
-	o := options{pattern: regexp.MustCompile(`conns16/|http/1|grpc/1|open`), rounds: 2, runTime: time.Millisecond}
+	o := options{pattern: regexp.MustCompile(`conns16/|http/1|grpc/1|open$`), rounds: 2, runTime: time.Millisecond}
 	rows := o.choose(nativeRows())
 	require.Len(t, rows, len(kinds))
 	require.NoError(t, o.measureAll(t.Context(), rows, func(r result) error {

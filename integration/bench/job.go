@@ -34,14 +34,18 @@ type job struct {
 }
 
 // A carrier is a transport of the library, with no fallback, or a network of
-// package net. Both have their default settings.
+// package net. Both have their default settings, except for Dedicated.
 type carrier struct {
 	Library rconn.Transport
 	Network string
 	Host    string
+	// Dedicated gives each connection a queue pair or a segment of its own.
+	Dedicated bool
 }
 
-func (c carrier) config() rconn.Config { return rconn.Config{Transports: []rconn.Transport{c.Library}} }
+func (c carrier) config() rconn.Config {
+	return rconn.Config{Transports: []rconn.Transport{c.Library}, Dedicated: c.Dedicated}
+}
 
 func (c carrier) listen() (net.Listener, error) {
 	address := net.JoinHostPort(c.Host, "0")

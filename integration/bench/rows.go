@@ -113,7 +113,11 @@ func (s suite) rows() (rows []row) {
 			add(fmt.Sprintf("%s/%d", k, parallel), workload{Kind: k, Size: small, Parallel: parallel})
 		}
 	}
-	add("open", workload{Kind: opening, Size: 1, Parallel: 1})
+	// The first opens a stream on a trunk that is there, and the second makes a trunk each time.
+	open, dedicated := workload{Kind: opening, Size: 1, Parallel: 1}, s.ours
+	dedicated.Dedicated = true
+	add("open", open)
+	add("open/dedicated", open, append([]contender{inGo("rdmaconn", dedicated)}, s.rivals(open)...)...)
 	add("idle", workload{Kind: roundTrip, Size: small, Parallel: 1},
 		besideIdle(s.ours, 2000), besideIdle(s.ours, 200), besideIdle(s.ours, 0))
 	return rows
