@@ -83,17 +83,18 @@ func (l listenerAt) Addr() net.Addr {
 
 func (l lane) at(wildcard *remote.Listener) listenerAt { return listenerAt{wildcard, l.farHost} }
 
-// deviceOf asks the kernel which device carries a connection of this guest.
+// deviceOf asks the kernel which device carries a connection that this guest has dialled.
+// A stream's own port is not the kernel's to know.
 func deviceOf(t *testing.T, conn net.Conn) string {
 	ids := run(t, "rdma resource show cm_id")
-	source := strings.NewReplacer("[", "", "]", "").Replace(conn.LocalAddr().String())
+	listener := strings.NewReplacer("[", "", "]", "").Replace(conn.RemoteAddr().String())
 	for line := range strings.Lines(ids) {
-		if strings.Contains(line, "src-addr "+source+" ") {
+		if strings.Contains(line, "dst-addr "+listener+" ") {
 			device, _, _ := strings.Cut(strings.Fields(line)[1], "/")
 			return device
 		}
 	}
-	require.Failf(t, "no such connection", "%v is not in\n%s", conn.LocalAddr(), ids)
+	require.Failf(t, "no such connection", "%v is not in\n%s", conn.RemoteAddr(), ids)
 	return ""
 }
 

@@ -92,12 +92,12 @@ func (l lane) flows(t *testing.T, a agent) []*echoFlow {
 	return startFlows(t, a.listener(t, l.anyPort(), ours...))
 }
 
+// busyAndIdleFlows have a listener each, or they would share a trunk, which would never be idle.
 func (l lane) busyAndIdleFlows(t *testing.T, a agent) (flows []*echoFlow) {
-	server := a.listener(t, l.anyPort(), ours...)
-	for _, f := range startFlows(t, server) {
+	for _, f := range l.flows(t, a) {
 		flows = append(flows, f.rest(t))
 	}
-	return append(flows, startFlows(t, server)...)
+	return append(flows, l.flows(t, a)...)
 }
 
 // impairedFlows have each carried some hundred packets, or thousands in a full run.
@@ -363,26 +363,30 @@ func (l lane) unequalMTUs(t *testing.T) {
 }
 
 // scarceListener is in a process that may pin only so many bytes.
-func (l lane) scarceListener(t *testing.T, memlock int) *remote.Listener {
+func (l lane) scarceListener(t *testing.T, memlock int, options remote.Options) *remote.Listener {
 	peer := farAgent(t)
 	peer.dropRoot(t, memlock)
-	return peer.listener(t, l.anyPort())
+	server, err := peer.Listen(options, "tcp", l.anyPort())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	return server
 }
 
+// This is the backlog of queue pairs, where a bare rsocket waits for Accept.
 func (l lane) fullBacklog(t *testing.T) {
 	const queued = 8
-	server := l.scarceListener(t, 2*queued*qpstream.Sizes{}.Footprint()) // half of the limit is for them
+	server := l.scarceListener(t, 2*queued*qpstream.Sizes{}.Footprint(), remote.Options{Rsockets: true}) // half of the limit is for them
 	address, running := server.Addr().String(), startFlow(t, server, rconn.RDMA)
 	clients := map[string]net.Conn{}
 	keep := func(conn net.Conn) { clients[transportOf(conn).String()+conn.LocalAddr().String()] = conn }
 	for {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-		conn, err := softRoCE.dial(ctx, "tcp", address)
+		conn, err := bareRoCE.dial(ctx, "tcp", address)
 		if cancel(); err != nil {
 			require.ErrorIs(t, err, context.DeadlineExceeded, "as on TCP, a dial waits for a place")
 			break
 		}
-		keep(softRoCE.adopt(t, conn, err))
+		keep(bareRoCE.adopt(t, conn, err))
 	}
 	assert.InDelta(t, queued, len(clients), 1, "the listener itself holds one more")
 	overflow := defaultsOn("").connect(t, address)
@@ -405,15 +409,15 @@ func (l lane) fullBacklog(t *testing.T) {
 }
 
 func (l lane) memlockExhausted(t *testing.T) {
-	server := l.scarceListener(t, 512<<10)
+	server := l.scarceListener(t, 512<<10, remote.Options{})
 	running := startFlow(t, server, rconn.RDMA)
 	var hoard []net.Conn
 	var overflow *echoFlow
-	for ctx, dial := bounded(t), softRoCE.dial; overflow == nil; {
+	for ctx, dial := bounded(t), dedicatedRoCE.dial; overflow == nil; {
 		conn, err := dial(ctx, "tcp", server.Addr().String())
 		if err != nil {
 			requireDialCause(t, fallback.PeerMemlock, err)
-			dial = rconn.DialContext // now with a fallback
+			dial = (&rconn.Dialer{Config: rconn.Config{Dedicated: true}}).DialContext // now with a fallback
 			continue
 		}
 		accepted := acceptFrom(t, server, conn)
@@ -445,7 +449,10 @@ func TestCableFullUnansweredDialsDelayNoOther(t *testing.T) {
 	deaf, open := newLane(t, far), newLane(t, far)
 	deaf.dropAtFarEnd(t, roceOnly)
 	server := far.listener(t, open.anyPort(), rconn.RDMA)
-	running := startFlow(t, server, rconn.RDMA)
+	withAHandshake := func() *echoFlow {
+		return startFlowTo(t, server, server.Addr().String(), rconn.Config{Transports: []rconn.Transport{rconn.RDMA}, Dedicated: true})
+	}
+	running := withAHandshake()
 
 	ctx, giveUp := context.WithCancel(bounded(t))
 	var waiting sync.WaitGroup
@@ -453,7 +460,7 @@ func TestCableFullUnansweredDialsDelayNoOther(t *testing.T) {
 	defer giveUp()
 	for range dials {
 		waiting.Go(func() {
-			_, err := softRoCE.dial(ctx, "tcp", deaf.farHost+":80")
+			_, err := dedicatedRoCE.dial(ctx, "tcp", deaf.farHost+":80")
 			assert.ErrorIs(t, err, context.Canceled, "it ended before the other connections had done their work")
 		})
 	}
@@ -464,17 +471,18 @@ func TestCableFullUnansweredDialsDelayNoOther(t *testing.T) {
 		return nil
 	})
 	began := time.Now()
-	during := startFlow(t, server, rconn.RDMA)
+	during := withAHandshake()
 	t.Logf("beside them, a dial and an echo took %v", time.Since(began))
 	requireSurvival(t, running, during)
 
 	giveUp() // nor may their ends hold anybody up
 	began = time.Now()
-	after := startFlow(t, server, rconn.RDMA)
+	after := withAHandshake()
 	t.Logf("as they ended, %v", time.Since(began))
 	requireSurvival(t, after)
 }
 
+// The conformance suite has the same for trunks, where Write takes only what Close can vouch for.
 func TestCableFullThousandClosesToAStoppedPeer(t *testing.T) {
 	needFullRun(t)
 	far := farAgent(t)
@@ -483,7 +491,7 @@ func TestCableFullThousandClosesToAStoppedPeer(t *testing.T) {
 	server := peer.listener(t, testbed.PeerIPv4+":0", rconn.RDMA)
 	var clients []net.Conn
 	for range 1000 {
-		conn, err := softRoCE.dial(bounded(t), "tcp", server.Addr().String())
+		conn, err := bareRoCE.dial(bounded(t), "tcp", server.Addr().String())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		clients = append(clients, conn)
@@ -501,7 +509,7 @@ func TestCableFullThousandClosesToAStoppedPeer(t *testing.T) {
 
 	began := time.Now()
 	for _, conn := range clients {
-		require.NoError(t, conn.Close())
+		_ = requireOpError(t, conn.Close(), "close", syscall.ETIMEDOUT)
 	}
 	t.Log("closing took", time.Since(began))
 	assert.Less(t, time.Since(began), time.Minute, "if each Close waited its 250 ms, it would be four")

@@ -57,6 +57,14 @@ func TestKernelNcTalksToC(t *testing.T) {
 	assert.Contains(t, nc.finish(), `"sent":30016,"received":30016`)
 }
 
+func TestKernelNcSaysWhyItRefusesC(t *testing.T) {
+	needKernel(t)
+	nc := startProgram(t, "sh", "-c", `exec rconn nc -json -l "$0" 2>&1`, testbed.IPv4+":0")
+	_, port, _ := net.SplitHostPort(listeningAddress(t, nc))
+	workload{size: 1, burst: 1, iterations: 1}.rstream(t, "-s", testbed.IPv4, "-p", port)
+	assert.Regexp(t, `^{"event":"refused","address":"`+testbed.IPv4+`:\d+","reason":{"cause":"peer-unproven".*RCONN_RSOCKETS=1`, nc.line())
+}
+
 // The bytes and each kind of ending cross TCP, RDMA, QUIC and TCP again.
 func TestKernelProxiesInAChain(t *testing.T) {
 	needKernel(t)

@@ -30,14 +30,14 @@ func (n network) startChild(t *testing.T, role string, l net.Listener, count int
 
 // dialAsChild takes the arguments that startChild gives.
 func dialAsChild(args []string) ([]net.Conn, error) {
-	dial := net.Dial
-	if args[0] != withPackageNet {
-		dial = (&rconn.Dialer{Config: only(rconn.Transport(args[0]))}).Dial
+	dial := childDialers[args[0]]
+	if dial == nil {
+		dial = (&rconn.Dialer{Config: only(rconn.Transport(args[0]))}).DialContext
 	}
 	count, err := strconv.Atoi(args[2])
 	conns := make([]net.Conn, count)
 	for i := 0; i < count && err == nil; i++ {
-		conns[i], err = dial("tcp", args[1])
+		conns[i], err = dial(context.Background(), "tcp", args[1])
 	}
 	return conns, err
 }

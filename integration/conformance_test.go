@@ -29,8 +29,10 @@ func TestConformance(t *testing.T) {
 
 func TestKernelConformance(t *testing.T) {
 	needKernel(t)
-	t.Run("IPv4", softRoCE.alsoAt(testbed.IPv6).conform)
-	t.Run("IPv6", softRoCEIPv6.alsoAt(testbed.IPv4).conform)
+	t.Run("default", defaultRoCE.alsoAt(testbed.IPv6).conform)
+	t.Run("dedicated", dedicatedRoCE.alsoAt(testbed.IPv6).conform)
+	t.Run("bare", bareRoCE.alsoAt(testbed.IPv6).conform)
+	t.Run("rdma alone on IPv6", softRoCEIPv6.alsoAt(testbed.IPv4).conform)
 }
 
 // A conformanceCase reaches the listening end only through the network,

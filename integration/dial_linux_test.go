@@ -69,6 +69,7 @@ func TestKernelDialStaysInItsThreadsNamespace(t *testing.T) {
 	needKernel(t)
 	for _, n := range []network{softRoCE, sharedMemory, quicOn(testbed.IPv4)} {
 		l, ctx := n.listener(t), bounded(t)
+		n.connect(t, l.Addr().String()) // its trunk is not for the other namespace
 		err := inBackground(func() error {
 			runtime.LockOSThread() // for good, so that the thread ends with the goroutine
 			if err := syscall.Unshare(syscall.CLONE_NEWNET); err != nil {

@@ -13,7 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
+	"github.com/rdmaconn/rdmaconn/internal/control"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -130,6 +133,7 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 		{"rm /dev/infiniband/rdma_cm", "no-node"},
 		{"export RCONN_TRANSPORTS=tcp", "settings"},
 		{"export RCONN_TRANSPORTS=rdma,pigeon", "settings"},
+		{"export RCONN_RSOCKETS=perhaps", "settings"},
 		{"chmod 600 /dev/infiniband/rdma_cm", "no-permission"},
 		{"rdma link delete " + testbed.Device, "no-device"},
 		{"chmod 600 /dev/infiniband/uverbs*", "no-permission"},
@@ -164,13 +168,51 @@ func TestKernelDoctorExaminesACServer(t *testing.T) {
 	assert.Contains(t, report, "RDMA works.")
 }
 
+func TestKernelDoctorCuresAnUnprovenPeer(t *testing.T) {
+	needKernel(t)
+	address := softRoCE.listener(t).Addr().String()
+	packageNet.listenerAt(t, address)
+	cure := consult(t, "", "-timeout 30s "+address).finds(t, towardsThePeer, "peer-unproven")
+	cured := consult(t, cure, "-timeout 30s "+address)
+	cured.isHealthy(t)
+	assert.Greater(t, cured.peer.Message.Arrived, 2048, "the probe works on a trunk")
+}
+
+// The kernel's rules for routes see TCP's ports, and give Soft-RoCE's packets a pass.
+func TestKernelDoctorFindsABlockedTCPPort(t *testing.T) {
+	needKernel(t)
+	address := defaultRoCE.listener(t).Addr()
+	for _, command := range []string{
+		"ip rule add priority 10 ipproto 6 dport " + portOf(address) + " prohibit",
+		"ip rule add priority 20 table local", "ip rule delete priority 0",
+	} {
+		run(t, command)
+	}
+	for _, command := range []string{"ip rule delete priority 10", "ip rule delete priority 20", "ip rule add priority 0 table local"} {
+		undoAtEnd(t, command)
+	}
+	consult(t, "", "-timeout 30s "+address.String()).finds(t, towardsThePeer, "no-tcp")
+}
+
+// The listener's TCP port is one that nobody dials, as behind a NAT.
+func TestKernelDoctorFindsTCPElsewhere(t *testing.T) {
+	needKernel(t)
+	address := packageNet.listenerAt(t, testbed.IPv4+":0").Addr().String()
+	l, err := rdma.Transport{Family: rdma.RoCEAndInfiniBand}.Listen(bounded(t), address, transport.ListenOptions{
+		Options: transport.Options{Network: "tcp", WithTCP: true}, Control: new(control.Port), RDMAChanged: func(*fallback.Reason) {},
+	})
+	require.NoError(t, err)
+	closeAtEnd(t, l)
+	consult(t, "", "-timeout 30s "+address).finds(t, towardsThePeer, "tcp-elsewhere")
+}
+
 func TestKernelBenchComparesTransports(t *testing.T) {
 	needKernel(t)
 	server := startProgram(t, "rconn", "bench", "-json", "-l", testbed.IPv4+":0")
 	report := run(t, "rconn bench -timeout 30s -sizes 64,64k -conns 2 -duration 20ms "+listeningAddress(t, server))
 	t.Log("\n" + report)
-	for _, transport := range []rconn.Transport{rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP} {
-		assert.Regexp(t, fmt.Sprintf(`64KiB +2  %s +[1-9].*B/s`, transport), report)
+	for _, name := range []rconn.Transport{rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP} {
+		assert.Regexp(t, fmt.Sprintf(`64KiB +2  %s +[1-9].*B/s`, name), report)
 	}
 	require.NoError(t, server.cmd.Process.Signal(os.Interrupt))
 	assert.Empty(t, server.finish())

@@ -191,7 +191,7 @@ func blockedConnectHoldsUpNobody(t *testing.T) {
 	})
 	cancel()
 	require.ErrorIs(t, dialling(), context.Canceled)
-	client, server := softIWARP.pair(t)
+	client, server := dedicatedOn(siwIPv4, rconn.IWARP).pair(t)
 	write(t, server, []byte("unhindered"))
 	requireRead(t, client, []byte("unhindered"))
 	require.True(t, blocked(), "the CONNECT had ended by then")

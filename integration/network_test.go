@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
+	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
@@ -40,7 +41,7 @@ type network struct {
 	otherFamily string
 	// resolving gives dial with another resolver. It is nil where there are no names.
 	resolving func(*net.Resolver) dialFunc
-	// childDials is how another process dials as this network does: withPackageNet,
+	// childDials is how another process dials as this network does: a key of childDialers,
 	// or the name of a transport. It is empty where none can.
 	childDials string
 	// listenWatchfully, if it is set, is listen with a short keep-alive. It saves
@@ -93,7 +94,25 @@ var (
 	sharedMemory = libraryNetwork("127.0.0.1", rconn.SHM, only(rconn.SHM))
 	softRoCE     = libraryNetwork(testbed.IPv4, rconn.RDMA, only(rconn.RDMA))
 	softRoCEIPv6 = libraryNetwork(testbed.IPv6, rconn.RDMA, only(rconn.RDMA))
+
+	// defaultRoCE has no settings, and so a control connection beside each trunk.
+	defaultRoCE = libraryNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{}).patient().named("defaults")
+	// dedicatedRoCE makes a queue pair for each connection, as does bareRoCE.
+	dedicatedRoCE = dedicatedOn(testbed.IPv4, rconn.RDMA).named("dedicated")
+	bareRoCE      = softRoCE.withoutTrunks().named("bare")
+
+	childDialers = map[string]dialFunc{
+		withPackageNet:           packageNet.dial,
+		defaultRoCE.childDials:   defaultRoCE.dial,
+		dedicatedRoCE.childDials: dedicatedRoCE.dial,
+		bareRoCE.childDials:      bareRoCE.dial,
+	}
 )
+
+func (n network) named(childDials string) network {
+	n.childDials = childDials
+	return n
+}
 
 // dedicatedOn gives each connection a trunk of its own.
 func dedicatedOn(host string, transport rconn.Transport) network {
@@ -104,15 +123,25 @@ func dedicatedOn(host string, transport rconn.Transport) network {
 
 // withoutTrunks dials as C does.
 func (n network) withoutTrunks() network {
-	bare := func(dial dialFunc) dialFunc {
+	n.bare, n.childDials = true, ""
+	return n.diallingUnder(rdma.WithoutTrunks)
+}
+
+// patient gives RDMA the time that an emulated guest needs, before TCP has its turn.
+func (n network) patient() network {
+	return n.diallingUnder(func(ctx context.Context) context.Context { return dial.WithAnswerLimit(ctx, patience) })
+}
+
+func (n network) diallingUnder(change func(context.Context) context.Context) network {
+	changed := func(usual dialFunc) dialFunc {
 		return func(ctx context.Context, network, address string) (net.Conn, error) {
-			return dial(rdma.WithoutTrunks(ctx), network, address)
+			return usual(change(ctx), network, address)
 		}
 	}
 	if resolving := n.resolving; resolving != nil {
-		n.resolving = func(resolver *net.Resolver) dialFunc { return bare(resolving(resolver)) }
+		n.resolving = func(resolver *net.Resolver) dialFunc { return changed(resolving(resolver)) }
 	}
-	n.dial, n.bare, n.childDials = bare(n.dial), true, ""
+	n.dial = changed(n.dial)
 	return n
 }
 

@@ -84,7 +84,7 @@ func TestSharedMemoryHasNoPlacement(t *testing.T) {
 
 func TestKernelPlacement(t *testing.T) {
 	needKernel(t)
-	softRoCE.requirePlacement(t)
+	defaultRoCE.requirePlacement(t)
 }
 
 // playRiostream is the Go counterpart of riostream -T v, with bursts of one. The

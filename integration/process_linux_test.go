@@ -67,7 +67,7 @@ func unprivilegedServer(args []string) error {
 func startUnprivilegedServer(t *testing.T, memlock int) (server *process, first net.Conn) {
 	needKernel(t)
 	server = startRole(t, "unprivileged server", strconv.Itoa(memlock))
-	first = softRoCE.connect(t, server.line())
+	first = dedicatedRoCE.connect(t, server.line())
 	require.Equal(t, "true", server.line(), "the server could still bind a privileged port")
 	return server, first
 }
@@ -82,7 +82,7 @@ func requireEcho(t *testing.T, conn net.Conn) {
 func TestKernelServerGoesOnAfterDroppingRoot(t *testing.T) {
 	_, first := startUnprivilegedServer(t, 8<<20)
 	for range 50 { // on many threads
-		conn := softRoCE.connect(t, first.RemoteAddr().String())
+		conn := dedicatedRoCE.connect(t, first.RemoteAddr().String())
 		requireEcho(t, conn)
 		require.NoError(t, conn.CloseWrite())
 		requireEOF(t, conn)
@@ -96,7 +96,7 @@ func TestKernelServerOutOfMemlockGoesOnAccepting(t *testing.T) {
 	var refusal error
 	for tries := 0; refusal == nil && tries < 100; tries++ {
 		var conn net.Conn
-		if conn, refusal = softRoCE.dial(ctx, "tcp", address); refusal == nil {
+		if conn, refusal = dedicatedRoCE.dial(ctx, "tcp", address); refusal == nil {
 			closeAtEnd(t, conn)
 		}
 	}
@@ -105,9 +105,9 @@ func TestKernelServerOutOfMemlockGoesOnAccepting(t *testing.T) {
 
 	require.NoError(t, first.Close())
 	eventually(t, func() error {
-		conn, err := softRoCE.dial(ctx, "tcp", address)
+		conn, err := dedicatedRoCE.dial(ctx, "tcp", address)
 		if err == nil {
-			requireEcho(t, softRoCE.adopt(t, conn, nil))
+			requireEcho(t, dedicatedRoCE.adopt(t, conn, nil))
 		}
 		return err
 	})

@@ -58,7 +58,12 @@ func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
 
 func TestKernelReadAndWriteAllocateNothing(t *testing.T) {
 	needKernel(t)
-	client, server := softRoCE.pair(t)
+	t.Run("default", defaultRoCE.allocatesNothing)
+	t.Run("bare", bareRoCE.allocatesNothing)
+}
+
+func (n network) allocatesNothing(t *testing.T) {
+	client, server := n.pair(t)
 	for _, size := range []int{64, 4 << 10, 100 << 10} {
 		buffer := make([]byte, size)
 		var failure error
@@ -125,13 +130,13 @@ func TestKernelThousandConnectionsLeaveNothing(t *testing.T) {
 	// The listener has its id, and the device its CQ, their files and their goroutines.
 	awaitHoldings(t, holdings{descriptors: 16, goroutines: 4})
 	listening := holdings{descriptors: 20, goroutines: 10, connectionIDs: 1}
-	l := softRoCE.listener(t)
+	l := dedicatedRoCE.listener(t)
 
 	for wave := range waves {
 		var conns []net.Conn
 		for range perWave {
-			client := softRoCE.connect(t, l.Addr().String())
-			server := softRoCE.accept(t, l)
+			client := dedicatedRoCE.connect(t, l.Addr().String())
+			server := dedicatedRoCE.accept(t, l)
 			write(t, client, []byte("ab"))
 			// Every other wave leaves a byte unread, and so ends in resets.
 			requireRead(t, server, []byte("ab")[:1+wave%2])
@@ -174,14 +179,16 @@ func TestKernelConnectionShrinksAfterABurst(t *testing.T) {
 
 func TestKernelBufferThatIsKeptCannotFault(t *testing.T) {
 	needKernel(t)
-	misuseInPlace(t, softRoCE, func() { awaitPinned(t, 0) })
+	for name, n := range map[string]network{"dedicated": dedicatedRoCE, "bare": bareRoCE} {
+		t.Run(name, func(t *testing.T) { misuseInPlace(t, n, func() { awaitPinned(t, 0) }) })
+	}
 }
 
 func TestKernelHundredsOfConnectionsFitTheUsualMemlock(t *testing.T) {
 	_, first := startUnprivilegedServer(t, 8<<20)
 	conns := []net.Conn{first}
 	for len(conns) < 450 {
-		conns = append(conns, softRoCE.connect(t, first.RemoteAddr().String()))
+		conns = append(conns, dedicatedRoCE.connect(t, first.RemoteAddr().String()))
 		if len(conns) < 4 { // these take up half of the limit, which later ones need back
 			burst(t, conns[len(conns)-1], conns[len(conns)-1], 2<<20)
 		}
@@ -197,10 +204,10 @@ func TestKernelThousandsOfIdleConnections(t *testing.T) {
 		count = 2000
 	}
 	awaitPinned(t, 0)
-	l := softRoCE.listener(t)
+	l := dedicatedRoCE.listener(t)
 	for range count / 2 { // with both ends here
-		softRoCE.connect(t, l.Addr().String())
-		softRoCE.accept(t, l)
+		dedicatedRoCE.connect(t, l.Addr().String())
+		dedicatedRoCE.accept(t, l)
 	}
 	open, threads := currentHoldings(t), statusOf(t, "Threads")
 	t.Logf("%d connections: %+v, %d threads", count, open, threads)

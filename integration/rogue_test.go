@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"encoding/binary"
 	"io"
 	"math"
@@ -16,6 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -34,17 +36,24 @@ func (e *rawEnd) hello() rsocket.Hello {
 	return rsocket.Hello{Credits: 16, Table: buffer(0, 2), Mappings: 1, First: buffer(4096, 4096)}
 }
 
+// dialRogue speaks as C does.
 func dialRogue(t *testing.T, manager *cm.Manager, l net.Listener) rogue {
+	return dialRogueOffering(t, manager, l, rsocket.Extension{})
+}
+
+func dialRogueOffering(t *testing.T, manager *cm.Manager, l net.Listener, offer rsocket.Extension) rogue {
 	outgoing, end := resolveRaw(t, manager, netip.MustParseAddrPort(l.Addr().String()))
 	for range rawDepth {
 		end.receive(0)
 	}
-	reply, err := outgoing.Connect(bounded(t), end.hello().Marshal())
+	hello := end.hello()
+	hello.Extension = offer
+	reply, err := outgoing.Connect(bounded(t), hello.Marshal())
 	require.NoError(t, err)
 	require.NoError(t, outgoing.Establish())
 	victim, err := rsocket.ParseHello(reply)
 	require.NoError(t, err)
-	require.False(t, victim.Extended(), "the reply has an extension that was not offered")
+	require.Equal(t, hello.Extended(), victim.Extended(), "the reply takes an offer, and makes none")
 	return rogue{end, victim}
 }
 
@@ -107,6 +116,20 @@ func TestKernelRoguePeerLosesOnlyItsOwnConnection(t *testing.T) {
 			require.ErrorIs(t, endOf(t, r.conn), cm.ErrDisconnected)
 		})
 	}
+	write(t, bystander, []byte("unharmed"))
+	requireRead(t, bystandersServer, []byte("unharmed"))
+}
+
+func TestKernelRoguePeerLosesOnlyItsOwnTrunk(t *testing.T) {
+	needKernel(t)
+	l := softRoCE.listener(t)
+	bystander := softRoCE.connect(t, l.Addr().String())
+	bystandersServer := softRoCE.accept(t, l)
+
+	r := dialRogueOffering(t, openManager(t), l, rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: 128})
+	r.write(trunk.HeaderSize, r.victim.First, 0, bytes.Repeat([]byte{0xff}, trunk.HeaderSize)) // no frame has that type
+	require.ErrorIs(t, endOf(t, r.conn), cm.ErrDisconnected)
+
 	write(t, bystander, []byte("unharmed"))
 	requireRead(t, bystandersServer, []byte("unharmed"))
 }

@@ -3,6 +3,7 @@ package integration
 import (
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -130,7 +131,8 @@ func TestKernelTrace(t *testing.T) {
 		r.awaitStart(t)
 	}
 
-	t.Run("our connection", func(t *testing.T) { traceOurConnection(t, all) })
+	t.Run("our trunk", func(t *testing.T) { traceOurTrunk(t, all) })
+	t.Run("our rsocket", func(t *testing.T) { traceOurRsocket(t, all) })
 	t.Run("rstream", func(t *testing.T) { traceRstream(t, all) })
 	t.Run("rejections", func(t *testing.T) { traceRejections(t, all) })
 	t.Run("QP errors", func(t *testing.T) { traceQPErrors(t, all) })
@@ -156,9 +158,28 @@ func TestKernelTrace(t *testing.T) {
 	})
 }
 
-func traceOurConnection(t *testing.T, r *traceRun) {
+// The kernel sees one connection, however many streams it carries.
+func traceOurTrunk(t *testing.T, r *traceRun) {
+	l := defaultRoCE.listener(t)
+	far := netip.MustParseAddrPort(l.Addr().String())
+	for range 3 {
+		require.NoError(t, errors.Join(defaultRoCE.connect(t, far.String()).Close(), defaultRoCE.accept(t, l).Close()))
+	}
+	require.NoError(t, l.Close())
+
+	established := r.await(t, trace.Established, func(l traceLine) bool { return l.Remote == far })
+	r.requireSteps(t, established, clientSteps...)
+	r.await(t, trace.Closed, func(l traceLine) bool { return l.Connection == established.Connection })
+	for _, line := range r.seen {
+		if line.Remote == far {
+			assert.Equal(t, established.Connection, line.Connection, line)
+		}
+	}
+}
+
+func traceOurRsocket(t *testing.T, r *traceRun) {
 	l := softRoCE.listenerAt(t, ":0") // the kernel announces a wildcard's requests twice
-	client := softRoCEIPv6.connect(t, fmt.Sprintf("[%s]:%s", testbed.IPv6, portOf(l.Addr())))
+	client := softRoCEIPv6.withoutTrunks().connect(t, fmt.Sprintf("[%s]:%s", testbed.IPv6, portOf(l.Addr())))
 	server := softRoCE.accept(t, l)
 	near, far := netip.MustParseAddrPort(client.LocalAddr().String()), netip.MustParseAddrPort(client.RemoteAddr().String())
 	require.NoError(t, client.Close())

@@ -94,12 +94,13 @@ func TestKernelLinkLocalAddressKeepsItsZone(t *testing.T) {
 
 func TestKernelDialsFromTheLocalAddress(t *testing.T) {
 	needKernel(t)
-	l := softRoCE.listener(t)
-	for _, local := range []*net.TCPAddr{{Port: 4001}, {IP: net.ParseIP(testbed.IPv4), Port: 4002}} {
-		n := softRoCE
-		n.dial = (&rconn.Dialer{Config: only(rconn.RDMA), LocalAddr: local}).DialContext
-		n.connect(t, l.Addr().String())
-		assert.Equal(t, net.JoinHostPort(testbed.IPv4, portOf(local)), n.accept(t, l).RemoteAddr().String())
+	for i, n := range []network{softRoCE, defaultRoCE} {
+		l := n.listener(t)
+		for _, local := range []*net.TCPAddr{{Port: 4001 + 2*i}, {IP: net.ParseIP(testbed.IPv4), Port: 4002 + 2*i}} {
+			n.dial = (&rconn.Dialer{Config: only(rconn.RDMA), LocalAddr: local}).DialContext
+			n.connect(t, l.Addr().String())
+			assert.Equal(t, net.JoinHostPort(testbed.IPv4, portOf(local)), n.accept(t, l).RemoteAddr().String())
+		}
 	}
 }
 

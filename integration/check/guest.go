@@ -22,7 +22,10 @@ const (
 )
 
 // essentials are the tests that every kernel gets in every run.
-var essentials = []string{"TestKernelExample", "TestKernelConformance/IPv4/nettest", "TestKernelRstream"}
+var essentials = []string{
+	"TestKernelExample", "TestKernelRstream",
+	"TestKernelConformance/default", "TestKernelConformance/dedicated", "TestKernelConformance/bare",
+}
 
 // exactly matches the named tests and their subtests.
 func exactly(names []string) string {
@@ -108,7 +111,7 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	// This is for all the tests together, on a busy host. One that hangs fails by itself.
 	limit := 20 * time.Minute
 	if o.full {
-		limit = time.Hour
+		limit = 2 * time.Hour
 	}
 	limit *= time.Duration(o.count)
 	// The tests' own limit comes first, because it shows where they are stuck.

@@ -59,7 +59,7 @@ func with[T any](a *Agent, handle Handle, use func(T)) error {
 }
 
 func (o Options) config() rconn.Config {
-	return rconn.Config{Transports: o.Transports, KeepAlive: o.KeepAlive}
+	return rconn.Config{Transports: o.Transports, KeepAlive: o.KeepAlive, Rsockets: o.Rsockets}
 }
 
 func causeOf(reason *fallback.Reason) fallback.Cause {

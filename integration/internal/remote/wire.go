@@ -27,6 +27,7 @@ type Handle int
 type Options struct {
 	Transports []rconn.Transport
 	KeepAlive  time.Duration
+	Rsockets   bool
 }
 
 // An OpenRequest asks for a listen or a dial.
