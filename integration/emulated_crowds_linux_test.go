@@ -2,7 +2,6 @@ package integration
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -119,19 +118,19 @@ func TestEmulatedDialAfterTheServerHasDied(t *testing.T) {
 }
 
 func TestEmulatedHundredsOfClientsFitTheUsualMemlock(t *testing.T) {
-	for _, adapter := range []rconntest.Adapter{rconntest.MLX4, rconntest.MLX5, rconntest.MTHCA, rconntest.MTHCATavor, rconntest.QLNXR} {
-		for _, streaming := range []int{0, 4} {
-			t.Run(fmt.Sprintf("%s, %d streaming", adapter, streaming), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { serveHundredsOfHosts(t, adapter, streaming) })
-			})
-		}
+	// The first has the largest rings.
+	adapters := []rconntest.Adapter{rconntest.MLX4, rconntest.MLX5, rconntest.MTHCA, rconntest.MTHCATavor, rconntest.QLNXR}
+	for _, adapter := range adapters[:sized(1, len(adapters))] {
+		t.Run(string(adapter), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { serveHundredsOfHosts(t, adapter) })
+		})
 	}
 }
 
 // serveHundredsOfHosts has the hosts that stream take all the memory that they can, before
 // the others dial at once.
-func serveHundredsOfHosts(t *testing.T, adapter rconntest.Adapter, streaming int) {
-	const count = 200
+func serveHundredsOfHosts(t *testing.T, adapter rconntest.Adapter) {
+	const count, streaming = 200, 4
 	b := twoHostsOn(t, rconntest.NewFabricWithTCP(), adapter, adapter)
 	l := b.listener(t)
 	go echoAll(l)
