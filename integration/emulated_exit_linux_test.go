@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -88,7 +89,7 @@ func (e emulatedExit) run(t *testing.T, b emulatedLab) {
 		}
 	}
 	if e.hasRoom() {
-		// A running peer takes a round trip or so, and a stopped one is waited for once on each trunk.
+		// A running peer takes a round trip or so, and a stopped one is waited for once on each trunk at most.
 		limit := 50 * time.Millisecond
 		if e.stopped {
 			limit += time.Duration(trunks) * socket.CloseWait
@@ -168,4 +169,36 @@ func TestEmulatedStoppedPeerGetsAllOnce(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestEmulatedBytesOnTheControlConnectionAreNotDrained(t *testing.T) {
+	onEmulatedLab(t, func(t *testing.T, b emulatedLab) {
+		all := b.streams(t, 2, rconn.Config{}, rconn.Config{})
+		burst(t, all[0].client, all[0].server, 1<<20)
+		defer kernelOf(b.server).Stop()()
+		for range 100 { // more than the peer has receives for
+			write(t, all[0].client, farewell)
+			write(t, all[1].client, farewell)
+		}
+		b.link().CutTCP()
+		require.NoError(t, all[0].client.Close())
+		require.ErrorIs(t, drainBriefly(t, all[1].client), context.DeadlineExceeded)
+
+		b.link().CutRDMA()
+		require.Error(t, readError(all[1].client))
+		require.Error(t, all[0].client.Drain(t.Context()))
+		require.Error(t, all[1].client.Close(), "it vouches for bytes on a trunk that has failed")
+	})
+}
+
+func TestEmulatedEOFAloneReachesAStoppedPeer(t *testing.T) {
+	onEmulatedLab(t, func(t *testing.T, b emulatedLab) {
+		all := b.streams(t, 2, rconn.Config{}, rconn.Config{})
+		resume := kernelOf(b.server).Stop()
+		writeUntilTimeout(t, all[0].client)
+		require.NoError(t, all[1].client.Close())
+		b.client.Kill()
+		resume()
+		requireEOF(t, all[1].server)
+	})
 }

@@ -48,7 +48,7 @@ func NewCarrier(qp qpstream.Raw, gate func(*Carrier) trunk.Gate) *Carrier {
 	s := qp.Stream()
 	c := &Carrier{qp: qp}
 	c.info = trunk.Info{
-		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c},
+		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Expediter: c,
 		MaxStreams: trunk.MaxStreams, Reserve: reserve, Inline: qp.MaxSend() - trunk.HeaderSize,
 	}
 	c.info.Peers, c.info.Peer = qp.Peer()
@@ -177,13 +177,7 @@ func (c *Carrier) Flush(starved bool) (more bool) {
 func (*Carrier) Solicit() {}
 
 // Confirmed implements trunk.Carrier.
-func (c *Carrier) Confirmed() socket.Position {
-	confirmed := c.qp.Confirmed()
-	if confirmed < c.out.to {
-		c.Expedite() // the peer is still away, so no further Close need find that out
-	}
-	return c.out.extend(confirmed)
-}
+func (c *Carrier) Confirmed() socket.Position { return c.qp.Confirmed() }
 
 // Buffered implements trunk.Carrier.
 func (c *Carrier) Buffered() int {

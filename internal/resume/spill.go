@@ -49,19 +49,32 @@ type outgoingSpill struct {
 	allowed  bool
 	from, to socket.Position
 	writing  bool
-	again    bool // more was asked for meanwhile
+	begun    time.Time // of that write
+	again    bool      // more was asked for meanwhile
 }
 
-// extend counts spilled bytes as confirmed, if all before them are.
-func (o *outgoingSpill) extend(confirmed socket.Position) socket.Position {
-	if confirmed >= o.from {
-		return max(confirmed, o.to)
+// Expedited implements trunk.Expediter. Spilled bytes count if all before them are confirmed,
+// and only until the queue pair fails, after which the peer does not wait long for them.
+func (c *Carrier) Expedited() socket.Position {
+	confirmed := c.qp.Confirmed()
+	if c.lost != nil || confirmed >= c.out.to {
+		return confirmed
 	}
-	return confirmed
+	c.spill() // the peer is still away, so no further Close need find that out
+	if confirmed < c.out.from {
+		return confirmed
+	}
+	return c.out.to
 }
 
-// Expedite implements trunk.Carrier. It sends what is not posted over the control connection.
-func (c *Carrier) Expedite() {
+// Expedite implements trunk.Expediter. It sends what is not posted over the control connection.
+// A write that the kernel does not take at once is not worth waiting for.
+func (c *Carrier) Expedite() (underWay bool) {
+	c.spill()
+	return c.out.writing && time.Since(c.out.begun) < socket.CloseWait
+}
+
+func (c *Carrier) spill() {
 	out := &c.out
 	if out.again = out.writing; out.writing || !out.allowed || c.control == nil || !c.qp.CanSend() {
 		return
@@ -77,7 +90,7 @@ func (c *Carrier) Expedite() {
 	record := binary.BigEndian.AppendUint64(nil, c.qp.OffsetOf(start))
 	record = binary.BigEndian.AppendUint32(record, uint32(to-start))
 	record = append(c.qp.AppendStaged(record, start), c.tail[max(start, written)-written:]...)
-	out.writing = true
+	out.writing, out.begun = true, time.Now()
 	go c.writeControl(c.control, record, from, to)
 }
 
@@ -90,7 +103,7 @@ func (c *Carrier) writeControl(conn net.Conn, record []byte, from, to socket.Pos
 		return
 	}
 	if c.out.from, c.out.to = from, to; c.out.again {
-		c.Expedite()
+		c.spill()
 	}
 	c.handler.Ready()
 }

@@ -34,8 +34,7 @@ func (s *Socket) awaitPeer(ctx context.Context, limit time.Duration, done func()
 			next = CloseWait
 		case !since.Equal(expedited):
 			expedited = since
-			s.protocol.Expedite()
-			s.protocol.Progress()
+			s.expedite(ctx, done)
 			continue
 		case paused >= limit:
 			return false
@@ -48,6 +47,16 @@ func (s *Socket) awaitPeer(ctx context.Context, limit time.Duration, done func()
 		}
 	}
 	return true
+}
+
+// expedite returns when the bytes are handed over, since the process may exit straight after.
+func (s *Socket) expedite(ctx context.Context, done func() bool) {
+	underWay := s.protocol.Expedite()
+	if s.protocol.Progress(); underWay {
+		bounded, cancel := context.WithTimeout(ctx, CloseWait)
+		defer cancel()
+		_ = s.Await(bounded, func() bool { return done() || !s.protocol.Expedite() })
+	}
 }
 
 // pausedSince lets Closes that come one after another sit out the same pause together.

@@ -37,10 +37,11 @@ func (p *scripted) Settled(drained bool) bool { return drained }
 
 func (p *scripted) StalledSince() time.Time { return p.stalled }
 
-func (p *scripted) Expedite() {
+func (p *scripted) Expedite() (underWay bool) {
 	if p.expedite != nil {
 		p.expedite()
 	}
+	return false
 }
 
 func (p *scripted) Delivered(goal Mark) (bool, error) { return p.confirmed >= goal.Position, nil }

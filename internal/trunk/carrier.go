@@ -33,12 +33,9 @@ type Carrier interface {
 	Flush(starved bool) (more bool)
 	// Solicit has the peer look at once, though none of its callers is waiting.
 	Solicit()
-	// Confirmed returns how many bytes would outlive this process. Unless that is all that
+	// Confirmed returns how many bytes have reached the peer's host. Unless that is all that
 	// were sent, it has more confirmed, and that is news.
 	Confirmed() socket.Position
-	// Expedite says that a Close has waited for that in vain. A carrier that has another way
-	// to the peer's host sends the rest by it. Confirmed is asked straight afterwards.
-	Expedite()
 	// Buffered returns how many bytes have arrived, and are not consumed.
 	Buffered() int
 	// Peek returns the first of those, at least one. The peer may be able to change them.
@@ -54,6 +51,16 @@ type Carrier interface {
 	AfterWrite()
 	Subscribe()
 	Unsubscribe()
+}
+
+// An Expediter is a carrier's other way to the peer's host, which goes on after this process
+// has exited. Its methods need the lock.
+type Expediter interface {
+	// Expedite sends the rest that way, since a Close has waited for it in vain. It reports
+	// whether some are about to be handed over, and the end of that is news.
+	Expedite() (underWay bool)
+	// Expedited is Confirmed with the bytes that are on that way. More of those are news.
+	Expedited() socket.Position
 }
 
 // A Handler is told of a carrier's news.
@@ -88,6 +95,7 @@ type Info struct {
 	// Inline is the largest body that counts as an inline send.
 	Inline int
 	// These may be nil. The gate is a DiallerGate or a ListenerGate, as the role demands.
-	Gate   Gate
-	Placer Placer
+	Gate      Gate
+	Placer    Placer
+	Expediter Expediter
 }

@@ -198,8 +198,6 @@ func (c *testCarrier) Flush(bool) (more bool) {
 	return false
 }
 
-func (*testCarrier) Expedite() {}
-
 func (c *testCarrier) Confirmed() socket.Position {
 	c.out.Lock()
 	defer c.out.Unlock()

@@ -19,9 +19,12 @@ type outbound struct {
 	sent      socket.Position
 	flushed   socket.Position
 	confirmed socket.Position // as the draining streams were last told
+	expedited socket.Position // likewise
 	starved   bool            // as the carrier was last told
 	solicit   bool
-	batches   uint64
+	// expediting says that a Close may be waiting for the expediter to finish.
+	expediting bool
+	batches    uint64
 }
 
 // A looseFrame belongs to no stream that we know: a refuse, the retire or a note.
@@ -89,6 +92,23 @@ func (t *Trunk) noteConfirmed() {
 			out.draining.remove(s) // it comes back if it must wait on
 			s.Advanced()
 		}
+	}
+	if t.info.Expediter != nil && out.draining.first != nil {
+		t.noteExpedited()
+	}
+}
+
+// noteExpedited wakes those who drain, but is no sign of the peer.
+func (t *Trunk) noteExpedited() {
+	out, expediter := &t.out, t.info.Expediter
+	expedited, underWay := expediter.Expedited(), out.expediting && expediter.Expedite()
+	if expedited == out.expedited && underWay == out.expediting {
+		return
+	}
+	out.expedited, out.expediting = expedited, underWay
+	for s := out.draining.first; s != nil; s = out.draining.first {
+		out.draining.remove(s)
+		s.WakeAwaiters()
 	}
 }
 

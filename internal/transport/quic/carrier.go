@@ -96,7 +96,4 @@ func (c *carrier) Consume(n int) {
 	c.in.received += socket.Position(n)
 }
 
-// Expedite has no other way to the peer.
-func (*carrier) Expedite() {}
-
 func (*carrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }

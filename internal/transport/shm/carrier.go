@@ -178,7 +178,6 @@ func (c *carrier) wakePeer() {
 func (c *carrier) Solicit() { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
 
 func (c *carrier) Confirmed() socket.Position { return c.flushed }
-func (*carrier) Expedite()                    {}
 
 func (c *carrier) Buffered() int {
 	c.note(c.in.refresh())
