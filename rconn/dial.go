@@ -56,7 +56,8 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 //
 // The name is looked up once. A transport that another follows has 300 ms to find the
 // peer and get an answer, and up to 700 ms more if it must first open and test its
-// device. It goes to the name's next address when one fails or has had its share of
+// device. On RDMA it has up to 10 s while this process is too busy to hear an answer.
+// It goes to the name's next address when one fails or has had its share of
 // that time. An address and port that stayed silent are not waited for during the next
 // minute, unless a late answer comes. TCP goes through the addresses as net.Dialer
 // does, with Happy Eyeballs.

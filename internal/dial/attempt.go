@@ -130,9 +130,12 @@ func (a *attempt) Heard() { a.heard.Store(true) }
 
 func (a *attempt) Expecting(alive func() bool) { a.alive.Store(&alive) }
 
-func (a *attempt) isAlive() bool {
+func (a *attempt) isAlive() bool { return a.out && a.excused() }
+
+// excused may be asked by other dials too.
+func (a *attempt) excused() bool {
 	alive := a.alive.Load()
-	return a.out && alive != nil && (*alive)()
+	return alive != nil && (*alive)()
 }
 
 func (a *attempt) AfterTCP() (refused bool) {

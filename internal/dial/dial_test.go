@@ -224,6 +224,19 @@ func TestSilenceIsRememberedByAddressAndPort(t *testing.T) {
 	})
 }
 
+func TestRequestThatIsExcusedCondemnsNoPeer(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		slow, tcp := w.handshake("rdma", peers{one: {answerAfter: time.Second}}), w.tcp(peers{one: {}})
+		excused := &fake{dial: func(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (net.Conn, error) {
+			attempt.Expecting(func() bool { return true })
+			return slow.dial(ctx, remote, attempt)
+		}}
+		go w.dial(time.Minute, []string{one}, excused, tcp)
+		time.Sleep(2 * transport.AnswerLimit)
+		w.dial(time.Minute, []string{one}, excused, tcp).require(t, "rdma "+one, time.Second)
+	})
+}
+
 func TestHurriedDialsNeitherCondemnAPeerNorWaitForEver(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		rdma, tcp := w.handshake("rdma", peers{one: {answerAfter: 100 * ms}}), w.tcp(peers{one: {}, two: {}})

@@ -91,11 +91,12 @@ func (r *request) overdue() bool {
 // overdue returns the request that shows a peer not worth waiting for, or nil.
 func (s *silentPeers) overdue(peer netip.AddrPort) *request {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r := s.peers[peer]; r != nil && r.overdue() {
-		return r
+	r := s.peers[peer]
+	s.mu.Unlock()
+	if r == nil || !r.overdue() || r.attempt.excused() {
+		return nil
 	}
-	return nil
+	return r
 }
 
 func (s *silentPeers) asked(a *attempt) context.Context {

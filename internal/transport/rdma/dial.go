@@ -53,6 +53,7 @@ type dial struct {
 
 	begun            time.Time
 	preparing, heard atomic.Bool
+	lag              lagMeter
 
 	// What a handshake can leave, that is of use to this dial alone.
 	bare     *qpstream.Stream
@@ -108,7 +109,7 @@ func (d *dial) withTCPResult(err error) error {
 
 // alive gives those who join the handshake as much time as its first dial has.
 func (d *dial) alive() bool {
-	return d.heard.Load() || d.preparing.Load() && time.Since(d.begun) < transport.PrepareLimit
+	return d.heard.Load() || d.lag.excusesPeer() || d.preparing.Load() && time.Since(d.begun) < transport.PrepareLimit
 }
 
 func (d *dial) Preparing() (done func()) {
@@ -129,7 +130,10 @@ func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
 	if err := d.heed(d.host.findings.of(d.remote)); err != nil {
 		return nil, err
 	}
+	d.Expecting(d.lag.excusesPeer)
+	stopMeter := d.lag.start()
 	s, peer, err := d.request(ctx)
+	stopMeter()
 	if err != nil {
 		return nil, err
 	}
