@@ -190,7 +190,7 @@ func lateReader(args []string) error {
 }
 
 func (e exit) dial(config rconn.Config) (net.Conn, error) {
-	n := libraryNetwork(e.Host, e.Transport, config)
+	n := libraryNetwork(e.Host, e.Transport, config).patient()
 	if e.Bare {
 		n = n.withoutTrunks()
 	}

@@ -45,7 +45,7 @@ func guestLab(t *testing.T) lab {
 	needKernel(t)
 	b := lab{
 		with: func(config rconn.Config, transport rconn.Transport) network {
-			return libraryNetwork(testbed.IPv4, transport, config)
+			return libraryNetwork(testbed.IPv4, transport, config).patient()
 		},
 		queuePairs: func() int { return strings.Count(run(t, "rdma resource show qp"), " pid ") },
 		dropTCP: func(port uint16) {

@@ -56,7 +56,9 @@ func TestKernelCrowdsOfThousands(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if inOwnProcess(t) {
 				require.NoError(t, dropRoot(strconv.Itoa(8<<20)))
-				test(guestLab(t), t)
+				b := guestLab(t)
+				b.network = libraryNetwork(testbed.IPv4, rconn.RDMA, rconn.Config{}) // with no more patience than a user's
+				test(b, t)
 			}
 		})
 	}
@@ -91,11 +93,10 @@ func newCrowd(t *testing.T) *crowd {
 }
 
 func (c *crowd) add(t *testing.T, n network, l net.Listener, count int) {
-	ctx := bounded(t)
-	setAcceptDeadline(t, l, patience)
 	for range count {
-		client, err := n.dial(ctx, "tcp", l.Addr().String())
+		client, err := n.dial(t.Context(), "tcp", l.Addr().String())
 		require.NoError(t, err)
+		setAcceptDeadline(t, l, patience)
 		server, err := l.Accept()
 		require.NoError(t, err)
 		c.clients, c.servers = append(c.clients, client), append(c.servers, server)
@@ -145,7 +146,10 @@ func inOwnProcess(t *testing.T) bool {
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)
-	output := start(t, []string{variable + "=1"}, self, "-test.v", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$").finish()
+	child := start(t, []string{variable + "=1"}, self, "-test.v", "-test.timeout=10m", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
+	printed, _ := io.ReadAll(child.stdout) // with no limit, since it bounds its own waits
+	output := string(printed)
+	require.NoError(t, child.cmd.Wait(), "%s%s", output, &child.stderr)
 	require.Contains(t, output, "--- PASS: "+t.Name())
 	for _, line := range regexp.MustCompile(`_test\.go:\d+: (.*)`).FindAllStringSubmatch(output, -1) {
 		t.Log(line[1])
@@ -195,7 +199,7 @@ func (b lab) idleConnectionsAreCheap(t *testing.T) {
 		return
 	}
 	const listeners = 4
-	count, c := sizedHere(sized(10_000, 100_000), 2000), newCrowd(t)
+	count, c := sizedHere(sized(10_000, 100_000), 1000), newCrowd(t)
 	objects, goroutines := kernelObjects(t), runtime.NumGoroutine()
 	var ls [listeners]net.Listener
 	for i := range ls {

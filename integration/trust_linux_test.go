@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -203,8 +204,9 @@ func (l rsocketServer) requireReached(t *testing.T, n network) {
 	server, err := l.answer(t, func() { client = n.connect(t, l.Addr().String()) })
 	require.NoError(t, err)
 	write(t, client, farewell)
-	require.Equal(t, verbs.Success, server.completion().Status)
-	assert.Contains(t, string(server.memory.Bytes()), string(farewell))
+	for !bytes.Contains(server.memory.Bytes(), farewell) { // a grant may come first
+		require.Equal(t, verbs.Success, server.completion().Status)
+	}
 }
 
 func (b lab) rsocketIsUsedIfTCPRefuses(t *testing.T) {
@@ -392,8 +394,9 @@ func TestKernelTrunkKeepsToItsAddressAndNamespace(t *testing.T) {
 		}
 		return nil
 	})
-	conn, err := (&rconn.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(other)}}).DialContext(ctx, "tcp", l.Addr().String())
-	b.adopt(t, conn, err)
+	fromOther := b.network
+	fromOther.dial = (&rconn.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(other)}}).DialContext
+	fromOther.patient().connect(t, l.Addr().String())
 	assert.Equal(t, other, addressOf(b.accept(t, l).RemoteAddr()).Addr().String())
 
 	require.ErrorIs(t, inBackground(func() error {
