@@ -75,12 +75,14 @@ func (b lab) useAllAtOnce(t *testing.T, dialler, server rconn.Config) {
 		}
 		data, uses := noise(200_000+i), []func([]byte) error{e.place, e.passInPlace, e.copy}
 		running.Go(func() {
-			for turn := range 2 * len(uses) {
-				if !assert.NoError(t, uses[(i+turn)%len(uses)](data), "stream %d, turn %d", i, turn) {
-					return
-				}
+			var err error
+			for turn := 0; turn < 2*len(uses) && err == nil; turn++ {
+				err = uses[(i+turn)%len(uses)](data)
 			}
-			assert.NoError(t, e.client.Drain(t.Context()))
+			if err = errors.Join(err, e.client.Drain(t.Context())); err != nil {
+				t.Errorf("stream %d: %v", i, err)
+				return
+			}
 			sender, receiver := rconn.MetricsOf(e.client), rconn.MetricsOf(e.server)
 			assert.EqualValues(t, 6*len(data)+2*len(farewell), sender.BytesSent)
 			assert.EqualValues(t, 4*len(data)+2*len(farewell), receiver.BytesReceived, "placed bytes are not received")
