@@ -70,6 +70,8 @@ const (
 	PeerProtocol  Cause = "peer-protocol"
 	PeerUnproven  Cause = "peer-unproven"
 	TCPElsewhere  Cause = "tcp-elsewhere"
+	PathFailed    Cause = "path-failed"
+	PathMTU       Cause = "path-mtu"
 	PeerChoseTCP  Cause = "peer-chose-tcp"
 	PeerChoseQUIC Cause = "peer-chose-quic"
 	NoQUIC        Cause = "no-quic"
@@ -142,6 +144,14 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	TCPElsewhere: {
 		"TCP and RDMA do not reach the same listener",
 		"dial the server itself, past any load balancer, NAT or SO_REUSEPORT",
+	},
+	PathFailed: {
+		"RDMA has stopped working on the way to the peer",
+		"the connection goes back by itself; if this is frequent, look for loss, pause storms and device resets",
+	},
+	PathMTU: {
+		"RDMA's large packets are lost on the way to the peer",
+		"give both hosts, and the switches between them, the same MTU",
 	},
 	PeerChoseTCP: {
 		"the peer dialled TCP",

@@ -92,7 +92,7 @@ func (e emulatedExit) run(t *testing.T, b emulatedLab) {
 		// A running peer takes a round trip or so, and a stopped one is waited for once on each trunk at most.
 		limit := 50 * time.Millisecond
 		if e.stopped {
-			limit += time.Duration(trunks) * socket.CloseWait
+			limit += time.Duration(trunks) * (socket.CloseWait + limit)
 		}
 		assert.LessOrEqual(t, time.Since(begun), limit)
 	}
@@ -171,7 +171,7 @@ func TestEmulatedStoppedPeerGetsAllOnce(t *testing.T) {
 	}
 }
 
-func TestEmulatedBytesOnTheControlConnectionAreNotDrained(t *testing.T) {
+func TestEmulatedBytesOnTheControlConnectionCountOnceAcknowledged(t *testing.T) {
 	onEmulatedLab(t, func(t *testing.T, b emulatedLab) {
 		all := b.streams(t, 2, rconn.Config{}, rconn.Config{})
 		burst(t, all[0].client, all[0].server, 1<<20)
@@ -181,13 +181,12 @@ func TestEmulatedBytesOnTheControlConnectionAreNotDrained(t *testing.T) {
 			write(t, all[1].client, farewell)
 		}
 		b.link().CutTCP()
-		require.NoError(t, all[0].client.Close())
+		require.ErrorIs(t, all[0].client.Close(), syscall.ETIMEDOUT)
 		require.ErrorIs(t, drainBriefly(t, all[1].client), context.DeadlineExceeded)
 
-		b.link().CutRDMA()
-		require.Error(t, readError(all[1].client))
-		require.Error(t, all[0].client.Drain(t.Context()))
-		require.Error(t, all[1].client.Close(), "it vouches for bytes on a trunk that has failed")
+		b.link().Restore()
+		require.NoError(t, all[0].client.Drain(t.Context()))
+		require.NoError(t, all[1].client.Close())
 	})
 }
 

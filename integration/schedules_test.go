@@ -346,9 +346,7 @@ func (s *schedule) judge(f *flow) {
 	if !s.harmful.Load() {
 		require.NoError(t, f.closeFailure, story)
 	}
-	// Close may leave bytes to the kernel's TCP, and a cut can strand those there.
-	stranded := s.emulatedTCP && s.harmful.Load() && f.writeFailure == nil
-	if f.closeFailure == nil && !stranded && !f.from.early.Load() && !f.to.early.Load() && s.killed.Load() == nil {
+	if f.closeFailure == nil && !f.from.early.Load() && !f.to.early.Load() && s.killed.Load() == nil {
 		assert.Equal(t, f.taken, f.read, "Close promised too much: %s", story)
 	}
 	if !s.harmful.Load() && !f.from.early.Load() && !f.to.early.Load() {

@@ -76,6 +76,9 @@ type Metrics struct {
 	PinnedBytes int64
 	// Fallbacks is fallback.Counts.
 	Fallbacks map[fallback.Cause]uint64
+	// Failovers counts the times that a trunk has moved from RDMA to TCP, with all its
+	// connections, and Failbacks the times that one has moved back.
+	Failovers, Failbacks uint64
 }
 
 // RouteMetrics sums all connections of one transport and device, past and present.
@@ -91,7 +94,10 @@ type RouteMetrics struct {
 // ProcessMetrics takes a snapshot of the process. It locks each open connection
 // in turn, so it suits a scrape, and not every request.
 func ProcessMetrics() Metrics {
-	metrics := Metrics{PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts()}
+	metrics := Metrics{
+		PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts(),
+		Failovers: counters.Failovers.Load(), Failbacks: counters.Failbacks.Load(),
+	}
 	for route, total := range counters.ByRoute() {
 		metrics.Routes = append(metrics.Routes, RouteMetrics{
 			Transport: Transport(route.Transport), Device: route.Device,

@@ -90,11 +90,41 @@ func (pd *PD) Alloc(size int, access Access) (*MR, error) {
 // AllocOnHeap is Alloc for memory that is handed to code which may keep it. Close
 // unpins the memory, and the garbage collector frees it.
 func (pd *PD) AllocOnHeap(size int, access Access) (*MR, error) {
-	mr, err := pd.alloc(pd.device.kernel.Heap(), size, access)
+	return pd.allocOnHeap(&heapMemory{kernel: pd.device.kernel}, size, access)
+}
+
+// RegisterOnHeap is AllocOnHeap for memory that the caller has. It may be in several regions
+// at once. All of the pages that it touches are pinned.
+func (pd *PD) RegisterOnHeap(memory []byte, access Access) (*MR, error) {
+	return pd.allocOnHeap(&heapMemory{kernel: pd.device.kernel, bytes: memory}, len(memory), access)
+}
+
+func (pd *PD) allocOnHeap(memory *heapMemory, size int, access Access) (*MR, error) {
+	mr, err := pd.alloc(memory, size, access)
 	if err == nil {
 		onHeap.Store(mr, nil)
 	}
 	return mr, err
+}
+
+// heapMemory is the allocator of one region. It makes the bytes unless it has them.
+type heapMemory struct {
+	kernel uverbs.Kernel
+	bytes  []byte
+	forget func()
+}
+
+func (m *heapMemory) Alloc(size int) ([]byte, error) {
+	if m.bytes == nil {
+		m.bytes = uverbs.NewPages(size)
+	}
+	m.forget = m.kernel.Adopt(m.bytes)
+	return m.bytes[:size:size], nil
+}
+
+func (m *heapMemory) Free([]byte) error {
+	m.forget()
+	return nil
 }
 
 func (pd *PD) alloc(allocator uverbs.Allocator, size int, access Access) (*MR, error) {

@@ -240,5 +240,5 @@ func (k *fakeKernel) Devices() ([]uverbs.DeviceInfo, error) {
 func (k *fakeKernel) OpenDevice(uverbs.DeviceInfo) (uverbs.DeviceFile, error) { return k, nil }
 func (k *fakeKernel) OpenCM() (uverbs.CMFile, error)                          { return nil, syscall.ENOENT }
 func (k *fakeKernel) Addresses() ([]netip.Addr, error)                        { return nil, nil }
-func (k *fakeKernel) Heap() uverbs.Allocator                                  { return k.arena }
+func (*fakeKernel) Adopt([]byte) func()                                       { return func() {} }
 func (k *fakeKernel) MemlockLimit() uint64                                    { return arenaSize }

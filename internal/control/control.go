@@ -28,6 +28,7 @@ const (
 	noteProof                         // the secret
 	noteUnseen                        // the connection has not come to this listener
 	noteWithdrawn                     // the dialler will send no greeting
+	noteReplace                       // as noteExpect, for a connection that is to be the control connection
 )
 
 const tokenSize = 16
@@ -37,7 +38,7 @@ type token [tokenSize]byte
 // noteSizes has those of the notes' bodies.
 var noteSizes = map[noteKind]int{
 	noteExpect: 2, noteExpecting: 0, noteConnected: 0, noteHolding: tokenSize, noteProof: tokenSize, noteUnseen: 0,
-	noteWithdrawn: 0,
+	noteWithdrawn: 0, noteReplace: 2,
 }
 
 type note struct {

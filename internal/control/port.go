@@ -57,13 +57,14 @@ func (p *Port) wantedLocked() chan struct{} {
 	return p.wanted
 }
 
-// expect returns where the connection will come, unless another verifier expects it.
+// expect returns where the connection will come, unless another verifier expects it or the
+// listener has closed.
 // After cancel, any that has come is in the channel.
 func (p *Port) expect(from netip.AddrPort) (arrival <-chan net.Conn, cancel func()) {
 	from = canonical(from)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.expected[from] != nil {
+	if p.expected[from] != nil || p.open.Err() != nil {
 		return nil, nil
 	}
 	if p.expected == nil {

@@ -19,12 +19,13 @@ type ProverOptions struct {
 	// Dial connects to it, and calls bound with the source port before it sends anything.
 	Dial func(ctx context.Context, bound func(port uint16) error) (net.Conn, error)
 
+	// Proven takes each control connection over.
+	Proven func(net.Conn)
+
 	// These are for the first proof alone.
 
 	// Claim precedes Dial, since the server may come to accept that connection.
 	Claim func() error
-	// Proven takes the control connection over.
-	Proven func(net.Conn)
 	// Plain takes over a connection that has not become one, with nothing sent on it. It is
 	// nil if the dial cannot fall back to TCP.
 	Plain func(_ net.Conn, why error)
@@ -82,14 +83,14 @@ func (p *Prover) Prove(ctx context.Context) error {
 		return err
 	}
 	begun := time.Now()
-	conn, err := p.prove(ctx, first)
+	conn, err := p.prove(ctx, first, noteExpect)
 	if err != nil {
 		return err
 	}
 	first.Proven(conn)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.provenAt, p.options = begun, ProverOptions{Dial: first.Dial} // lets go of the first dial
+	p.provenAt, p.options = begun, ProverOptions{Dial: first.Dial, Proven: first.Proven} // lets go of the first dial
 	return nil
 }
 
@@ -99,7 +100,7 @@ func (p *Prover) Pass(ctx context.Context) error {
 	p.mu.Lock()
 	age := time.Since(p.provenAt)
 	if age >= proofLife/2 && p.running == nil {
-		p.renew()
+		p.renew(noteExpect)
 	}
 	running := p.running
 	p.mu.Unlock()
@@ -122,15 +123,34 @@ func (p *Prover) Pass(ctx context.Context) error {
 	}
 }
 
+// Replace begins a proof whose connection becomes the control connection. If that fails, so does Pass.
+func (p *Prover) Replace() {
+	for {
+		p.mu.Lock()
+		running := p.running
+		if running == nil {
+			p.renew(noteReplace)
+		}
+		if p.mu.Unlock(); running == nil {
+			return
+		}
+		if <-running.done; running.err != nil {
+			return
+		}
+	}
+}
+
 // renew needs the lock. A proof that fails stays in running, and is the answer for good.
-func (p *Prover) renew() {
+func (p *Prover) renew(request noteKind) {
 	running, begun := &proof{done: make(chan struct{})}, time.Now()
 	p.running = running
 	options := p.options
 	netns.Go(func() error {
-		conn, err := p.prove(context.Background(), options)
-		if err == nil {
-			_ = conn.Close() // the first one stays the control connection
+		conn, err := p.prove(context.Background(), options, request)
+		if err == nil && request == noteReplace {
+			options.Proven(conn)
+		} else if err == nil {
+			_ = conn.Close() // it was only a proof
 		}
 		return err
 	}, func(err error) {
@@ -143,12 +163,12 @@ func (p *Prover) renew() {
 	})
 }
 
-func (p *Prover) prove(ctx context.Context, options ProverOptions) (net.Conn, error) {
+func (p *Prover) prove(ctx context.Context, options ProverOptions, request noteKind) (net.Conn, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(p.ended, func() { cancel(errGivenUp) })()
 
-	conn, syn, err := p.connect(ctx, options)
+	conn, syn, err := p.connect(ctx, options, request)
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +194,7 @@ func (p *Prover) prove(ctx context.Context, options ProverOptions) (net.Conn, er
 
 // connect also returns a time just before the SYN. It gives up at greetLimit, since the
 // connection could prove nothing after that, and the dial may have other addresses to try.
-func (p *Prover) connect(ctx context.Context, options ProverOptions) (_ net.Conn, syn time.Time, _ error) {
+func (p *Prover) connect(ctx context.Context, options ProverOptions, request noteKind) (_ net.Conn, syn time.Time, _ error) {
 	patience := stepLimit
 	if options.Plain != nil {
 		patience = greetLimit // TCP is waiting, and reaches even a listener that is stopped
@@ -187,7 +207,7 @@ func (p *Prover) connect(ctx context.Context, options ProverOptions) (_ net.Conn
 	)
 	conn, err := options.Dial(bounded, func(port uint16) error {
 		asked = true
-		p.send(note{noteExpect, binary.BigEndian.AppendUint16(nil, port)}.marshal())
+		p.send(note{request, binary.BigEndian.AppendUint16(nil, port)}.marshal())
 		if _, unanswered = p.await(ctx, noteExpecting, time.Now().Add(patience)); unanswered == nil {
 			syn = time.Now()
 			time.AfterFunc(greetLimit, giveUp)

@@ -38,7 +38,7 @@ type Verifier struct {
 	ownPort   bool // TCP has seen the queue pair's source port
 }
 
-// NewVerifier returns one for the dialler of a queue pair. Proven takes the control connection over.
+// NewVerifier returns one for the dialler of a queue pair. Proven takes each control connection over.
 func (p *Port) NewVerifier(remote netip.AddrPort, proven func(net.Conn)) *Verifier {
 	v := &Verifier{port: p, remote: remote, proven: proven, first: make(chan error, 1)}
 	v.ended, v.end = context.WithCancel(context.Background())
@@ -91,10 +91,14 @@ func (v *Verifier) Receive(raw []byte) error {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	replace := n.kind == noteReplace && v.last != 0
+	if replace {
+		n.kind = noteExpect
+	}
 	switch {
 	case n.kind == noteExpect && !v.busy && (v.last == 0 || v.last == noteConnected):
 		v.busy, v.connected = true, make(chan struct{})
-		go v.run(binary.BigEndian.Uint16(n.body), v.connected, v.last == 0)
+		go v.run(binary.BigEndian.Uint16(n.body), v.connected, v.last == 0, replace)
 	case n.kind == noteConnected && v.last == noteExpect:
 		close(v.connected)
 	case n.kind == noteWithdrawn && (v.last == noteExpect || v.last == noteConnected):
@@ -107,14 +111,14 @@ func (v *Verifier) Receive(raw []byte) error {
 }
 
 // run is one proof.
-func (v *Verifier) run(port uint16, connected <-chan struct{}, first bool) {
+func (v *Verifier) run(port uint16, connected <-chan struct{}, first, replace bool) {
 	conn, secret, err := v.verify(netip.AddrPortFrom(v.remote.Addr(), port), connected)
 	answer := note{kind: noteUnseen}
 	if err == nil {
-		if answer = (note{noteProof, secret[:]}); first {
+		if answer = (note{noteProof, secret[:]}); first || replace {
 			v.proven(conn)
 		} else {
-			_ = conn.Close() // the first one stays the control connection
+			_ = conn.Close() // it was only a proof
 		}
 		v.mu.Lock()
 		v.busy, v.provenAt, v.ownPort = false, time.Now(), port == v.remote.Port()

@@ -3,7 +3,11 @@ package counters
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 )
+
+// Failovers and Failbacks count the moves of trunks from RDMA to TCP, and back.
+var Failovers, Failbacks atomic.Uint64
 
 // A Route says what carries a connection.
 type Route struct{ Transport, Device string }

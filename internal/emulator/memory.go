@@ -40,33 +40,38 @@ func (h *Host) Alloc(size int) ([]byte, error) {
 		return nil, syscall.EINVAL
 	}
 	bytes := uverbs.NewPages(size)
-	b := &block{start: uverbs.Address(bytes), bytes: bytes[:cap(bytes)]}
+	h.addBlock(bytes[:cap(bytes)])
+	return bytes[:size:size], nil
+}
 
+func (h *Host) addBlock(bytes []byte) *block {
+	b := &block{start: uverbs.Address(bytes), bytes: bytes}
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	at, _ := h.memory.search(b.start)
 	h.memory.blocks = slices.Insert(h.memory.blocks, at, b)
-	return bytes[:size:size], nil
+	return b
+}
+
+// Adopt implements uverbs.Kernel.
+func (h *Host) Adopt(memory []byte) (forget func()) {
+	b := h.addBlock(memory)
+	return func() {
+		h.fabric.mu.Lock()
+		defer h.fabric.mu.Unlock()
+		h.memory.blocks = slices.DeleteFunc(h.memory.blocks, func(other *block) bool { return other == b })
+	}
 }
 
 // Free implements uverbs.Kernel. As on Linux, pinned pages outlive it.
-func (h *Host) Free(bytes []byte) error { return h.free(bytes, true) }
-
-// Heap implements uverbs.Kernel.
-func (h *Host) Heap() uverbs.Allocator { return heap{h} }
-
-type heap struct{ *Host }
-
-func (h heap) Free(bytes []byte) error { return h.free(bytes, false) }
-
-func (h *Host) free(bytes []byte, unmap bool) error {
+func (h *Host) Free(bytes []byte) error {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	at, found := h.memory.search(uverbs.Address(bytes))
 	if !found {
 		return syscall.EINVAL
 	}
-	if b := h.memory.blocks[at]; unmap && b.pins == 0 {
+	if b := h.memory.blocks[at]; b.pins == 0 {
 		// An access that is not ordered before this would be a fault on Linux.
 		// Here it is a data race.
 		clear(b.bytes)

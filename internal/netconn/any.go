@@ -98,10 +98,20 @@ func TransportOf(conn net.Conn) string {
 	conn = Innermost(conn)
 	if _, ok := socketOf(conn); ok {
 		return TCP
-	} else if c := Of(conn); c != nil {
+	} else if c := Of(conn); c == nil {
+		return ""
+	} else if c.onTCP() == nil {
 		return c.transport
 	}
-	return ""
+	return TCP
+}
+
+// onTCP returns why the connection's trunk is on its control connection, or nil.
+func (c *Conn) onTCP() (reason error) {
+	if stream, ok := c.carrier.(interface{ OnTCP() error }); ok {
+		return stream.OnTCP()
+	}
+	return nil
 }
 
 // Reset closes a connection so that its peer reads an error, not EOF.

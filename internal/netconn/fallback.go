@@ -60,6 +60,9 @@ func FallbackReason(conn net.Conn) error {
 		return socket.emulated().fellBack
 	}
 	if c := Of(conn); c != nil {
+		if reason := c.onTCP(); reason != nil {
+			return reason
+		}
 		if reason := c.fellBack.Load(); reason != nil {
 			return *reason
 		}

@@ -54,6 +54,9 @@ func (s *Stream) complete(completions []verbs.Completion) {
 			s.Stop(localFailure(err))
 		}
 	}
+	if s.out.noteCredits(); s.out.shrinking && s.State() < socket.Stopping {
+		s.out.shrink()
+	}
 	s.out.mayHaveRoom = true
 }
 
@@ -78,12 +81,9 @@ func (s *Stream) sent(request ordinal) {
 		s.Stop(localFailure(errStrayCompletion))
 		return
 	}
-	s.keepAlive.unanswered = 0
+	s.keepAlive.unanswered, s.watchdog.answered = 0, true
 	s.Advanced()
 	s.mappings.noteCleared(queue)
-	if s.out.shrinking && s.State() < socket.Stopping {
-		s.out.shrink()
-	}
 	if s.State() == socket.AwaitingAck && queue.idle() {
 		s.framer.goodbyeCompleted()
 	}

@@ -62,9 +62,9 @@ func (p *DeviceQP) Alloc(size int, access verbs.Access) (Memory, error) {
 	return p.keep(p.pd.Alloc(size, access))
 }
 
-// AllocOnHeap implements QP.
-func (p *DeviceQP) AllocOnHeap(size int, access verbs.Access) (Memory, error) {
-	return p.keep(p.pd.AllocOnHeap(size, access))
+// Register implements QP.
+func (p *DeviceQP) Register(memory []byte, access verbs.Access) (Memory, error) {
+	return p.keep(p.pd.RegisterOnHeap(memory, access))
 }
 
 func (p *DeviceQP) keep(region *verbs.MR, err error) (Memory, error) {

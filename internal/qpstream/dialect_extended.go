@@ -23,14 +23,20 @@ func (extendedDialect) recalls() bool { return true }
 func (extendedDialect) answerLimit() time.Duration { return 30 * time.Second }
 
 func (d extendedDialect) receive(m message) error {
-	if m.Op() == rsocket.OpDataGrant {
+	asks := m.Op() == rsocket.OpDataAsk
+	if asks || m.Op() == rsocket.OpDataGrant {
 		var granted int
 		m.Message, granted = m.Split()
 		if err := d.out.credits.AddCredits(granted); err != nil {
 			return err
 		}
 	}
+	if asks {
+		d.in.credits.Ask()
+	}
 	switch {
+	case asks && m.Message == rsocket.Data(0) && m.length == 0:
+		return d.in.credits.UseCredit()
 	case m.Op() == rsocket.OpData:
 		return d.receiveData(m)
 	case len(m.payload) > 0:

@@ -3,6 +3,7 @@ package qpstream
 import (
 	"context"
 	"net/netip"
+	"sync"
 
 	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/poller"
@@ -22,6 +23,9 @@ type Endpoint struct {
 	// Sizes have been checked.
 	Sizes Sizes
 
+	// Mutex, if it is set, is the stream's lock. The queue pairs of one trunk all have the same.
+	Mutex *sync.Mutex
+
 	Route         counters.Route
 	Local, Remote netip.AddrPort
 	// Lost ends, with the cause, when the connection is lost.
@@ -36,14 +40,14 @@ type Endpoint struct {
 type QP interface {
 	// Alloc returns memory that lasts as long as the QP.
 	Alloc(size int, access verbs.Access) (Memory, error)
-	// AllocOnHeap returns memory on the Go heap, which keeps its bytes when it is freed.
-	AllocOnHeap(size int, access verbs.Access) (Memory, error)
+	// Register takes memory on the Go heap, which keeps its bytes when it is freed.
+	Register(memory []byte, access verbs.Access) (Memory, error)
 	// TryAlloc is for memory that a stream can do without. It returns nil when pinned
 	// memory is better kept for new connections.
 	TryAlloc(size int, access verbs.Access, onHeap bool) Memory
 	// CanAlloc says at once whether that is worth a try. It may be called at any time.
 	CanAlloc(size int, access verbs.Access, onHeap bool) bool
-	// Free revokes and frees what TryAlloc or AllocOnHeap gave. After an error its key
+	// Free revokes and frees what TryAlloc or Register gave. After an error its key
 	// may still work.
 	Free(Memory) error
 

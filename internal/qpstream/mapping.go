@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -59,6 +60,9 @@ func (s *Stream) Map(offset int64, size int) (rsocket.MappedBuffer, error) {
 	return m, nil
 }
 
+// NewMappable returns memory whose pages hold nothing else, so that pinning them costs the least.
+func NewMappable(size int) []byte { return uverbs.NewPages(size)[:size:size] }
+
 func (s *Stream) mappable() error {
 	err := cmp.Or(s.CheckOpen(), s.Err())
 	if err == nil && !s.CanSend() {
@@ -71,7 +75,7 @@ func (s *Stream) mappable() error {
 func (s *Stream) allocMapping(size int) (region Memory, err error) {
 	encoded, entries := s.mappings.encoded, len(s.mappings.entries)
 	s.registrar.command(func() {
-		if region, err = s.qp.AllocOnHeap(size, verbs.RemoteWrite); err == nil && encoded == nil {
+		if region, err = s.qp.Register(NewMappable(size), verbs.RemoteWrite); err == nil && encoded == nil {
 			encoded, err = s.qp.Alloc((entries+1)*rsocket.MappingSize, 0)
 		}
 	})

@@ -94,7 +94,6 @@ func (h *sendHalf) place(p []byte, at verbs.Remote) int {
 	if h.posted = h.written; h.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
-	h.placedBytes += uint64(length)
 	h.rdmaWrites++
 	h.add(request, segment)
 	h.queue.flush()

@@ -18,19 +18,34 @@ var errCannotProbe = errors.New("the connection has no room for a probe")
 func (s *Stream) Probe(ctx context.Context, size int) (tried int, err error) {
 	s.Lock()
 	defer s.Unlock()
+	size = min(size, int(min(s.out.credits.Peek().Length, uint32(len(s.out.ring.bytes)))))
+	return size, s.probe(ctx, size)
+}
+
+// fullPacket is the largest MTU. No ring is smaller, nor a whole window of this library's.
+const fullPacket = 4096
+
+// Prove is Probe with a packet of the full size, which runs on into the window's second half.
+// Nothing may have been written. It must not have the lock.
+func (r Raw) Prove(ctx context.Context) error {
+	r.s.Lock()
+	defer r.s.Unlock()
+	return r.s.probe(ctx, fullPacket)
+}
+
+func (s *Stream) probe(ctx context.Context, size int) error {
 	if err := s.Writable(); err != nil || !s.CanSend() {
-		return 0, cmp.Or(err, socket.ErrBrokenPipe)
+		return cmp.Or(err, socket.ErrBrokenPipe)
 	}
-	out, window := &s.out, s.out.credits.Peek()
-	size = min(size, int(min(window.Length, uint32(len(out.ring.bytes)))))
+	out := &s.out
 	if !out.queue.hasRoom() || size == 0 {
-		return 0, errCannotProbe
+		return errCannotProbe
 	}
-	out.add(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Remote: remoteOf(window)}, out.ring.segment(0, size))
+	out.add(verbs.SendRequest{Op: verbs.OpWrite, Flags: verbs.Signaled, Remote: remoteOf(out.credits.Peek())}, out.ring.segment(0, size))
 	s.progress()
-	err = s.Await(ctx, func() bool { return !out.queue.signalPending() || s.State() == socket.Released })
+	err := s.Await(ctx, func() bool { return !out.queue.signalPending() || s.State() == socket.Released })
 	if err == nil && out.queue.signalPending() {
 		err = cmp.Or(s.Writable(), socket.ErrBrokenPipe)
 	}
-	return size, err
+	return err
 }

@@ -24,6 +24,9 @@ func (s *Stream) progress() {
 	if out.queue.flush(); out.queue.err != nil {
 		s.Stop(localFailure(out.queue.err))
 	}
+	if s.watchdog.asleep && !out.queue.idle() && s.CanSend() {
+		s.wakeWatchdog()
+	}
 	// The bytes in a writer's way may also have left with no completion to follow.
 	if out.posted != before || out.mayHaveRoom {
 		out.mayHaveRoom = false
@@ -53,7 +56,7 @@ func (s *Stream) queueNext() bool {
 		out.add(s.in.update())
 	case len(s.mappings.changed) > 0:
 		out.add(s.mappings.nextChange(out.queue.queued + 1))
-	case out.queueStaged():
+	case out.queueStaged(), out.queueAsk():
 	case s.State() != socket.Established && out.staged() == 0:
 		// One message serves a close and a reset, since nothing else wakes C's reader. It
 		// means that the stream is whole. If it is not, the peer gets just the hang-up.

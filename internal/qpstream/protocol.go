@@ -40,7 +40,7 @@ func (s protocol) OnClose() {
 }
 
 func (s protocol) StalledSince() time.Time { return s.out.stall.Since() }
-func (protocol) Expedite() (underWay bool) { return false }
+func (protocol) Expedite() bool            { return false }
 
 func (s protocol) Settled(drained bool) bool { return drained || s.out.written == 0 }
 

@@ -18,6 +18,9 @@ type Raw struct{ s *Stream }
 type Upper interface {
 	// Ready says that there may be bytes, room or a confirmation.
 	Ready()
+	// Stalled says that the peer's device has acknowledged nothing for a while. It is repeated,
+	// and comes only if bytes are kept.
+	Stalled()
 	// Ended follows the last Ready. The cause is nil if the peer has hung up in good order.
 	Ended(cause error)
 }
@@ -25,8 +28,15 @@ type Upper interface {
 // ExpectUnasked is as in poller.Slot. It comes before StartRaw.
 func (s *Stream) ExpectUnasked() { s.slot.ExpectUnasked() }
 
-// StartRaw is Start for a stream that is to be a carrier. It needs no lock.
-func (s *Stream) StartRaw(keepAlive time.Duration) Raw {
+// StartRaw is Start for a stream that is to be a carrier. If keep is set, bytes are kept until
+// the peer's library has taken them. It must not have the lock.
+func (s *Stream) StartRaw(keepAlive time.Duration, keep bool) Raw {
+	if keep {
+		s.Lock()
+		s.out.keep()
+		s.restWatchdog()
+		s.Unlock()
+	}
 	s.start(keepAlive)
 	return Raw{s}
 }
@@ -82,22 +92,58 @@ func (r Raw) Room(wanted int) int {
 	return r.s.out.ringFree()
 }
 
-// Write stages bytes that there is room for.
-func (r Raw) Write(p []byte) {
-	for out := &r.s.out; len(p) > 0; {
-		n := copy(out.ring.run(out.written, len(p)), p)
-		out.stage(n, false)
+// Write stages a frame, unless the ring has no room for it.
+func (r Raw) Write(header, body []byte) bool {
+	out := &r.s.out
+	if !r.s.CanSend() || out.ringFree() < len(header)+len(body) {
+		return false
+	}
+	out.append(header)
+	out.append(body)
+	return true
+}
+
+func (h *sendHalf) append(p []byte) {
+	for len(p) > 0 {
+		n := copy(h.ring.run(h.written, len(p)), p)
+		h.stage(n, false)
 		p = p[n:]
 	}
 }
 
-// Flush posts what is due. Unless they are urgent, staged bytes may wait behind a request
-// in flight, to be merged.
-func (r Raw) Flush(urgent bool) {
-	if urgent {
-		r.s.out.stopMerging()
+// Place is Write, but only the body is sent: at once, as a plain RDMA write. It also
+// reports false if anything is in the way.
+func (r Raw) Place(header, body []byte, at verbs.Remote) bool {
+	out := &r.s.out
+	if r.Flush(true); out.staged() > 0 || out.queue.free() < 2 || !r.Write(header, body) {
+		return false
 	}
+	for out.posted += position(len(header)); out.staged() > 0; { // twice at the ring's end
+		length := len(out.ring.run(out.posted, out.staged()))
+		request, segment := verbs.SendRequest{Op: verbs.OpWrite, Remote: at}, out.ring.segment(out.posted, length)
+		if length <= out.maxInline {
+			request.Inline, segment = out.ring.run(out.posted, length), verbs.Segment{}
+		}
+		if out.posted += position(length); out.ringWantsSignal() {
+			request.Flags = verbs.Signaled
+		}
+		out.add(request, segment)
+		at.Address += uint64(length)
+	}
+	out.queue.flush()
+	return true
+}
+
+// Flush posts what is due, and reports whether any bytes were. Unless they are urgent, staged
+// bytes may wait behind a request in flight, to be merged.
+func (r Raw) Flush(urgent bool) (posted bool) {
+	out := &r.s.out
+	if urgent {
+		out.stopMerging()
+	}
+	before := out.posted
 	r.s.progress()
+	return out.posted != before
 }
 
 // Confirmed returns what the peer's device has acknowledged, and asks for the rest.
@@ -109,24 +155,27 @@ func (r Raw) Confirmed() socket.Position {
 	return r.s.out.queue.confirmed.Position
 }
 
-// Staged returns the range of the bytes that are written and not posted.
-func (r Raw) Staged() (from, to socket.Position) { return r.s.out.posted, r.s.out.written }
+// Posted returns the end of the bytes that the device has been given.
+func (r Raw) Posted() socket.Position { return r.s.out.posted }
 
-// AppendStaged appends those from a position on.
-func (r Raw) AppendStaged(to []byte, from socket.Position) []byte {
-	for out := &r.s.out; from < out.written; {
-		run := out.ring.run(from, int(out.written-from))
-		to, from = append(to, run...), from+position(len(run))
+// Staged returns how many are written behind those.
+func (r Raw) Staged() int { return r.s.out.staged() }
+
+// Taken returns the end of those that the peer's library has, if bytes are kept.
+func (r Raw) Taken() socket.Position { return r.s.out.taken }
+
+// AppendKept appends the written bytes from a position on, which is not before Taken. It
+// also works after the end.
+func (r Raw) AppendKept(to []byte, from socket.Position) []byte {
+	out := &r.s.out
+	if r.s.State() != socket.Released {
+		return out.appendFrom(to, from)
 	}
-	return to
+	return append(to, out.kept[from-out.taken:]...)
 }
 
-// OffsetOf returns how many bytes the peer will have received before a staged one. That leaves
-// out placed bytes.
-func (r Raw) OffsetOf(at socket.Position) uint64 { return uint64(at) - r.s.out.placedBytes }
-
-// CanSend reports whether the queue pair is still there for that.
-func (r Raw) CanSend() bool { return r.s.CanSend() }
+// Stalled reports whether what Upper.Stalled has said still holds.
+func (r Raw) Stalled() bool { return r.s.watchdog.stalled() }
 
 // Buffered returns how many bytes have arrived and are not consumed.
 func (r Raw) Buffered() int { return r.s.in.unread() }
@@ -145,24 +194,16 @@ func (r Raw) Consume(n int) {
 	r.s.in.growWindow(n)
 }
 
-// Place posts what it can of p as a plain RDMA write, behind all that has been written.
-func (r Raw) Place(p []byte, at verbs.Remote) int {
-	if r.Flush(true); !r.s.CanSend() || r.s.out.staged() > 0 {
-		return 0
-	}
-	return r.s.out.place(p, at)
-}
-
-// Register makes a buffer on the heap that the peer can write. It is a kernel command, and
-// must not have the lock.
-func (r Raw) Register(size int) (region Memory, err error) {
+// Register opens memory from NewMappable to the peer. It is a kernel command, and must not
+// have the lock.
+func (r Raw) Register(memory []byte) (region Memory, err error) {
 	s := r.s
 	s.registrar.lock()
 	defer s.registrar.unlock()
 	if err := s.mappable(); err != nil {
 		return nil, err
 	}
-	s.registrar.command(func() { region, err = s.qp.AllocOnHeap(size, verbs.RemoteWrite) })
+	s.registrar.command(func() { region, err = s.qp.Register(memory, verbs.RemoteWrite) })
 	return region, err
 }
 
@@ -178,6 +219,9 @@ func (r Raw) AwaitDeregistered() { r.s.registrar.flush() }
 
 // Registered returns the size of the stream's own regions.
 func (r Raw) Registered() int { return r.s.registered() }
+
+// Working reports whether the stream has not begun to end.
+func (r Raw) Working() bool { return r.s.CanSend() }
 
 // Fail ends the stream.
 func (r Raw) Fail(cause error) { r.s.Stop(cause) }

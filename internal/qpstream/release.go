@@ -1,6 +1,10 @@
 package qpstream
 
-import "time"
+import (
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
 
 // Close is the socket's, and returns only when the peer can write no mapping any more.
 func (s *Stream) Close() error {
@@ -27,9 +31,12 @@ func (s *Stream) release() {
 	s.Lock()
 	s.mappings.dropAll()
 	s.in.release()
+	if s.out.keeping() && !s.Is(socket.Closed) {
+		s.out.kept = s.out.appendFrom(nil, s.out.taken)
+	}
 	s.out.release()
 	s.memory = baseMemory{}
-	for _, timer := range []*time.Timer{s.keepAlive.timer, s.shrinkTimer} {
+	for _, timer := range []*time.Timer{s.keepAlive.timer, s.watchdog.timer, s.shrinkTimer} {
 		if timer != nil {
 			timer.Stop()
 		}

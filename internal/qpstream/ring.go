@@ -42,7 +42,7 @@ func (h *sendHalf) growRing(coming int) {
 func (h *sendHalf) shrink() bool {
 	switch {
 	case h.tuner.region == nil:
-	case h.written-h.queue.confirmed.Position <= position(len(h.baseRing.bytes)):
+	case h.held() <= len(h.baseRing.bytes):
 		h.moveRing(grown{})
 	default:
 		h.shrinking = true
@@ -62,10 +62,19 @@ func (h *sendHalf) moveRing(to grown) {
 	if h.ring = h.baseRing; to.region != nil {
 		h.ring = ring{to.region, to.region.Bytes()[:to.size]}
 	}
-	for at := h.posted; at < h.written; {
-		staged := old.run(at, int(h.written-at))
-		at += position(copy(h.ring.run(at, len(staged)), staged))
+	for at := min(h.posted, h.taken); at < h.written; {
+		needed := old.run(at, int(h.written-at))
+		at += position(copy(h.ring.run(at, len(needed)), needed))
 	}
+}
+
+// appendFrom appends the written bytes from a position on, which must still be in the ring.
+func (h *sendHalf) appendFrom(to []byte, from position) []byte {
+	for from < h.written {
+		run := h.ring.run(from, int(h.written-from))
+		to, from = append(to, run...), from+position(len(run))
+	}
+	return to
 }
 
 func (h *sendHalf) freeRetired() {

@@ -26,9 +26,9 @@ type sendHalf struct {
 	urgent position
 	// confirmUpTo is what somebody is waiting to have acknowledged.
 	confirmUpTo position
-	placedBytes uint64 // how many of the written bytes WriteAt has taken
-	held        int    // how often staged bytes were left to be merged, since any were posted
-	ended       bool   // the EOF or the goodbye is queued
+	keeper
+	deferred int  // how often staged bytes were left to be merged, since any were posted
+	ended    bool // the EOF or the goodbye is queued
 	// mayHaveRoom has progress wake the writer, which is best done after the doorbell.
 	mayHaveRoom bool
 
@@ -50,7 +50,7 @@ type announcer interface {
 
 func (h *sendHalf) init(memory *baseMemory, queue sendQueue, registrar *registrar) {
 	*h = sendHalf{
-		queue: queue, ring: memory.ring(), baseRing: memory.ring(),
+		queue: queue, keeper: notKeeping, ring: memory.ring(), baseRing: memory.ring(),
 		tuner: tuner{steps: ringSteps, fixed: memory.fixedRing, registrar: registrar, moveTo: h.moveRing},
 	}
 }
@@ -61,9 +61,10 @@ func (h *sendHalf) meet(peer rsocket.Hello, maxInline, maxSend int, announcer an
 
 func (h *sendHalf) staged() int { return int(h.written - h.posted) }
 
-func (h *sendHalf) ringFree() int {
-	return max(0, len(h.ring.bytes)-int(h.written-h.queue.confirmed.Position))
-}
+// held is how much of the ring is in use.
+func (h *sendHalf) held() int { return int(h.written - min(h.queue.confirmed.Position, h.taken)) }
+
+func (h *sendHalf) ringFree() int { return max(0, len(h.ring.bytes)-h.held()) }
 
 // write posts or stages what it can of p, and returns how much that was. Urgent bytes
 // do not wait to be merged. More says that another buffer follows at once.
@@ -136,9 +137,9 @@ func (h *sendHalf) queueStaged() bool {
 	if staged == 0 {
 		return false
 	}
-	if staged < mergeLimit && h.posted >= h.urgent && h.queue.signalPending() {
+	if staged < mergeLimit && h.posted >= h.urgent && h.queue.worthMerging() {
 		// That request's completion brings progress, so no timer is needed.
-		h.held++
+		h.deferred++
 		return false
 	}
 	run := h.ring.run(h.posted, min(staged, h.credits.Room(), h.ring.chunk()))
@@ -165,13 +166,15 @@ func (h *sendHalf) queueData(bytes []byte) {
 	} else {
 		segment = h.ring.segment(h.posted, len(bytes))
 	}
-	h.posted += position(len(bytes))
+	if h.posted += position(len(bytes)); h.keeping() {
+		h.noteMessage(&request)
+	}
 	// A writer who has outrun the QP gets something to merge behind. One whose
 	// bytes left at the first poll has not, and would pay for a completion each time.
-	if h.held > 1 || h.ringWantsSignal() {
+	if h.deferred > 1 || h.ringWantsSignal() {
 		request.Flags = verbs.Signaled
 	}
-	h.held = 0
+	h.deferred = 0
 	h.add(request, segment)
 }
 

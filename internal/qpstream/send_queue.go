@@ -25,6 +25,10 @@ type sendQueue struct {
 	marks     []socket.Mark
 	confirmed socket.Mark
 
+	// signalNext is the watchdog's wish, and watched the request that last met it.
+	signalNext bool
+	watched    ordinal
+
 	batch    [batchSize]verbs.SendRequest
 	segments [batchSize]verbs.Segment
 	batched  int
@@ -44,8 +48,13 @@ func newSendQueue(qp sendPoster, baseID verbs.RequestID, depth int) sendQueue {
 func (q *sendQueue) mark(o ordinal) *socket.Mark { return &q.marks[int(o)&(len(q.marks)-1)] }
 
 func (q *sendQueue) hasRoom() bool       { return q.queued-q.completed < q.depth && q.err == nil }
+func (q *sendQueue) free() int           { return int(q.depth - (q.queued - q.completed)) }
 func (q *sendQueue) idle() bool          { return q.queued == q.completed }
 func (q *sendQueue) signalPending() bool { return q.signalled != q.completed }
+
+// worthMerging reports whether small writes should wait for a completion. The watchdog's
+// request is no sign that the writer has outrun the QP.
+func (q *sendQueue) worthMerging() bool { return q.signalPending() && q.signalled != q.watched }
 
 func (q *sendQueue) outstanding(o ordinal) bool { return q.queued-o < q.queued-q.completed }
 
@@ -65,9 +74,11 @@ func (q *sendQueue) add(request verbs.SendRequest, payload verbs.Segment, reache
 	*q.mark(q.queued) = reached
 	if q.queued-q.signalled >= signalEvery {
 		request.Flags |= verbs.Signaled
+	} else if q.signalNext && request.Flags&verbs.Signaled == 0 {
+		request.Flags, q.watched = request.Flags|verbs.Signaled, q.queued
 	}
 	if request.Flags&verbs.Signaled != 0 {
-		q.signalled = q.queued
+		q.signalled, q.signalNext = q.queued, false
 	}
 	if payload.Length > 0 {
 		q.segments[q.batched] = payload

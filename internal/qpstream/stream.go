@@ -24,9 +24,11 @@
 package qpstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
+	"sync"
 	"syscall"
 	"time"
 
@@ -60,6 +62,7 @@ type Stream struct {
 	in        receiveHalf
 	mappings  mappings
 	keepAlive keepAlive
+	watchdog  watchdog
 	upper     Upper // nil unless it is a carrier
 	// early is what has completed before Start. On iWARP the kernel connects a dialler's
 	// QP before the dialler has seen the reply.
@@ -83,7 +86,7 @@ func (p *Pool) Open(e Endpoint) (*Stream, error) {
 		s.slot.Free()
 		return nil, err
 	}
-	s.Socket = socket.New(protocol{s}, &p.peers, socket.PeerID{Host: s.remote.Addr()})
+	s.Socket = socket.New(protocol{s}, cmp.Or(e.Mutex, new(sync.Mutex)), &p.peers, socket.PeerID{Host: s.remote.Addr()})
 	s.registrar = registrar{qp: s.qp, socket: s.Socket, onGrowth: s.onGrowth}
 	p.add(s)
 	s.slot.Attach(handler{s})

@@ -138,10 +138,12 @@ func (e *end) open(pool *Pool, sizes Sizes) (*Stream, error) {
 
 func (p endQP) Alloc(size int, _ verbs.Access) (Memory, error) { return p.alloc(size, false), nil }
 
-func (p endQP) alloc(size int, onHeap bool) Memory {
+func (p endQP) alloc(size int, onHeap bool) Memory { return p.adopt(make([]byte, size), onHeap) }
+
+func (p endQP) adopt(bytes []byte, onHeap bool) Memory {
 	p.wire.Lock()
 	defer p.wire.Unlock()
-	p.regions = append(p.regions, region{make([]byte, size), uint32(len(p.regions)), onHeap})
+	p.regions = append(p.regions, region{bytes, uint32(len(p.regions)), onHeap})
 	return p.regions[len(p.regions)-1]
 }
 
@@ -156,8 +158,8 @@ func (p endQP) TryAlloc(size int, access verbs.Access, onHeap bool) Memory {
 	return p.alloc(size, onHeap)
 }
 
-func (p endQP) AllocOnHeap(size int, _ verbs.Access) (Memory, error) {
-	return p.alloc(size, true), nil
+func (p endQP) Register(memory []byte, _ verbs.Access) (Memory, error) {
+	return p.adopt(memory, true), nil
 }
 
 // Free makes any later use by the device a panic, but a plain write an error.

@@ -1,76 +1,132 @@
-// Package resume makes a trunk's carrier of a queue pair and, if there is one, the control
-// connection. The bytes go over the queue pair. Those that a stopped peer has no room for
-// when a stream closes go over the control connection too, with their offsets, because the
-// kernel goes on sending there for a process that has exited.
+// Package resume makes a trunk's carrier of a queue pair (QP) and, if there is one, the control
+// connection. The bytes go over the QP. When that fails or stalls they go on over the control
+// connection, from where the peer's library had got to, until a new QP has been proved.
+// docs/reference/protocol.md has the exchange.
 //
-// The lock of the queue pair's stream guards a Carrier.
+//	carrier.go   the trunk's calls, which on a working QP go straight through
+//	handover.go  the states of a move, as pure code
+//	offsets.go   where to go on from, likewise
+//	move.go      what a move does
+//	link.go      the control connection, whose records are in record.go
+//	seek.go      the dialler's way back to RDMA, and offer.go the listener's
+//
+// One lock guards a Carrier, and all the QPs that it has in its life.
 package resume
 
 import (
-	"cmp"
-	"net"
+	"context"
 	"sync"
-	"syscall"
+	"time"
 
-	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
-var errHungUp = &socket.Error{Errno: syscall.ECONNRESET, Cause: "the peer has hung up"}
+const (
+	// reserve has room for the final frames of all streams. It is on the heap, and only when used.
+	reserve = trunk.MaxStreams * trunk.HeaderSize
+	// maxStaged is how far writers may run ahead of the peer's window. If the peer is stopped,
+	// so much surely fits in its end of the control connection.
+	maxStaged = 48 << 10
+	// maxBacklog is how far they may run ahead of the control connection's own buffer.
+	maxBacklog = 256 << 10
+)
 
-// reserve has room for the final frames of all streams. It is on the heap, and only when used.
-const reserve = trunk.MaxStreams * trunk.HeaderSize
+// Options are for a carrier that may use its control connection. Its QPs must keep their bytes.
+type Options struct {
+	// One of these is set, by the end that it is.
+	Dialler *Dialler
+	Offers  *Offers
+	// Explain makes the reason for being on TCP of a QP's failure.
+	Explain func(cause error) (reason error)
+	// Moved is told of each move in turn, with no lock held. The reason is nil for one to RDMA.
+	Moved func(reason error)
+}
 
 // A Carrier implements trunk.Carrier.
 type Carrier struct {
-	qp      qpstream.Raw
+	// These do not change.
+	mu      *sync.Mutex
 	info    trunk.Info
+	options *Options // nil if it never moves
+	alive   context.Context
+	end     context.CancelFunc
+
 	handler trunk.Handler
 	closed  bool
+	phase   handover
 
-	// tail has the frames that took from the reserve, until the ring has room for them.
-	tail   []byte
-	urgent bool // the next flush has more than small writes
-	// consumed counts the bytes that the trunk has taken in.
-	consumed uint64
+	// qp is the latest, which may have ended. Its position 0 is the carrier's base.
+	qp         qpstream.Raw
+	generation trunk.Generation
+	base       socket.Position
+	since      time.Time
+	lost       error // why it has ended
+	waiters    waiters
 
-	control net.Conn // nil if there is none, or none any more
-	out     outgoingSpill
-	in      incomingSpill
-	// lost is why the queue pair has ended, or nil.
-	lost error
+	// backlog has the written bytes that neither the QP nor the control connection has taken.
+	backlog            []byte
+	written, confirmed socket.Position
+	offsets            offsets
+	urgent, starved    bool // as the next flush is, and the last was
+
+	received offset
+	// reading says that the next bytes are the QP's. Otherwise they are in arrived.
+	reading bool
+	arrived []byte
+	spill   spill
+
+	control *link // nil if there is none
+	watch   watch
+	seeker  seeker
+	offer   offer
+	report  report
 }
 
-// NewCarrier takes a stream over. The gate may be nil.
-func NewCarrier(qp qpstream.Raw, gate func(*Carrier) trunk.Gate) *Carrier {
+// NewCarrier takes a QP over. The options and the gate may be nil.
+func NewCarrier(qp qpstream.Raw, options *Options, gate func(*Carrier) trunk.Gate) *Carrier {
 	s := qp.Stream()
-	c := &Carrier{qp: qp}
+	c := &Carrier{mu: qp.Mutex(), options: options, reading: true}
+	c.alive, c.end = context.WithCancel(context.Background())
 	c.info = trunk.Info{
-		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Expediter: c,
+		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Where: c.where,
 		MaxStreams: trunk.MaxStreams, Reserve: reserve, Inline: qp.MaxSend() - trunk.HeaderSize,
 	}
 	c.info.Peers, c.info.Peer = qp.Peer()
-	if gate != nil {
+	if c.use(qp); gate != nil {
 		c.info.Gate = gate(c)
 	}
 	return c
 }
 
-// Stream returns that of the queue pair.
-func (c *Carrier) Stream() *qpstream.Stream { return c.qp.Stream() }
+// use has what is written from now on go over a QP.
+func (c *Carrier) use(qp qpstream.Raw) {
+	c.qp, c.base, c.since, c.lost = qp, c.written, time.Now(), nil
+	c.generation++
+	c.waiters.moveTo(&qp)
+}
+
+// Stream returns that of the latest QP. It must not have the lock.
+func (c *Carrier) Stream() *qpstream.Stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.qp.Stream()
+}
+
+// Context ends when the carrier does.
+func (c *Carrier) Context() context.Context { return c.alive }
 
 // Info implements trunk.Carrier.
 func (c *Carrier) Info() trunk.Info { return c.info }
 
 // Mutex implements trunk.Carrier.
-func (c *Carrier) Mutex() *sync.Mutex { return c.qp.Mutex() }
+func (c *Carrier) Mutex() *sync.Mutex { return c.mu }
 
 // Start implements trunk.Carrier.
 func (c *Carrier) Start(handler trunk.Handler) {
-	c.Mutex().Lock()
-	defer c.Mutex().Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.handler = handler; c.closed {
 		go handler.Released()
 	} else {
@@ -80,12 +136,22 @@ func (c *Carrier) Start(handler trunk.Handler) {
 
 // Abort ends a carrier from outside its trunk. It must not have the lock.
 func (c *Carrier) Abort(cause error) {
-	c.Mutex().Lock()
-	defer c.Mutex().Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fail(cause)
+}
+
+func (c *Carrier) fail(cause error) {
 	if c.handler == nil {
 		c.Close()
 	} else if !c.closed {
 		c.handler.Failed(cause)
+	}
+}
+
+func (c *Carrier) ready() {
+	if !c.closed {
+		c.handler.Ready()
 	}
 }
 
@@ -95,125 +161,124 @@ func (c *Carrier) Close() {
 		return
 	}
 	c.closed = true
+	c.end()
 	c.qp.Close()
-	c.dropControl()
+	c.withdrawOffer()
+	if c.watch.stop(); c.control != nil {
+		c.control.close()
+	}
 	if c.handler != nil {
 		go c.handler.Released()
 	}
 }
 
-// upper is a carrier as its queue pair sees it.
-type upper struct{ *Carrier }
-
-func (c upper) Ready() {
-	c.refill()
-	c.handler.Ready()
-}
-
-// Ended leaves the last word to the control connection, which may have more bytes.
-func (c upper) Ended(cause error) {
-	if c.lost = cmp.Or(cause, error(errHungUp)); cause != nil && c.control != nil {
-		c.in.drain(c.control)
-	} else {
-		c.finish()
-	}
-}
-
-func (c *Carrier) finish() {
-	if !c.closed {
-		c.handler.Ready()
-	}
-	if !c.closed {
-		c.handler.Failed(c.lost)
-	}
-}
-
 // Capacity implements trunk.Carrier.
-func (c *Carrier) Capacity() int { return c.qp.Capacity() }
+func (c *Carrier) Capacity() int {
+	if c.phase.out != onQP {
+		return maxBacklog
+	}
+	return c.qp.Capacity()
+}
 
 // Room implements trunk.Carrier.
 func (c *Carrier) Room(wanted int) int {
 	switch {
-	case c.lost != nil:
-		return 0
-	case len(c.tail) > 0:
-		return reserve - len(c.tail)
+	case c.phase.out == onTCP:
+		return reserve + maxBacklog - len(c.backlog) - c.control.unwritten()
+	case c.phase.out != onQP:
+		return reserve + maxBacklog - len(c.backlog)
+	case len(c.backlog) > 0:
+		return reserve - len(c.backlog)
 	}
-	return reserve + c.qp.Room(max(0, wanted-reserve))
+	room := c.qp.Room(max(0, wanted-reserve))
+	if c.options != nil {
+		room = max(0, min(room, maxStaged-c.qp.Staged()))
+	}
+	return reserve + room
 }
 
 // Send implements trunk.Carrier.
 func (c *Carrier) Send(header, body []byte) {
+	c.written += socket.Position(len(header) + len(body))
 	c.urgent = c.urgent || len(body) == 0 || len(body) > trunk.SmallWrite
-	if len(c.tail) > 0 || c.qp.Room(0) < len(header)+len(body) {
-		c.tail = append(append(c.tail, header...), body...)
+	if len(c.backlog) > 0 || !c.qp.Write(header, body) {
+		c.backlog = append(append(c.backlog, header...), body...)
 		c.refill()
-		return
 	}
-	c.qp.Write(header)
-	c.qp.Write(body)
 }
 
-func (c *Carrier) refill() {
-	if len(c.tail) == 0 {
-		return
-	}
-	n := min(len(c.tail), c.qp.Room(0))
-	c.qp.Write(c.tail[:n])
-	if c.tail = c.tail[n:]; len(c.tail) == 0 {
-		c.tail = nil
-	}
-	c.qp.Flush(true)
-}
-
-// Flush implements trunk.Carrier. Room comes only with a completion, which is always news.
+// Flush implements trunk.Carrier.
 func (c *Carrier) Flush(starved bool) (more bool) {
-	c.qp.Flush(c.urgent || starved)
-	c.urgent = false
+	urgent := c.urgent || starved
+	if c.urgent, c.starved = false, starved; starved {
+		c.startWatch()
+	}
+	if c.phase.out == onQP {
+		return c.qp.Flush(urgent) && starved // posting leaves room to stage more
+	}
+	if c.phase.out == onTCP {
+		c.sendBacklog()
+	}
+	c.control.setIdle(c.confirmed >= c.written)
 	return false
+}
+
+// refill moves the backlog to the ring, as far as there is room.
+func (c *Carrier) refill() {
+	if n := min(len(c.backlog), c.qp.Room(0)); n > 0 && c.qp.Write(nil, c.backlog[:n]) {
+		if c.backlog = c.backlog[n:]; len(c.backlog) == 0 {
+			c.backlog = nil
+		}
+		c.qp.Flush(true)
+	}
 }
 
 // Solicit has nothing to do, since a listener's event loop looks often enough.
 func (*Carrier) Solicit() {}
 
-// Confirmed implements trunk.Carrier.
-func (c *Carrier) Confirmed() socket.Position { return c.qp.Confirmed() }
+// Confirmed implements trunk.Carrier. It counts what the peer's device or kernel has
+// acknowledged. Its library need not have run.
+func (c *Carrier) Confirmed() socket.Position {
+	if c.phase.out != onTCP && c.confirmed >= c.base {
+		c.confirmed = max(c.confirmed, c.base+c.qp.Confirmed())
+	}
+	if c.control != nil && !c.closed && c.confirmed < c.written {
+		if c.control.spilled > c.base+c.qp.Posted() {
+			c.Expedite() // the peer is still away, and no further Close need find that out
+		}
+		c.control.watchAcknowledgements()
+	}
+	return c.confirmed
+}
 
 // Buffered implements trunk.Carrier.
 func (c *Carrier) Buffered() int {
-	if n := c.qp.Buffered(); n > 0 || c.lost == nil {
-		return n
+	if c.reading {
+		return c.qp.Buffered()
 	}
-	return c.in.buffered(c.consumed)
+	return len(c.arrived)
 }
 
 // Peek implements trunk.Carrier.
 func (c *Carrier) Peek() []byte {
-	if c.qp.Buffered() > 0 {
+	if c.reading {
 		return c.qp.Peek()
 	}
-	return c.in.peek(c.consumed)
+	return c.arrived
 }
 
 // Consume implements trunk.Carrier.
 func (c *Carrier) Consume(n int) {
-	if c.consumed += uint64(n); c.qp.Buffered() > 0 {
-		c.qp.Consume(n)
+	if c.received += offset(n); !c.reading {
+		c.arrived = c.arrived[n:]
+	} else if c.qp.Consume(n); c.spill.bytes != nil {
+		c.spill.dropBefore(c.received)
 	}
-	c.in.dropBefore(c.consumed)
 }
 
-// Poll implements trunk.Carrier.
-func (c *Carrier) Poll() { c.qp.Poll() }
-
-// Wait implements trunk.Carrier.
-func (c *Carrier) Wait(policy *poller.Policy, woken <-chan struct{}) { c.qp.Slot().Wait(policy, woken) }
-
-// AfterWrite implements trunk.Carrier.
-func (c *Carrier) AfterWrite() { c.qp.AfterWrite() }
-
-// Subscribe implements trunk.Carrier.
-func (c *Carrier) Subscribe() { c.qp.Slot().Subscribe() }
-
-// Unsubscribe implements trunk.Carrier.
-func (c *Carrier) Unsubscribe() { c.qp.Slot().Unsubscribe() }
+// deliver hands over bytes that have come over the control connection. A trunk takes all at once.
+func (c *Carrier) deliver(bytes []byte) {
+	c.reading, c.arrived = false, bytes
+	c.ready()
+	c.arrived = nil
+}

@@ -1,8 +1,11 @@
 package resume
 
 import (
+	"errors"
+
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -10,32 +13,56 @@ import (
 // placer implements trunk.Placer.
 type placer struct{ *Carrier }
 
-func (c placer) Register(size int) (trunk.Region, error) {
-	memory, err := c.qp.Register(size)
-	if err != nil {
-		return nil, err
-	}
-	return region{memory, c.qp}, nil
+func (placer) Alloc(size int) []byte { return qpstream.NewMappable(size) }
+
+func (c placer) latest() (qpstream.Raw, trunk.Generation) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.qp, c.generation
 }
 
-func (c placer) AwaitDeregistered() { c.qp.AwaitDeregistered() }
-func (c placer) Registered() int    { return c.qp.Registered() }
-
-func (c placer) Place(p []byte, at rsocket.Buffer) int {
-	if len(c.tail) > 0 {
-		return 0
+func (c placer) Register(bytes []byte) (trunk.Region, error) {
+	qp, generation := c.latest()
+	memory, err := qp.Register(bytes)
+	switch {
+	case err == nil:
+		return region{memory, qp, generation}, nil
+	case c.options == nil || errors.Is(err, verbs.ErrMemlock):
+		return nil, err
 	}
-	return c.qp.Place(p, verbs.Remote{Address: at.Address, Key: verbs.RemoteKey(at.Key)})
+	return nil, trunk.ErrNoKey
+}
+
+// AwaitDeregistered need not ask the earlier QPs, which have been stopped.
+func (c placer) AwaitDeregistered() {
+	qp, _ := c.latest()
+	qp.AwaitDeregistered()
+}
+
+func (c placer) Registered() int { return c.qp.Registered() }
+
+func (c placer) Place(header, body []byte, at trunk.Key) bool {
+	remote := verbs.Remote{Address: at.Address, Key: verbs.RemoteKey(at.Key)}
+	if at.Generation != c.generation || len(c.backlog) > 0 || !c.qp.Place(header, body, remote) {
+		return false
+	}
+	frame := span{c.written, c.written + socket.Position(len(header)+len(body))}
+	if c.written = frame.to; c.options != nil {
+		c.offsets.place(frame, c.base+c.qp.Taken())
+	}
+	return true
 }
 
 type region struct {
-	qpstream.Memory
-	qp qpstream.Raw
+	memory     qpstream.Memory
+	qp         qpstream.Raw
+	generation trunk.Generation
 }
 
-func (r region) Buffer() rsocket.Buffer {
-	start := r.Remote(0)
-	return rsocket.Buffer{Address: start.Address, Key: uint32(start.Key), Length: uint32(len(r.Bytes()))}
+func (r region) Key() trunk.Key {
+	start := r.memory.Remote(0)
+	return trunk.Key{Buffer: rsocket.Buffer{Address: start.Address, Key: uint32(start.Key)}, Generation: r.generation}
 }
 
-func (r region) Deregister() { r.qp.Deregister(r.Memory) }
+func (r region) Pinned() bool { return r.qp.Working() }
+func (r region) Deregister()  { r.qp.Deregister(r.memory) }

@@ -33,7 +33,12 @@ type Extension struct {
 	// TCP says that the author lists that transport too. A listener that does demands a
 	// control connection, and bytes may go over that if both do.
 	TCP bool
+	// Ticket, unless it is zero, names the trunk that the queue pair is for. A reply repeats it.
+	Ticket Ticket
 }
+
+// A Ticket is random, and is good for one request.
+type Ticket [8]byte
 
 // ExtensionVersion is the highest version that we speak.
 const ExtensionVersion = 1
@@ -53,6 +58,7 @@ const (
 	extensionVersionAt = 44
 	extensionFlagsAt   = 45
 	slotSizeAt         = 46
+	ticketAt           = 48
 	extendedSize       = 56
 
 	protocolVersion = 1
@@ -86,6 +92,7 @@ func (h Hello) Marshal() []byte {
 		raw[extensionFlagsAt] = flagTCP
 	}
 	binary.BigEndian.PutUint16(raw[slotSizeAt:], h.Extension.SlotSize)
+	copy(raw[ticketAt:], h.Extension.Ticket[:])
 	return raw
 }
 
@@ -111,6 +118,7 @@ func ParseHello(raw []byte) (Hello, error) {
 	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
 		h.Extension = Extension{
 			Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:]), TCP: raw[extensionFlagsAt]&flagTCP != 0,
+			Ticket: Ticket(raw[ticketAt:]),
 		}
 	}
 	if err := h.check(); err != nil {

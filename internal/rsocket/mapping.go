@@ -31,13 +31,18 @@ func (m Mapping) Encode(raw []byte, order binary.ByteOrder) {
 	m.encode(raw[8:], order)
 }
 
+// DecodeMapping reads an entry of our own table, and checks nothing.
+func DecodeMapping(raw []byte) Mapping {
+	return Mapping{int64(binary.LittleEndian.Uint64(raw)), decodeBuffer(raw[8:], binary.LittleEndian)}
+}
+
 // End is the first offset beyond the mapping.
 func (m Mapping) End() int64 { return m.Offset + int64(m.Length) }
 
 // A Target is a mapping of the peer's.
 type Target struct {
 	Mapping
-	entry int
+	Entry int
 }
 
 // Targets are the peer's mappings, the newest first: C never says that it has
@@ -55,7 +60,7 @@ func (t *Targets) Add(entry int, table []byte) error {
 
 // Put is Add for an entry that has come alone.
 func (t *Targets) Put(entry int, raw []byte) error {
-	m := Mapping{int64(binary.LittleEndian.Uint64(raw)), decodeBuffer(raw[8:], binary.LittleEndian)}
+	m := DecodeMapping(raw)
 	if err := checkRange("its mapping", m.Address, uint64(m.Length)); err != nil {
 		return err
 	}
@@ -70,7 +75,7 @@ func (t *Targets) Put(entry int, raw []byte) error {
 // Remove reports whether the entry was mapped.
 func (t *Targets) Remove(entry int) bool {
 	before := len(*t)
-	*t = slices.DeleteFunc(*t, func(target *Target) bool { return target.entry == entry })
+	*t = slices.DeleteFunc(*t, func(target *Target) bool { return target.Entry == entry })
 	return len(*t) < before
 }
 

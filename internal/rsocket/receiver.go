@@ -33,6 +33,7 @@ type Receiver struct {
 
 	received, limit sequence
 	credits         sequence
+	asked           bool // for a grant
 
 	peerTable Buffer
 	peerOrder binary.ByteOrder
@@ -129,10 +130,13 @@ func (r *Receiver) Arrive(message Message, length int) ([]byte, error) {
 	return room[:length], nil
 }
 
-// UseCredit takes in an OpMap. Its credit returns as that of data does.
+// Ask makes a grant due.
+func (r *Receiver) Ask() { r.asked = true }
+
+// UseCredit takes in a message that has no data. Its credit returns as that of data does.
 func (r *Receiver) UseCredit() error {
 	if r.received == r.limit {
-		return Violation("it sent a mapping message in excess of its credits")
+		return Violation("it sent a message in excess of its credits")
 	}
 	r.received++
 	return nil
@@ -178,14 +182,14 @@ func (r *Receiver) Update(scratch []byte) (update Update) {
 	if r.canPublish() {
 		update = r.publish(scratch)
 	}
-	r.limit = r.received + r.credits
+	r.limit, r.asked = r.received+r.credits, false
 	update.Message = grant(r.limit)
 	return update
 }
 
 // UpdateDue reports whether there is anything to tell the peer.
 func (r *Receiver) UpdateDue() bool {
-	return r.canPublish() || r.recall == recallDue || r.limit-r.received <= r.credits/2
+	return r.asked || r.canPublish() || r.recall == recallDue || r.limit-r.received <= r.credits/2
 }
 
 func (r *Receiver) canPublish() bool { return r.next == nil && r.recall == noRecall }

@@ -68,8 +68,7 @@ func (s *Sender) Take(length int) Buffer {
 	place := s.current
 	place.Length = uint32(length)
 
-	s.sent++
-	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
+	s.spend()
 	s.current.Address += uint64(length)
 	s.current.Length -= uint32(length)
 	if s.current.Length == 0 {
@@ -77,6 +76,30 @@ func (s *Sender) Take(length int) Buffer {
 	}
 	return place
 }
+
+// TakeCredit accounts for an OpDataAsk of no bytes, if there is a credit for one.
+func (s *Sender) TakeCredit() bool {
+	if s.limit-s.sent <= s.margin {
+		return false
+	}
+	s.spend()
+	return true
+}
+
+func (s *Sender) spend() {
+	s.sent++
+	s.controlOwed = min(s.controlOwed+controlPerData, 2*int(s.span)+controlAllowance)
+}
+
+// Span is the most messages that can be sent and not taken.
+func (s *Sender) Span() int { return int(s.span) }
+
+// Sent counts the messages that have used a credit, modulo 2¹⁶.
+func (s *Sender) Sent() uint16 { return uint16(s.sent) }
+
+// Taken counts those of them whose credit has come back, which a peer with the extension
+// returns when its library has their bytes.
+func (s *Sender) Taken() uint16 { return uint16(s.limit - s.span) }
 
 // CountControl takes in a message that carries no data and does not end the connection.
 func (s *Sender) CountControl() error {

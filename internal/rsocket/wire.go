@@ -34,6 +34,9 @@ const (
 	OpData Op = 0
 	// OpDataGrant is OpData that also returns credits. It belongs to the extension.
 	OpDataGrant Op = 1
+	// OpDataAsk is OpDataGrant that asks for a grant at once, and may have no bytes. A grant
+	// shows what the peer's library has taken in.
+	OpDataAsk Op = 2
 	// OpGrant carries a new limit on data messages. If bytes came with it, they
 	// are the descriptor of the next buffer.
 	OpGrant Op = 4
@@ -67,7 +70,10 @@ const (
 // Data announces bytes of the stream.
 func Data(length int) Message { return Message(length) }
 
-// Split takes an OpDataGrant apart.
+// Asking turns the message of less than 2 MiB of data into an OpDataAsk.
+func (m Message) Asking() Message { return m&MaxData | Message(OpDataAsk)<<valueBits }
+
+// Split takes an OpDataGrant or an OpDataAsk apart.
 func (m Message) Split() (data Message, credits int) {
 	return m & maxShortLength, m.Value() >> shortLengthBits
 }

@@ -36,11 +36,14 @@ type tcp struct {
 }
 
 // OverTCP returns a carrier that takes the socket over.
-func OverTCP(conn Socket) Carrier {
+func OverTCP(conn Socket) Carrier { return tcp{conn, QueuesOf(conn)} }
+
+// QueuesOf takes a Socket.
+func QueuesOf(conn net.Conn) Queues {
 	if system, ok := conn.(*net.TCPConn); ok {
-		return tcp{conn, kernelQueues{system}}
+		return kernelQueues{system}
 	}
-	return tcp{conn, conn.(Queues)}
+	return conn.(Queues)
 }
 
 func (t tcp) Read(p []byte) (int, error) {

@@ -33,8 +33,11 @@ func (s *Socket) awaitPeer(ctx context.Context, limit time.Duration, done func()
 		case paused < CloseWait:
 			next = CloseWait
 		case !since.Equal(expedited):
-			expedited = since
-			s.expedite(ctx, done)
+			if expedited = since; s.protocol.Expedite() {
+				s.Heard()
+				advanced = time.Now()
+			}
+			s.protocol.Progress()
 			continue
 		case paused >= limit:
 			return false
@@ -47,16 +50,6 @@ func (s *Socket) awaitPeer(ctx context.Context, limit time.Duration, done func()
 		}
 	}
 	return true
-}
-
-// expedite returns when the bytes are handed over, since the process may exit straight after.
-func (s *Socket) expedite(ctx context.Context, done func() bool) {
-	underWay := s.protocol.Expedite()
-	if s.protocol.Progress(); underWay {
-		bounded, cancel := context.WithTimeout(ctx, CloseWait)
-		defer cancel()
-		_ = s.Await(bounded, func() bool { return done() || !s.protocol.Expedite() })
-	}
 }
 
 // pausedSince lets Closes that come one after another sit out the same pause together.

@@ -32,9 +32,9 @@ type Protocol interface {
 	// room, or the zero time.
 	StalledSince() time.Time
 	// Expedite says that Close has waited CloseWait in vain, so a protocol that has another
-	// way to the peer's host should take it. It reports whether that is under way, and then
-	// wakes the awaiters at its end. It can come more than once.
-	Expedite() (underWay bool)
+	// way to the peer's host should take it. It reports whether it has sent more that way, for
+	// which the peer gets time afresh. It can come more than once.
+	Expedite() (sent bool)
 	// Settled reports whether Close may stop waiting for the goodbye. Drained says whether Drain would.
 	Settled(drained bool) bool
 	// Release runs once, on a goroutine of its own, in the state Stopping. It gives up

@@ -30,8 +30,8 @@ type Socket struct {
 }
 
 // New returns a socket in the state Connecting. It is one of the peer's until Finish.
-func New(protocol Protocol, peers *Peers, peer PeerID) *Socket {
-	return &Socket{Handle: NewHandle(), protocol: protocol, mu: new(sync.Mutex), peer: peers.join(peer)}
+func New(protocol Protocol, mu *sync.Mutex, peers *Peers, peer PeerID) *Socket {
+	return &Socket{Handle: NewHandle(), protocol: protocol, mu: mu, peer: peers.join(peer)}
 }
 
 // NewShared is New for one of several streams on a carrier. They all have its lock and its

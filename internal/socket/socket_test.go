@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -37,7 +38,7 @@ func (p *scripted) Settled(drained bool) bool { return drained }
 
 func (p *scripted) StalledSince() time.Time { return p.stalled }
 
-func (p *scripted) Expedite() (underWay bool) {
+func (p *scripted) Expedite() (sent bool) {
 	if p.expedite != nil {
 		p.expedite()
 	}
@@ -68,7 +69,7 @@ func (p *scripted) state() (state State) {
 
 func open(t *testing.T, peers *Peers) (*Socket, *scripted) {
 	p := &scripted{room: 100}
-	p.socket = New(p, peers, PeerID{Host: netip.IPv6Loopback()})
+	p.socket = New(p, new(sync.Mutex), peers, PeerID{Host: netip.IPv6Loopback()})
 	p.happen((*Socket).Establish)
 	t.Cleanup(func() {
 		p.happen(func(s *Socket) { s.Stop(nil) })
@@ -119,7 +120,7 @@ func TestStatesOnTheWayToRelease(t *testing.T) {
 func TestFailureInTheHandshakeWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, failure := &scripted{}, errors.New("overrun")
-		p.socket = New(p, new(Peers), PeerID{})
+		p.socket = New(p, new(sync.Mutex), new(Peers), PeerID{})
 		p.happen(func(s *Socket) { s.Stop(failure) })
 		require.Equal(t, Connecting, p.state())
 		p.happen((*Socket).Establish)

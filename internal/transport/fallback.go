@@ -3,9 +3,11 @@ package transport
 import (
 	"log/slog"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/counters"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 )
 
@@ -25,5 +27,16 @@ func (o Options) RecordFallback(conn net.Conn, why *fallback.Reason) {
 	if o.Logger != nil {
 		o.Log(slog.LevelInfo, "connection fell back", slog.String("transport", netconn.TransportOf(conn)),
 			slog.String("peer", netconn.Innermost(conn).RemoteAddr().String()), slog.Any("reason", why))
+	}
+}
+
+// RecordMove counts and logs a trunk's move to its control connection, or with no reason, back.
+func (o Options) RecordMove(peer netip.AddrPort, reason error) {
+	if reason == nil {
+		counters.Failbacks.Add(1)
+		o.Log(slog.LevelInfo, "trunk is back on RDMA", slog.Any("peer", peer))
+	} else {
+		counters.Failovers.Add(1)
+		o.Log(slog.LevelWarn, "trunk has moved to TCP", slog.Any("peer", peer), slog.Any("reason", reason))
 	}
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -92,6 +93,16 @@ type Options struct {
 
 // CheckRanges refuses sizes and path options that no device could take.
 func (o Options) CheckRanges() error { return errors.Join(o.Sizes.Check(), o.Path.Check()) }
+
+// SilenceLimit is how long an idle connection of package net waits for a peer that has
+// vanished, or 0 for ever.
+func (o Options) SilenceLimit() time.Duration {
+	const probes, interval = 9, 15 * time.Second
+	if o.KeepAlive < 0 {
+		return 0
+	}
+	return cmp.Or(o.KeepAlive, interval) + probes*interval
+}
 
 // Log writes to the user's logger, if there is one.
 func (o Options) Log(level slog.Level, message string, attributes ...slog.Attr) {

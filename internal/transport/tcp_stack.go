@@ -17,6 +17,9 @@ type TCPStack interface {
 	// Peek waits, within the connection's read deadline, until bytes have arrived, and
 	// copies them without taking them. It gives io.EOF at the end. The system's needs Linux.
 	Peek(conn net.Conn, p []byte) (int, error)
+	// SetUserTimeout has a connection fail when written bytes have gone unacknowledged for so
+	// long. Zero gives the usual time. The system's needs Linux.
+	SetUserTimeout(conn net.Conn, limit time.Duration) error
 	// Reserve binds a port and does not listen, so diallers are refused. It returns the
 	// address that it has bound. The system's needs Linux.
 	Reserve(address netip.AddrPort, ipv6Only bool) (release func(), _ netip.AddrPort, _ error)

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,6 +36,18 @@ func (systemTCP) Peek(conn net.Conn, p []byte) (n int, _ error) {
 		return n, nil
 	}
 	return 0, &net.OpError{Op: "read", Net: "tcp", Source: conn.LocalAddr(), Addr: conn.RemoteAddr(), Err: err}
+}
+
+func (systemTCP) SetUserTimeout(conn net.Conn, limit time.Duration) error {
+	socket, err := conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return err
+	}
+	milliseconds := int(min(limit.Milliseconds(), math.MaxInt32))
+	failure := socket.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, milliseconds)
+	})
+	return cmp.Or(failure, os.NewSyscallError("setsockopt", err))
 }
 
 // bindSource binds a socket that is about to connect. The IP may be missing.

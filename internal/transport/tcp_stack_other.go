@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"syscall"
+	"time"
 )
 
 func (systemTCP) Reserve(address netip.AddrPort, _ bool) (release func(), _ netip.AddrPort, _ error) {
@@ -14,6 +15,8 @@ func (systemTCP) Reserve(address netip.AddrPort, _ bool) (release func(), _ neti
 }
 
 func (systemTCP) Peek(net.Conn, []byte) (int, error) { return 0, errors.ErrUnsupported }
+
+func (systemTCP) SetUserTimeout(net.Conn, time.Duration) error { return errors.ErrUnsupported }
 
 func bindSource(syscall.RawConn, netip.AddrPort, bool) (uint16, error) {
 	return 0, errors.ErrUnsupported

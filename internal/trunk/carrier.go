@@ -33,9 +33,12 @@ type Carrier interface {
 	Flush(starved bool) (more bool)
 	// Solicit has the peer look at once, though none of its callers is waiting.
 	Solicit()
-	// Confirmed returns how many bytes have reached the peer's host. Unless that is all that
+	// Confirmed returns how many bytes would outlive this process. Unless that is all that
 	// were sent, it has more confirmed, and that is news.
 	Confirmed() socket.Position
+	// Expedite says that a Close has waited for that in vain. A carrier that has another way
+	// to the peer's host sends the rest by it, and reports whether there was any.
+	Expedite() (sent bool)
 	// Buffered returns how many bytes have arrived, and are not consumed.
 	Buffered() int
 	// Peek returns the first of those, at least one. The peer may be able to change them.
@@ -53,16 +56,6 @@ type Carrier interface {
 	Unsubscribe()
 }
 
-// An Expediter is a carrier's other way to the peer's host, which goes on after this process
-// has exited. Its methods need the lock.
-type Expediter interface {
-	// Expedite sends the rest that way, since a Close has waited for it in vain. It reports
-	// whether some are about to be handed over, and the end of that is news.
-	Expedite() (underWay bool)
-	// Expedited is Confirmed with the bytes that are on that way. More of those are news.
-	Expedited() socket.Position
-}
-
 // A Handler is told of a carrier's news.
 type Handler interface {
 	// Ready says that there may be bytes, room or a confirmation. It needs the lock.
@@ -71,6 +64,8 @@ type Handler interface {
 	// It says that nothing has followed a Solicit, so dials move to a new trunk, while open
 	// streams go on. It needs the lock.
 	Unanswered()
+	// Moved says that the carrier is on a new device path, where regions have no keys. It needs the lock.
+	Moved()
 	// Failed follows the last Ready, unless the carrier has been closed. It needs the lock.
 	Failed(cause error)
 	// Released follows Close, with no lock held.
@@ -94,8 +89,10 @@ type Info struct {
 	Reserve int
 	// Inline is the largest body that counts as an inline send.
 	Inline int
+	// Where, if it is set, gives the present route, and why the bytes are on TCP if they are. It
+	// needs no lock.
+	Where func() (_ counters.Route, reason error)
 	// These may be nil. The gate is a DiallerGate or a ListenerGate, as the role demands.
-	Gate      Gate
-	Placer    Placer
-	Expediter Expediter
+	Gate   Gate
+	Placer Placer
 }

@@ -198,6 +198,8 @@ func (c *testCarrier) Flush(bool) (more bool) {
 	return false
 }
 
+func (*testCarrier) Expedite() bool { return false }
+
 func (c *testCarrier) Confirmed() socket.Position {
 	c.out.Lock()
 	defer c.out.Unlock()

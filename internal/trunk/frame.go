@@ -35,6 +35,8 @@ const (
 	frameMap
 	frameUnmap
 	frameUnmapped
+	frameRekey
+	framePlace
 )
 
 const maxValue = 1<<24 - 1
@@ -59,6 +61,8 @@ var frameTypes = [...]struct {
 	frameMap:      {"map", 0, rsocket.MaxMappings - 1},
 	frameUnmap:    {"unmap", 0, rsocket.MaxMappings - 1},
 	frameUnmapped: {"unmapped", 0, rsocket.MaxMappings - 1},
+	frameRekey:    {"rekey", 0, rsocket.MaxMappings - 1},
+	framePlace:    {"place", 1, maxBody},
 }
 
 // The value of an open or a ready has, above mappingsShift, how many mappings its sender
@@ -68,13 +72,15 @@ const mappingsShift, ownPort = 16, 1
 func (f frame) port() uint16  { return uint16(f.value) }
 func (f frame) mappings() int { return f.value >> mappingsShift }
 
-// smallBody returns the length of the body of any frame but data.
+// smallBody returns the length of what follows the header, but for a program's bytes.
 func (f frame) smallBody() int {
 	switch f.kind {
 	case frameNote:
 		return f.value
-	case frameMap:
-		return rsocket.MappingSize
+	case frameMap, frameRekey:
+		return mapSize
+	case framePlace:
+		return placeSize
 	}
 	return 0
 }

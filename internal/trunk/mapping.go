@@ -9,38 +9,56 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
-	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // A Placer is a carrier's direct placement.
 type Placer interface {
-	// Register and AwaitDeregistered are slow, and must not have the lock.
-	Register(size int) (Region, error)
+	// These three must not have the lock. Register takes what Alloc gives, and is slow, as is
+	// AwaitDeregistered.
+	Alloc(size int) []byte
+	Register([]byte) (Region, error)
 	AwaitDeregistered()
-	// Place writes what it can of p to the peer's memory, behind all that was sent, and
-	// returns how much. Those bytes count among the carrier's.
-	Place(p []byte, at rsocket.Buffer) int
+	// Place is the carrier's Send, but has the device write the body to the peer's memory,
+	// behind all that was sent. It reports false, and does nothing, if that cannot be done now.
+	Place(header, body []byte, at Key) bool
 	// Registered is the memory that the carrier has pinned for itself.
 	Registered() int
 }
 
-// A Region is memory that the peer can write.
+// ErrNoKey is Register's error while the carrier has no device. The peer's bytes are then copied.
+var ErrNoKey = errors.New("the trunk has no device at present")
+
+// A Region is memory that the peer's device can write. Its methods need the lock.
 type Region interface {
-	Bytes() []byte
-	Buffer() rsocket.Buffer
-	// Deregister needs the lock, and only begins the work.
+	Key() Key
+	// Pinned reports false once it has gone with its device path.
+	Pinned() bool
+	// Deregister only begins the work.
 	Deregister()
 }
 
+// A Key is how a device reaches a region. Its length means nothing.
+type Key struct {
+	rsocket.Buffer
+	Generation Generation
+}
+
+// A Generation counts the device paths that a carrier has had, from 1. A key is good for one.
+type Generation uint32
+
+// mapSize is that of an entry and its key's generation.
+const mapSize = rsocket.MappingSize + 4
+
 // mappings are a stream's buffers that either end may write at will. The trunk's lock guards them.
 //
-// A write to a buffer that is closed would end the whole trunk. So a buffer stays open until
+// A write to a buffer that is closed would end the whole queue pair. So a buffer stays open until
 // the peer has answered the unmap or the final frame, which it does behind its last write.
 type mappings struct {
 	// own mirrors the peer's table. An entry stays taken until the peer is done with it.
 	own     []*Mapping
-	notices []frame         // maps, unmaps and their answers that are yet to be sent
+	notices []frame         // maps, rekeys, unmaps and their answers that are yet to be sent
 	targets rsocket.Targets // the peer's buffers
+	keys    map[int]Key     // by their entries
 	placing placement
 }
 
@@ -49,7 +67,8 @@ type Mapping struct {
 	stream   *Stream
 	bytes    []byte
 	place    rsocket.Mapping
-	region   Region // nil once it is on its way to be closed
+	open     bool   // to the peer
+	region   Region // nil unless it is open, and has been registered
 	unmapped bool
 	vacated  chan struct{} // closed when the peer is done with the entry
 }
@@ -58,7 +77,7 @@ var errNoPlacement = fmt.Errorf("%w: only RDMA has direct placement, since share
 
 func (s *Stream) maps() *mappings {
 	if s.mappings == nil {
-		s.mappings = &mappings{own: make([]*Mapping, s.peerMappings)}
+		s.mappings = &mappings{own: make([]*Mapping, s.peerMappings), keys: map[int]Key{}}
 	}
 	return s.mappings
 }
@@ -75,32 +94,29 @@ func (s *Stream) Map(offset int64, size int) (rsocket.MappedBuffer, error) {
 	if s.Unlock(); err != nil {
 		return nil, err
 	}
-	region, err := placer.Register(size)
-	if err != nil {
+	m := &Mapping{stream: s, bytes: placer.Alloc(size), open: true, vacated: make(chan struct{})}
+	m.place = rsocket.Mapping{Offset: offset, Buffer: rsocket.Buffer{Length: uint32(size)}}
+	if m.region, err = placer.Register(m.bytes); err != nil && !errors.Is(err, ErrNoKey) {
 		return nil, err
 	}
-	m, err := s.add(offset, size, region)
-	if err != nil {
+	if err := s.add(m); err != nil {
 		placer.AwaitDeregistered()
 		return nil, err
 	}
 	return m, nil
 }
 
-func (s *Stream) add(offset int64, size int, region Region) (*Mapping, error) {
+func (s *Stream) add(m *Mapping) error {
 	s.Lock()
 	defer s.ProgressAndUnlock()
-	entry, err := s.vacancy(offset, size) // again, since the lock was let go
+	entry, err := s.vacancy(m.place.Offset, len(m.bytes)) // again, since the lock was let go
 	if err != nil {
-		region.Deregister()
-		return nil, err
+		m.revoke()
+		return err
 	}
-	m := &Mapping{stream: s, bytes: region.Bytes()[:size:size], region: region, vacated: make(chan struct{})}
-	m.place = rsocket.Mapping{Offset: offset, Buffer: region.Buffer()}
-	m.place.Length = uint32(size)
 	s.mappings.own[entry] = m
 	s.notify(frameMap, entry)
-	return m, nil
+	return nil
 }
 
 func (s *Stream) vacancy(offset int64, size int) (entry int, _ error) {
@@ -109,7 +125,7 @@ func (s *Stream) vacancy(offset int64, size int) (entry int, _ error) {
 	}
 	own := s.maps().own
 	for _, m := range own {
-		if m != nil && m.region != nil {
+		if m != nil && m.open {
 			if err := m.place.CheckApart(offset, size); err != nil {
 				return 0, err
 			}
@@ -136,11 +152,66 @@ func (t *Trunk) sendNotice(s *Stream) {
 		s.settle(frameMap)
 	}
 	var body []byte
-	if notice.kind == frameMap {
-		body = make([]byte, rsocket.MappingSize)
-		m.own[notice.value].place.Encode(body, binary.LittleEndian)
+	if notice.smallBody() > 0 {
+		body = m.own[notice.value].encode()
 	}
 	t.sendFor(s, notice.kind, notice.value, body)
+}
+
+func (m *Mapping) key() Key {
+	if m.region == nil {
+		return Key{}
+	}
+	return m.region.Key()
+}
+
+func (m *Mapping) encode() []byte {
+	body, key, entry := make([]byte, rsocket.MappingSize, mapSize), m.key(), m.place
+	entry.Address, entry.Key = key.Address, key.Key
+	entry.Encode(body, binary.LittleEndian)
+	return binary.LittleEndian.AppendUint32(body, uint32(key.Generation))
+}
+
+func decodeKey(body []byte) Key {
+	return Key{rsocket.DecodeMapping(body).Buffer, Generation(binary.LittleEndian.Uint32(body[rsocket.MappingSize:]))}
+}
+
+func (t handler) Moved() {
+	for _, s := range t.streams {
+		if s.mappings != nil {
+			go s.rekey()
+		}
+	}
+}
+
+// rekey registers a stream's buffers on a new device path. One that does not fit stays without.
+func (s *Stream) rekey() {
+	s.trunk.rekeying.Lock()
+	defer s.trunk.rekeying.Unlock()
+	own, _ := s.ownMappings()
+	for _, m := range own {
+		s.Lock()
+		wanted := m.open && (m.region == nil || !m.region.Pinned())
+		if s.Unlock(); wanted {
+			if region, err := s.trunk.info.Placer.Register(m.bytes); err == nil {
+				m.adopt(region)
+			}
+		}
+	}
+}
+
+func (m *Mapping) adopt(region Region) {
+	s := m.stream
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	if !m.open || m.unmapped {
+		region.Deregister()
+		return
+	}
+	m.region = region
+	if entry := slices.Index(s.mappings.own, m); !slices.Contains(s.mappings.notices, frame{frameRekey, entry, s.id}) {
+		s.notify(frameRekey, entry)
+	}
 }
 
 // Bytes returns the buffer, which is on the Go heap.
@@ -200,7 +271,7 @@ func (s *Stream) revokeWhenVacated(own ...*Mapping) {
 	defer limit.Stop()
 	for _, m := range own {
 		s.Lock()
-		open := m.region != nil
+		open := m.open
 		if s.Unlock(); open {
 			select {
 			case <-m.vacated:
@@ -212,11 +283,13 @@ func (s *Stream) revokeWhenVacated(own ...*Mapping) {
 		m.revoke()
 		s.Unlock()
 	}
+	s.trunk.rekeying.Lock() // which may have one more region to give up
+	defer s.trunk.rekeying.Unlock()
 	s.trunk.info.Placer.AwaitDeregistered()
 }
 
 func (m *Mapping) revoke() {
-	if m.region != nil {
+	if m.open = false; m.region != nil {
 		m.region.Deregister()
 		m.region = nil
 	}
@@ -240,14 +313,14 @@ func (t *mappings) vacateAll() {
 
 func (t *mappings) registered() (total int) {
 	for _, m := range t.own {
-		if m != nil && m.region != nil {
+		if m != nil && m.region != nil && m.region.Pinned() {
 			total += len(m.bytes)
 		}
 	}
 	return total
 }
 
-// receiveNotice takes in a map, an unmap, or the answer to ours.
+// receiveNotice takes in a map, a rekey, an unmap, or the answer to ours.
 func (s *Stream) receiveNotice(f frame, body []byte) error {
 	if s.trunk.info.Placer == nil {
 		return f.outOfTurn()
@@ -259,12 +332,19 @@ func (s *Stream) receiveNotice(f frame, body []byte) error {
 		if limit := s.trunk.options.Mappings; entry >= limit || t.targets.Remove(entry) || unsent(frameUnmapped) {
 			return violation("it mapped entry %d, which is not free in a table of %d", entry, limit)
 		}
+		t.keys[entry] = decodeKey(body)
 		return t.targets.Put(entry, body)
+	case frameRekey:
+		if _, known := t.keys[entry]; !known {
+			return f.outOfTurn()
+		}
+		t.keys[entry] = decodeKey(body)
 	case frameUnmap:
 		if !t.targets.Remove(entry) {
 			return f.outOfTurn()
 		}
-		// Placed bytes are posted as they are taken, so this comes behind them all.
+		// Placed bytes are sent as they are taken, so this comes behind them all.
+		delete(t.keys, entry)
 		s.notify(frameUnmapped, entry)
 		s.WakeWriter()
 	default:
@@ -274,80 +354,4 @@ func (s *Stream) receiveNotice(f frame, body []byte) error {
 		t.vacate(entry)
 	}
 	return nil
-}
-
-// A placement is what is left of a WriteAt.
-type placement struct {
-	rest   []byte
-	target *rsocket.Target
-	offset int64
-}
-
-// WriteAt places p in one of the peer's mappings. It takes its turn with the other writers.
-func (s *Stream) WriteAt(p []byte, offset int64) (int, error) {
-	s.BeginWrite()
-	defer s.EndWrite()
-	target, err := s.targetFor(offset, len(p))
-	if errors.Is(err, rsocket.ErrNotMapped) {
-		s.Unlock()
-		s.trunk.carrier.Poll() // word of it may be waiting there
-		s.Lock()
-		target, err = s.targetFor(offset, len(p))
-	}
-	if target == nil {
-		return 0, err
-	}
-	placing := &s.mappings.placing
-	*placing = placement{p, target, offset}
-	defer func() { *placing = placement{} }()
-	s.noteWriter()
-	for s.trunk.progress(); len(placing.rest) > 0; s.WaitWritable() {
-		if !s.canPlace() {
-			unmapped := fmt.Errorf("offset %d was unmapped during the write: %w", placing.offset, rsocket.ErrNotMapped)
-			return len(p) - len(placing.rest), cmp.Or(s.placeable(), unmapped)
-		}
-	}
-	return len(p), nil
-}
-
-func (s *Stream) targetFor(offset int64, length int) (*rsocket.Target, error) {
-	if err := s.placeable(); err != nil || length == 0 {
-		return nil, err
-	}
-	if s.mappings != nil {
-		if target := s.mappings.targets.Find(offset, length); target != nil {
-			return target, nil
-		}
-	}
-	return nil, fmt.Errorf("%d bytes at offset %d: %w", length, offset, rsocket.ErrNotMapped)
-}
-
-func (s *Stream) placeable() error {
-	err := s.Writable()
-	if err == nil && s.finishing() {
-		return socket.ErrBrokenPipe
-	}
-	return err
-}
-
-func (s *Stream) canPlace() bool {
-	t := s.mappings
-	return t != nil && len(t.placing.rest) > 0 && s.placeable() == nil && slices.Contains(t.targets, t.placing.target)
-}
-
-// place takes a turn of a blocked WriteAt, and returns its length.
-func (t *Trunk) place(s *Stream, most int) int {
-	placing := &s.mappings.placing
-	at := placing.target.Buffer
-	at.Address += uint64(placing.offset - placing.target.Offset)
-	n := t.info.Placer.Place(placing.rest[:min(len(placing.rest), most)], at)
-	if n > 0 {
-		t.out.sent += socket.Position(n)
-		s.lastData, s.lastFrame, s.placed = t.out.sent, t.out.sent, s.placed+uint64(n)
-		s.largeFrames++
-	}
-	if placing.rest, placing.offset = placing.rest[n:], placing.offset+int64(n); len(placing.rest) == 0 {
-		s.WakeWriter()
-	}
-	return n
 }

@@ -25,47 +25,55 @@ const testMappings, page = 2, 4096
 // A testPlacer writes the peer's memory at once. As on a device, a write to a region that
 // is closed ends the carrier.
 type testPlacer struct {
-	carrier      *testCarrier
-	placed, room int // under the carrier's lock
+	carrier *testCarrier
+	placed  int // under the carrier's lock
 
 	mu      sync.Mutex // comes last
 	regions map[uint32][]byte
 	lastKey uint32
+	// generation is 0 while there is no device.
+	generation Generation
 	// registering, if set, runs in the middle of Register.
 	registering func()
 }
 
 func newTestPlacer(c *testCarrier) *testPlacer {
-	return &testPlacer{carrier: c, room: math.MaxInt, regions: map[uint32][]byte{}}
+	return &testPlacer{carrier: c, generation: 1, regions: map[uint32][]byte{}}
 }
 
 type testRegion struct {
 	placer *testPlacer
-	key    uint32
-	bytes  []byte
+	key    Key
 }
 
-func (r testRegion) Bytes() []byte { return r.bytes }
+func (r testRegion) Key() Key { return r.key }
 
-func (r testRegion) Buffer() rsocket.Buffer {
-	return rsocket.Buffer{Address: page, Key: r.key, Length: uint32(len(r.bytes))}
+func (r testRegion) Pinned() bool {
+	r.placer.mu.Lock()
+	defer r.placer.mu.Unlock()
+	return r.placer.regions[r.key.Key] != nil
 }
 
 func (r testRegion) Deregister() {
 	r.placer.mu.Lock()
 	defer r.placer.mu.Unlock()
-	delete(r.placer.regions, r.key)
+	delete(r.placer.regions, r.key.Key)
 }
 
-func (p *testPlacer) Register(size int) (Region, error) {
+func (*testPlacer) Alloc(size int) []byte { return make([]byte, size) }
+
+func (p *testPlacer) Register(bytes []byte) (Region, error) {
 	if p.registering != nil {
 		p.registering()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.generation == 0 {
+		return nil, ErrNoKey
+	}
 	p.lastKey++
-	p.regions[p.lastKey] = make([]byte, size)
-	return testRegion{p, p.lastKey, p.regions[p.lastKey]}, nil
+	p.regions[p.lastKey] = bytes
+	return testRegion{p, Key{rsocket.Buffer{Address: page, Key: p.lastKey}, p.generation}}, nil
 }
 
 func (*testPlacer) AwaitDeregistered() {}
@@ -79,31 +87,46 @@ func (p *testPlacer) Registered() (total int) {
 	return total
 }
 
-func (p *testPlacer) Place(bytes []byte, at rsocket.Buffer) int {
-	n, peer := min(len(bytes), p.room), p.carrier.peer.placer
-	p.placed, p.room = p.placed+n, p.room-n
+func (p *testPlacer) Place(header, body []byte, at Key) bool {
+	peer := p.carrier.peer.placer
 	peer.mu.Lock()
 	defer peer.mu.Unlock()
+	if at.Generation == 0 || at.Generation != peer.generation {
+		return false
+	}
+	p.placed += len(header) + len(body)
 	if region, open := peer.regions[at.Key]; open {
-		copy(region[at.Address-page:], bytes[:n])
-	} else if n > 0 {
+		copy(region[at.Address-page:], body)
+	} else {
 		p.carrier.fail()
 	}
-	return n
+	return true
 }
 
-// allow lets so many more bytes be placed.
-func (p *testPlacer) allow(room int) {
-	p.carrier.mu.Lock()
-	defer p.carrier.mu.Unlock()
-	p.room = room
-	p.carrier.wake()
+// move gives a stream's end another device, or with 0 none.
+func move(s *Stream, to Generation) {
+	p := placerOf(s)
+	p.mu.Lock()
+	p.generation = to
+	clear(p.regions)
+	p.mu.Unlock()
+	if s.Lock(); to != 0 {
+		handler{s.trunk}.Moved()
+	}
+	s.Unlock()
+	synctest.Wait()
+}
+
+func placedBy(s *Stream) int {
+	s.Lock()
+	defer s.Unlock()
+	return placerOf(s).placed
 }
 
 func placerOf(s *Stream) *testPlacer { return s.Carrier().(*testCarrier).placer }
 
 func mapBody(offset int64, address uint64, length uint32) []byte {
-	body := make([]byte, rsocket.MappingSize)
+	body := make([]byte, mapSize)
 	rsocket.Mapping{Offset: offset, Buffer: rsocket.Buffer{Address: address, Length: length}}.Encode(body, binary.LittleEndian)
 	return body
 }
@@ -157,7 +180,7 @@ func TestBytesDoNotOvertakeAMapThatFindsNoRoom(t *testing.T) {
 		server := r.accept()
 		p.frames(r.T)
 		p.stop(true)
-		for p.peer.free() >= HeaderSize+rsocket.MappingSize {
+		for p.peer.free() >= HeaderSize+mapSize {
 			r.write(server, noise[:1])
 		}
 		r.mapAt(server, 0)
@@ -255,33 +278,95 @@ func TestMappingsEndWithThePeersCloseOrTheTrunk(t *testing.T) {
 	})
 }
 
+func TestMappingsOutliveTheirDevice(t *testing.T) {
+	over(t, link{placing: true, capacity: 16 << 10, piece: 100}, func(r *rig) {
+		client, server := r.pair()
+		mappings := []rsocket.MappedBuffer{r.mapAt(server, 0)}
+		requirePlaces := func(seed int, byDevice bool) {
+			before := placedBy(client)
+			for _, m := range mappings {
+				require.NoError(r, writeAt(client, noise[seed:][:page-1], m.Offset()+1))
+				r.requireCarries(client, server, 1)
+				require.Equal(r, noise[seed:][:page-1], m.Bytes()[1:])
+			}
+			require.Equal(r, byDevice, placedBy(client) > before)
+		}
+		move(server, 0)
+		mappings = append(mappings, r.mapAt(server, page))
+		requirePlaces(1, false)
+		require.Zero(r, server.Counters().Registered)
+
+		move(server, 2)
+		requirePlaces(2, true)
+		require.Equal(r, 2*page, placerOf(server).Registered())
+	})
+}
+
+func TestUnmapWaitsForAKeyThatIsBeingMade(t *testing.T) {
+	over(t, link{placing: true}, func(r *rig) {
+		_, server := r.pair()
+		m, unmapped := r.mapAt(server, 0), make(chan error)
+		placerOf(server).registering = func() { go func() { unmapped <- m.Unmap() }() }
+		move(server, 2)
+		require.NoError(r, <-unmapped)
+		require.Zero(r, placerOf(server).Registered())
+	})
+}
+
+func TestBytesForABufferThatWasClosedResetTheirStream(t *testing.T) {
+	over(t, link{placing: true}, func(r *rig) {
+		client, server := r.pair()
+		otherClient, otherServer := r.pair()
+		move(server, 0)
+		m := r.mapAt(server, 0)
+		r.carriers[0].stop(true)
+		require.NoError(r, m.Unmap())
+		require.NoError(r, writeAt(client, noise[:page], 0))
+		synctest.Wait()
+		r.carriers[0].stop(false)
+		r.requireRest(client, nil, syscall.ECONNRESET)
+		r.requireRest(server, nil, syscall.ECONNABORTED)
+		require.Equal(r, make([]byte, page), m.Bytes())
+		r.requireCarries(otherClient, otherServer, 10)
+	})
+}
+
 func TestBlockedWriteAtSaysHowFarItCame(t *testing.T) {
+	const size = 100 << 10
 	for name, c := range map[string]struct {
 		event func(client, server *Stream, m rsocket.MappedBuffer) error
-		count int
 		err   error
 	}{
-		"room":       {func(c, _ *Stream, _ rsocket.MappedBuffer) error { placerOf(c).allow(page); return nil }, page, nil},
-		"unmap":      {func(_, _ *Stream, m rsocket.MappedBuffer) error { return m.Unmap() }, 100, rsocket.ErrNotMapped},
-		"peer close": {func(_, s *Stream, _ rsocket.MappedBuffer) error { return s.Close() }, 100, syscall.EPIPE},
-		"own close":  {func(c, _ *Stream, _ rsocket.MappedBuffer) error { return c.Close() }, 100, net.ErrClosed},
-		"deadline":   {func(c, _ *Stream, _ rsocket.MappedBuffer) error { return c.SetWriteDeadline(time.Now()) }, 100, os.ErrDeadlineExceeded},
+		"room":       {func(_, _ *Stream, _ rsocket.MappedBuffer) error { return nil }, nil},
+		"unmap":      {func(_, _ *Stream, m rsocket.MappedBuffer) error { return m.Unmap() }, rsocket.ErrNotMapped},
+		"peer close": {func(_, s *Stream, _ rsocket.MappedBuffer) error { return s.Close() }, syscall.EPIPE},
+		"own close":  {func(c, _ *Stream, _ rsocket.MappedBuffer) error { return c.Close() }, net.ErrClosed},
+		"deadline":   {func(c, _ *Stream, _ rsocket.MappedBuffer) error { return c.SetWriteDeadline(time.Now()) }, os.ErrDeadlineExceeded},
 	} {
 		t.Run(name, func(t *testing.T) {
-			over(t, link{placing: true}, func(r *rig) {
+			over(t, link{placing: true, capacity: 16 << 10}, func(r *rig) {
 				client, server := r.pair()
-				m := r.mapAt(server, 0)
-				placerOf(client).allow(100)
+				move(server, 0)
+				m, err := server.Map(0, size)
+				require.NoError(r, err)
+				synctest.Wait()
+				r.carriers[0].peer.stop(true)
 				var n int
 				done := r.inBackground(func() (err error) {
-					n, err = client.WriteAt(noise[:page], 0)
+					n, err = client.WriteAt(noise[:size], 0)
 					return err
 				})
 				require.Empty(r, done)
-				require.NoError(r, c.event(client, server, m))
+				happened := r.inBackground(func() error { return c.event(client, server, m) })
+				r.carriers[0].peer.stop(false)
 				require.ErrorIs(r, <-done, c.err)
-				require.Equal(r, c.count, n)
-				require.Equal(r, noise[:n], m.Bytes()[:n])
+				require.NoError(r, <-happened)
+				require.Positive(r, n)
+				require.Equal(r, c.err == nil, n == size)
+				synctest.Wait()
+				server.Lock() // which the copy was made under
+				defer server.Unlock()
+				require.True(r, bytes.Equal(append(noise[:n:n], make([]byte, size-n)...), m.Bytes()))
 			})
 		})
 	}
@@ -289,6 +374,9 @@ func TestBlockedWriteAtSaysHowFarItCame(t *testing.T) {
 
 func TestBadMappingFramesEndOnlyTheirTrunk(t *testing.T) {
 	mapOf := func(body []byte) []byte { return append(encode(frame{frameMap, 0, 1})[:HeaderSize], body...) }
+	placeOf := func(entry, at uint32) []byte {
+		return binary.BigEndian.AppendUint64(encode(frame{framePlace, 2, 1})[:HeaderSize], uint64(entry)<<32|uint64(at))
+	}
 	for _, c := range []struct {
 		complaint string
 		wire      []byte
@@ -303,6 +391,12 @@ func TestBadMappingFramesEndOnlyTheirTrunk(t *testing.T) {
 		{"unmapped out of turn", encode(frame{frameUnmapped, 0, 1})}, // it is mapped
 		{"unmapped out of turn", encode(frame{frameUnmapped, 1, 1})}, // it is free
 		{"unmapped out of turn", encode(frame{frameUnmapped, testMappings, 1})},
+		{"rekey out of turn", encode(frame{frameRekey, 0, 1})},
+		{"place out of turn", placeOf(1, 0)},
+		{"place out of turn", placeOf(math.MaxUint32, 0)},
+		{"place out of turn", append(encode(frame{frameEOF, 0, 1}), placeOf(0, 0)...)},
+		{"2 bytes at 4095, in a buffer of 4096", placeOf(0, page-1)},
+		{"2 bytes at 4294967295", placeOf(0, math.MaxUint32)},
 		{"is empty", mapOf(mapBody(0, page, 0))},
 		{"overflows", mapOf(mapBody(0, math.MaxUint64, page))},
 		{"outside the offsets", mapOf(mapBody(-1, page, page))},

@@ -53,7 +53,7 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 	}
 	endOwed := s.owes.has(frameEOF) || s.owes.has(frameClose) || s.owes.has(frameReset) || s.forgotten && !s.endSent
 	out, confirmed := &s.trunk.out, s.trunk.carrier.Confirmed()
-	if (!goal.Ended || !endOwed) && (confirmed >= goal.Position || s.expedited() >= goal.Position) {
+	if (!goal.Ended || !endOwed) && confirmed >= goal.Position {
 		return true, nil
 	}
 	if out.draining.first == nil {
@@ -63,14 +63,6 @@ func (s protocol) Delivered(goal socket.Mark) (known bool, _ error) {
 		out.draining.add(s.Stream)
 	}
 	return false, nil
-}
-
-// expedited is enough only for a stream that is closing. Drain on an open one waits for the peer.
-func (s *Stream) expedited() socket.Position {
-	if s.trunk.info.Expediter == nil || !s.Is(socket.Closed) && !s.overdrawn {
-		return 0
-	}
-	return s.trunk.info.Expediter.Expedited()
 }
 
 func (s protocol) OnClose() {
@@ -85,12 +77,7 @@ func (s protocol) OnClose() {
 // StalledSince is never: Write takes only what the peer has room for.
 func (protocol) StalledSince() time.Time { return time.Time{} }
 
-func (s protocol) Expedite() (underWay bool) {
-	t := s.trunk
-	underWay = t.info.Expediter != nil && t.state != ended && t.info.Expediter.Expedite()
-	t.out.expediting = t.out.expediting || underWay
-	return underWay
-}
+func (s protocol) Expedite() bool { return s.trunk.state != ended && s.trunk.carrier.Expedite() }
 
 func (protocol) Settled(drained bool) bool { return drained }
 

@@ -13,7 +13,10 @@ type inbound struct {
 	// nil if it is being dropped.
 	body   int
 	stream *Stream
-	frames uint64
+	// mapping, unless it is nil, is where they go instead, from at on.
+	mapping *Mapping
+	at      int
+	frames  uint64
 }
 
 // receive hands what has arrived to the streams. With a reader, it stops when that is full.
@@ -36,7 +39,9 @@ func (t *Trunk) receive(reader *Stream) {
 // take reads a part of one frame, and returns its length.
 func (t *Trunk) take(bytes []byte, reader *Stream) (int, error) {
 	in := &t.in
-	if in.body > 0 {
+	if in.body > 0 && in.mapping != nil {
+		return in.place(bytes), nil
+	} else if in.body > 0 {
 		n := in.stream.deliver(bytes[:min(len(bytes), in.body)], reader)
 		in.body -= n
 		return n, nil
@@ -126,8 +131,10 @@ func (t *Trunk) receiveFrame(f frame, body []byte) error {
 	case frameReset:
 		s.ReceivedReset()
 		t.receiveFinal(s)
-	case frameMap, frameUnmap, frameUnmapped:
+	case frameMap, frameUnmap, frameUnmapped, frameRekey:
 		return s.receiveNotice(f, body)
+	case framePlace:
+		return s.receivePlace(f, body)
 	default:
 		return f.outOfTurn()
 	}

@@ -67,7 +67,7 @@ type badInput struct {
 
 // These follow the opening of stream 1.
 var badFromEitherEnd = []badInput{
-	{"unknown type 15", []frame{{frameUnmapped + 1, 0, 1}}},
+	{"unknown type 17", []frame{{framePlace + 1, 0, 1}}},
 	{"data with the value 0", []frame{{frameData, 0, 1}}},
 	{"data with the value 65537", []frame{{frameData, maxBody + 1, 1}}},
 	{"window with the value 0", []frame{{frameWindow, 0, 1}}},

@@ -261,6 +261,7 @@ func (p *rawPeer) Ready() {
 func (p *rawPeer) Failed(error) { p.Close() }
 
 func (*rawPeer) Unanswered() {}
+func (*rawPeer) Moved()      {}
 
 // Released wakes the sender.
 func (p *rawPeer) Released() {
@@ -275,9 +276,11 @@ func encode(frames ...frame) (wire []byte) {
 		var header [HeaderSize]byte
 		f.encode(&header)
 		switch wire = append(wire, header[:]...); f.kind {
+		case framePlace:
+			wire = append(append(wire, make([]byte, placeSize)...), noise[:f.value]...)
 		case frameData, frameNote:
 			wire = append(wire, noise[:f.value]...)
-		case frameMap:
+		case frameMap, frameRekey:
 			wire = append(wire, mapBody(int64(f.value)*page, page, page)...)
 		}
 	}

@@ -15,16 +15,13 @@ type outbound struct {
 	sending  list // have a blocked Write that the peer has room for, and take turns
 	draining list // wait for the carrier's confirmation
 
-	header    [HeaderSize]byte
+	header    [HeaderSize + placeSize]byte
 	sent      socket.Position
 	flushed   socket.Position
 	confirmed socket.Position // as the draining streams were last told
-	expedited socket.Position // likewise
 	starved   bool            // as the carrier was last told
 	solicit   bool
-	// expediting says that a Close may be waiting for the expediter to finish.
-	expediting bool
-	batches    uint64
+	batches   uint64
 }
 
 // A looseFrame belongs to no stream that we know: a refuse, the retire or a note.
@@ -93,23 +90,6 @@ func (t *Trunk) noteConfirmed() {
 			s.Advanced()
 		}
 	}
-	if t.info.Expediter != nil && out.draining.first != nil {
-		t.noteExpedited()
-	}
-}
-
-// noteExpedited wakes those who drain, but is no sign of the peer.
-func (t *Trunk) noteExpedited() {
-	out, expediter := &t.out, t.info.Expediter
-	expedited, underWay := expediter.Expedited(), out.expediting && expediter.Expedite()
-	if expedited == out.expedited && underWay == out.expediting {
-		return
-	}
-	out.expedited, out.expediting = expedited, underWay
-	for s := out.draining.first; s != nil; s = out.draining.first {
-		out.draining.remove(s)
-		s.WakeAwaiters()
-	}
 }
 
 // room returns how long a body fits, if so much is to stay free. It is negative if not
@@ -119,8 +99,8 @@ func (t *Trunk) room(body, keep int) int {
 }
 
 func (t *Trunk) send(f frame, body []byte) {
-	f.encode(&t.out.header)
-	t.carrier.Send(t.out.header[:], body)
+	f.encode((*[HeaderSize]byte)(t.out.header[:]))
+	t.carrier.Send(t.out.header[:HeaderSize], body)
 	t.out.sent += socket.Position(HeaderSize + len(body))
 }
 
@@ -199,21 +179,13 @@ func (t *Trunk) sendOwed(s *Stream) {
 // sendData sends one frame of what the window and the carrier have room for, and returns
 // its length.
 func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
-	length, keep := min(len(p), s.allowance(), most), t.info.Reserve
+	length := min(len(p), s.allowance(), most)
 	if length <= 0 || t.state == ended || s.owes.has(frameMap) {
 		return 0
 	}
-	headroom := min(maxHeadroom, t.carrier.Capacity()/8)
-	if s.overdrawn {
-		keep = min(keep, HeaderSize*t.count) // what the final frames really need
-	} else if len(p) > SmallWrite {
-		keep += headroom
-	}
-	room := t.room(length, keep)
-	if room < min(length, headroom) {
+	if length = t.fitting(s, length, len(p) > SmallWrite, 0); length == 0 {
 		return 0
 	}
-	length = min(length, room)
 	t.sendFor(s, frameData, length, p[:length])
 	s.credit, s.written = s.credit-length, s.written+uint64(length)
 	s.lastData, s.lastFrame = t.out.sent, t.out.sent
@@ -223,6 +195,22 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 		s.largeFrames++
 	}
 	return length
+}
+
+// fitting returns how many of so many bytes a frame can have behind a small body, or 0 if
+// that is not worth one.
+func (t *Trunk) fitting(s *Stream, length int, large bool, smallBody int) int {
+	keep, headroom := t.info.Reserve, min(maxHeadroom, t.carrier.Capacity()/8)
+	if s.overdrawn {
+		keep = min(keep, HeaderSize*t.count) // what the final frames really need
+	} else if large {
+		keep += headroom
+	}
+	room := t.room(length, keep+smallBody)
+	if room < min(length, headroom) {
+		return 0
+	}
+	return min(length, room)
 }
 
 // sendTurns goes round the blocked writers, and takes the bytes from their own buffers.

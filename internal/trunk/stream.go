@@ -144,7 +144,16 @@ func (s *Stream) LocalAddr() netip.AddrPort { return s.local }
 func (s *Stream) RemoteAddr() netip.AddrPort { return s.remote }
 
 // Route says what carries the stream.
-func (s *Stream) Route() counters.Route { return s.trunk.info.Route }
+func (s *Stream) Route() counters.Route {
+	route, _ := s.trunk.info.Where()
+	return route
+}
+
+// OnTCP returns why the stream's trunk is on its control connection, or nil.
+func (s *Stream) OnTCP() (reason error) {
+	_, reason = s.trunk.info.Where()
+	return reason
+}
 
 // Carrier returns that of the stream's trunk.
 func (s *Stream) Carrier() Carrier { return s.trunk.carrier }

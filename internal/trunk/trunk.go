@@ -46,6 +46,8 @@ type Trunk struct {
 	options Options
 	role    role
 	made    time.Time
+	// rekeying is held while a mapping is being registered again. It comes before mu.
+	rekeying sync.Mutex
 
 	state state
 	// streams has those that the peer knows of, until both ends have sent their final frames.
@@ -94,6 +96,9 @@ func newTrunk(carrier Carrier, options Options) *Trunk {
 	t.info.MaxStreams = min(t.info.MaxStreams, MaxStreams)
 	if t.info.Peers == nil {
 		t.info.Peers = new(socket.Peers)
+	}
+	if route := t.info.Route; t.info.Where == nil {
+		t.info.Where = func() (counters.Route, error) { return route, nil }
 	}
 	t.out.init()
 	if t.info.Gate != nil {

@@ -66,6 +66,14 @@ func (h *Host) Peek(conn net.Conn, p []byte) (int, error) {
 	return conn.(*Conn).peek(p)
 }
 
+// SetUserTimeout implements transport.TCPStack.
+func (*Host) SetUserTimeout(conn net.Conn, limit time.Duration) error {
+	return conn.(*Conn).change("set", func(s *socket) {
+		s.userTimeout = limit
+		s.watch()
+	})
+}
+
 func (c *Conn) peek(p []byte) (int, error) {
 	if len(p) == 0 && !c.closed {
 		return 0, nil

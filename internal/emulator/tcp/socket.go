@@ -40,6 +40,7 @@ type socket struct {
 	delivering bool
 
 	keepAlive     time.Duration
+	userTimeout   time.Duration
 	heard, probed time.Time
 	timer         *time.Timer
 	timerAt       time.Time // zero unless it is set

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"cmp"
 	"syscall"
 	"time"
 )
@@ -26,7 +27,7 @@ func (s *socket) expectAnswer() {
 func (s *socket) watch() {
 	idle, limit := s.keepAlive, s.keepAlive+maxProbes*probeInterval
 	if s.outstanding() > 0 {
-		idle, limit = probeInterval, retransmitLimit
+		idle, limit = probeInterval, cmp.Or(s.userTimeout, retransmitLimit)
 	}
 	if !s.established || s.ended || idle < 0 {
 		return

@@ -2,14 +2,9 @@ package uverbs
 
 import "os"
 
-// heap relies on the collector neither moving an object nor scavenging a live one.
+// Adopt relies on the collector neither moving an object nor scavenging a live one.
 // Whoever registers the memory keeps it alive until the device has let go.
-type heap struct{}
-
-func (system) Heap() Allocator { return heap{} }
-
-func (heap) Alloc(size int) ([]byte, error) { return NewPages(size)[:size:size], nil }
-func (heap) Free([]byte) error              { return nil }
+func (system) Adopt([]byte) (forget func()) { return func() {} }
 
 // NewPages returns Go memory whose capacity is the whole pages that it is on.
 func NewPages(size int) []byte {

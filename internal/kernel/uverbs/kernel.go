@@ -26,8 +26,8 @@ type Kernel interface {
 
 	// Allocator gives memory that is gone once it is freed.
 	Allocator
-	// Heap gives memory from the Go heap, which stays readable after Free.
-	Heap() Allocator
+	// Adopt says that memory on the Go heap may be pinned, until forget is called.
+	Adopt(memory []byte) (forget func())
 	// MemlockLimit is how many bytes an unprivileged process may pin.
 	MemlockLimit() uint64
 }

@@ -96,4 +96,7 @@ func (c *carrier) Consume(n int) {
 	c.in.received += socket.Position(n)
 }
 
+// Expedite has no other way to the peer.
+func (*carrier) Expedite() bool { return false }
+
 func (*carrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }

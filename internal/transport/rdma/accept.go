@@ -25,7 +25,14 @@ var (
 func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 	connector := l.host.newConnector(&incoming.Conn, l.options.Family, l.options.Sizes)
 	connector.namespace = l.namespace
-	s, peer, err := l.handshake(ctx, incoming, connector)
+	peer, resumed, err := l.judge(incoming.PrivateData()) // first, so that a stranger's request pins nothing
+	var s *qpstream.Stream
+	if resumed != nil {
+		connector.mutex = resumed.Mutex()
+	}
+	if err == nil {
+		s, err = l.handshake(ctx, incoming, connector, peer)
+	}
 	if err != nil {
 		// Neither matters if the peer has gone, or has been answered already.
 		_ = incoming.Reject(refusalFor(err).Marshal())
@@ -35,7 +42,10 @@ func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 		}
 		return
 	}
-	if !peer.Extended() {
+	if resumed != nil {
+		s.ExpectUnasked()
+		resumed.Join(ctx, peer.Extension.Ticket, s.StartRaw(l.options.KeepAlive, true))
+	} else if !peer.Extended() {
 		s.Start(l.options.KeepAlive)
 		l.passOn(ctx, s)
 	} else if err := l.serveTrunk(ctx, s, peer); err != nil && ctx.Err() == nil {
@@ -48,15 +58,22 @@ func (l *Listener) serveTrunk(ctx context.Context, s *qpstream.Stream, peer rsoc
 	var (
 		verifier *control.Verifier
 		gate     func(*resume.Carrier) trunk.Gate
+		options  *resume.Options
 	)
 	if port := l.options.Control; port != nil {
 		gate = func(carrier *resume.Carrier) trunk.Gate {
-			verifier = port.NewVerifier(s.RemoteAddr(), func(conn net.Conn) { carrier.SetControl(conn, peer.Extension.TCP) })
+			verifier = port.NewVerifier(s.RemoteAddr(), func(conn net.Conn) {
+				carrier.SetControl(newControlSocket(conn, l.options.TCP, l.options.Shared))
+			})
 			return verifier
+		}
+		if peer.Extension.TCP {
+			options = failover(l.options.Shared, s.RemoteAddr())
+			options.Offers = &l.offers
 		}
 	}
 	s.ExpectUnasked()
-	carrier := resume.NewCarrier(s.StartRaw(l.options.KeepAlive), gate)
+	carrier := resume.NewCarrier(s.StartRaw(l.options.KeepAlive, options != nil), options, gate)
 	err := l.trunks.Serve(carrier, func() {})
 	if err == nil && verifier != nil {
 		bounded, done := l.backlog.confirmContext(ctx)
@@ -85,30 +102,35 @@ func (l *Listener) passOn(ctx context.Context, s secure.Carrier) {
 	}
 }
 
-func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connector *connector) (_ *qpstream.Stream, peer rsocket.Hello, err error) {
-	// First, so that a stranger's request pins nothing.
-	if peer, err = rsocket.ParseHello(incoming.PrivateData()); err != nil {
-		return nil, peer, err
+// judge also returns the trunk that a request is to resume, if it is.
+func (l *Listener) judge(request []byte) (peer rsocket.Hello, resumed *resume.Carrier, err error) {
+	switch peer, err = rsocket.ParseHello(request); {
+	case err != nil:
+	case peer.Extension.Ticket != rsocket.Ticket{}:
+		resumed, err = l.offers.Redeem(peer.Extension.Ticket)
+	case !peer.Extended() && l.options.Control != nil && !l.options.Rsockets:
+		err = errCannotProve
 	}
-	if !peer.Extended() && l.options.Control != nil && !l.options.Rsockets {
-		return nil, peer, errCannotProve
-	}
+	return peer, resumed, err
+}
+
+func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connector *connector, peer rsocket.Hello) (*qpstream.Stream, error) {
 	s, err := connector.openStream(ctx, l.stack)
 	if l.health.canAlloc.Store(err == nil); err != nil {
-		return nil, peer, err
+		return nil, err
 	}
 	s.Meet(peer)
 	hello := s.Hello()
-	hello.Extension.TCP = l.options.Control != nil
+	hello.Extension.TCP, hello.Extension.Ticket = l.options.Control != nil, peer.Extension.Ticket
 
 	ctx, done := l.backlog.confirmContext(ctx)
 	defer done()
 	if err := incoming.Accept(ctx, hello.Marshal()); err != nil {
 		s.Abandon()
 		if ctx.Err() != nil {
-			return nil, peer, errStalled
+			return nil, errStalled
 		}
-		return nil, peer, err
+		return nil, err
 	}
-	return s, peer, nil
+	return s, nil
 }

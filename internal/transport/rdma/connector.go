@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -23,6 +24,7 @@ type connector struct {
 	family    Family
 	dialled   bool
 	namespace *netns.Namespace // the listener's, since a handshake runs in the process's own
+	mutex     *sync.Mutex      // the trunk's, if the queue pair is for one that exists
 	// lost also ends on an event of the queue pair.
 	lost context.Context
 	lose context.CancelCauseFunc
@@ -99,7 +101,7 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qp
 		return nil, err
 	}
 	return pool.Open(qpstream.Endpoint{
-		Slot: slot, QP: qp, Framing: framing, Sizes: c.sizes,
+		Slot: slot, QP: qp, Framing: framing, Sizes: c.sizes, Mutex: c.mutex,
 		Route: counters.Route{Transport: c.family.Transport(), Device: c.device.Info().Name},
 		Local: c.LocalAddr(), Remote: c.RemoteAddr(), Lost: c.lost, HangUp: c.Close,
 	})

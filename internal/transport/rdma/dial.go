@@ -50,6 +50,7 @@ type dial struct {
 	tcp       transport.TCPStack
 	dedicated bool
 	onlyBare  bool
+	resuming  resumption
 
 	begun            time.Time
 	preparing, heard atomic.Bool
@@ -145,11 +146,7 @@ func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
 		return nil, errUnshared
 	}
 
-	var gate func(*resume.Carrier) trunk.Gate
-	if peer.Extension.TCP {
-		gate = d.newProver
-	}
-	carrier := resume.NewCarrier(s.StartRaw(d.KeepAlive), gate)
+	carrier := d.newCarrier(s, peer)
 	if !d.dedicated && !d.mayShare(found) {
 		d.unshared = carrier
 		return nil, errUnshared
@@ -197,6 +194,9 @@ func (d *dial) yieldToTCP(found finding) error {
 
 // accept decides on a reply, before the handshake's last message.
 func (d *dial) accept(peer rsocket.Hello) error {
+	if d.resuming != (resumption{}) {
+		return d.resuming.check(peer)
+	}
 	found := findingOf(peer, d.family)
 	if !d.onlyBare {
 		d.host.findings.note(d.remote, found)
@@ -211,16 +211,39 @@ func (d *dial) accept(peer rsocket.Hello) error {
 	return nil
 }
 
-func (d *dial) newProver(carrier *resume.Carrier) trunk.Gate {
+func (d *dial) newCarrier(s *qpstream.Stream, peer rsocket.Hello) *resume.Carrier {
+	if !peer.Extension.TCP {
+		return resume.NewCarrier(s.StartRaw(d.KeepAlive, false), nil, nil)
+	}
+	if !d.WithTCP {
+		return resume.NewCarrier(s.StartRaw(d.KeepAlive, false), nil, func(c *resume.Carrier) trunk.Gate { return d.newProver(c) })
+	}
+	r := &redialler{host: d.host, options: d.DialOptions, port: d.remote.Port(), namespace: netns.Current()}
+	if d.Local != nil {
+		r.options.Local = &net.TCPAddr{IP: d.Local.IP, Zone: d.Local.Zone} // its port may still be taken
+	}
+	options := failover(d.Options, d.remote)
+	options.Dialler = &resume.Dialler{Connect: r.connect, Redial: r.redial}
+	r.carrier = resume.NewCarrier(s.StartRaw(d.KeepAlive, true), options, func(c *resume.Carrier) trunk.Gate {
+		r.prover = d.newProver(c)
+		return r.prover
+	})
+	context.AfterFunc(r.carrier.Context(), r.namespace.Close)
+	return r.carrier
+}
+
+func (d *dial) newProver(carrier *resume.Carrier) *control.Prover {
 	// From the queue pair's address, which is the only one that the listener lets it name.
-	local := net.TCPAddrFromAddrPort(netip.AddrPortFrom(carrier.Stream().LocalAddr().Addr(), d.Local.AddrPort().Port()))
-	tcp, network, remote, keepAlive, mayCarry := d.tcp, d.Network, d.remote.String(), d.KeepAlive, d.WithTCP
+	local := netip.AddrPortFrom(carrier.Info().Local.Addr(), d.Local.AddrPort().Port())
+	tcp, remote, settings := d.tcp, d.remote.String(), d.Options
 	options := control.ProverOptions{
 		Dial: func(ctx context.Context, bound func(uint16) error) (net.Conn, error) {
-			return tcp.Dial(ctx, network, remote, transport.TCPDialOptions{Local: local, KeepAlive: keepAlive, Bound: bound})
+			from := net.TCPAddrFromAddrPort(local)
+			local = netip.AddrPortFrom(local.Addr(), 0) // only the first need have the user's port
+			return tcp.Dial(ctx, settings.Network, remote, transport.TCPDialOptions{Local: from, KeepAlive: settings.KeepAlive, Bound: bound})
 		},
 		Claim:  d.Claim,
-		Proven: func(conn net.Conn) { carrier.SetControl(conn, mayCarry) },
+		Proven: func(conn net.Conn) { carrier.SetControl(newControlSocket(conn, tcp, settings)) },
 	}
 	if d.WithTCP {
 		options.Plain = d.keepPlain

@@ -15,7 +15,9 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/resume"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -31,6 +33,9 @@ type listenOptions struct {
 	Control  *control.Port
 	Rsockets bool
 	Ports    *trunk.Ports
+	// TCP is the stack that Control is on, and Shared has the logger and the keep-alive for that.
+	TCP    transport.TCPStack
+	Shared transport.Options
 	// MayStartDown makes listen succeed unless the port is taken, or no device
 	// can give the sizes.
 	MayStartDown bool
@@ -52,6 +57,9 @@ type Listener struct {
 	trunks    *trunk.Listener
 	streams   chan secure.Carrier // bare rsockets, and the trunks' streams
 	down      atomic.Pointer[fallback.Reason]
+
+	offers         resume.Offers
+	otherAddresses otherAddresses
 
 	// Once listen has returned, only the goroutine that runs supervise sets these. The
 	// first two are set once.
@@ -83,6 +91,7 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 	if l.requests != nil {
 		l.address = l.requests.Addr()
 	}
+	l.offers.Others = l.others
 	var open context.Context
 	open, l.stop = context.WithCancel(context.Background())
 	trunks := trunkOptions(options.Sizes)
@@ -237,6 +246,7 @@ func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
 // Close frees the port, and resets the connections that have not been taken.
 func (l *Listener) Close() {
 	l.stop()
+	l.offers.Close()
 	l.trunks.Close()
 	l.running.Wait()
 }

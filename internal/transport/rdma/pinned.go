@@ -15,26 +15,23 @@ type countingKernel struct {
 }
 
 func (k countingKernel) Alloc(size int) ([]byte, error) {
-	return counting{k.Kernel, k.pinned}.Alloc(size)
-}
-
-func (k countingKernel) Free(memory []byte) error { return counting{k.Kernel, k.pinned}.Free(memory) }
-func (k countingKernel) Heap() uverbs.Allocator   { return counting{k.Kernel.Heap(), k.pinned} }
-
-type counting struct {
-	uverbs.Allocator
-	pinned *atomic.Int64
-}
-
-func (c counting) Alloc(size int) ([]byte, error) {
-	memory, err := c.Allocator.Alloc(size)
-	c.pinned.Add(wholePages(memory))
+	memory, err := k.Kernel.Alloc(size)
+	k.pinned.Add(wholePages(memory))
 	return memory, err
 }
 
-func (c counting) Free(memory []byte) error {
-	c.pinned.Add(-wholePages(memory))
-	return c.Allocator.Free(memory)
+func (k countingKernel) Free(memory []byte) error {
+	k.pinned.Add(-wholePages(memory))
+	return k.Kernel.Free(memory)
+}
+
+func (k countingKernel) Adopt(memory []byte) func() {
+	k.pinned.Add(wholePages(memory))
+	forget := k.Kernel.Adopt(memory)
+	return func() {
+		k.pinned.Add(-wholePages(memory))
+		forget()
+	}
 }
 
 func wholePages(memory []byte) int64 {

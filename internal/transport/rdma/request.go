@@ -92,7 +92,7 @@ func (r *request) try(ctx context.Context) (*qpstream.Stream, error) {
 		return nil, err
 	}
 	connector := r.host.newConnector(&outgoing.Conn, r.family, r.Sizes)
-	connector.dialled = true
+	connector.dialled, connector.mutex = true, r.resuming.mutex
 	s, err := r.openStream(ctx, connector)
 	if err != nil {
 		go connector.Close() // it can sleep, and the next transport should not wait
@@ -101,7 +101,7 @@ func (r *request) try(ctx context.Context) (*qpstream.Stream, error) {
 
 	var lateAnswer context.Context
 	hello := s.Hello()
-	if hello.Extension.TCP = r.WithTCP; r.onlyBare {
+	if hello.Extension.TCP, hello.Extension.Ticket = r.WithTCP, r.resuming.ticket; r.onlyBare {
 		hello.Extension = rsocket.Extension{}
 	}
 	if err = outgoing.Request(hello.Marshal()); err == nil {

@@ -80,6 +80,8 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		Sizes:         options.Sizes,
 		KeepAlive:     options.KeepAlive,
 		Control:       options.Control,
+		TCP:           transport.TCPOf(ctx),
+		Shared:        options.Options,
 		Rsockets:      options.Rsockets,
 		Ports:         options.Ports,
 		MayStartDown:  options.Bound,

@@ -178,6 +178,7 @@ func (c *carrier) wakePeer() {
 func (c *carrier) Solicit() { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
 
 func (c *carrier) Confirmed() socket.Position { return c.flushed }
+func (*carrier) Expedite() bool               { return false }
 
 func (c *carrier) Buffered() int {
 	c.note(c.in.refresh())

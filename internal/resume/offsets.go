@@ -1,0 +1,106 @@
+package resume
+
+import (
+	"slices"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
+)
+
+// An offset counts the bytes that a trunk has been handed. A position counts those that it has
+// written, and so also the frames that the peer's device has placed and its trunk never saw.
+type offset uint64
+
+// offsets turns the one into the other, for the direction to the peer.
+type offsets struct {
+	// skipped is the length of the placed frames that the peer is known to have.
+	skipped socket.Position
+	// placed has the later ones, the oldest first, from first on.
+	placed []span
+	first  int
+	// pending is their length.
+	pending socket.Position
+	// spilled is the end of the bytes that have gone over the control connection as well.
+	spilled socket.Position
+}
+
+type span struct{ from, to socket.Position }
+
+// place notes a frame. Taken is how far the peer's library has confirmed.
+func (o *offsets) place(frame span, taken socket.Position) {
+	if o.settle(taken); o.first > len(o.placed)/2 {
+		o.placed, o.first = slices.Delete(o.placed, 0, o.first), 0
+	}
+	o.placed, o.pending = append(o.placed, frame), o.pending+frame.to-frame.from
+}
+
+func (o *offsets) settle(taken socket.Position) {
+	for ; o.first < len(o.placed) && o.placed[o.first].to <= taken; o.first++ {
+		length := o.placed[o.first].to - o.placed[o.first].from
+		o.skipped, o.pending = o.skipped+length, o.pending-length
+	}
+}
+
+// of returns the offset of a byte that comes after all placed frames.
+func (o *offsets) of(at socket.Position) offset { return offset(at - o.skipped - o.pending) }
+
+// resumeAt returns where to go on for a peer that has received so much, if the QP had posted
+// and the peer had confirmed so far. Only a later byte proves that a frame was placed. The
+// others are sent again as they are, and then count in the offsets.
+func (o *offsets) resumeAt(received offset, taken, posted socket.Position) (socket.Position, error) {
+	o.settle(taken)
+	if most := o.of(max(posted, o.spilled)); received > most {
+		return 0, violation("it resumed at offset %d, though only %d bytes were sent", received, most)
+	}
+	at := socket.Position(received) + o.skipped
+	for _, frame := range o.placed[o.first:] {
+		if frame.from < at {
+			at += frame.to - frame.from
+		}
+	}
+	if at < taken {
+		return 0, violation("it resumed at offset %d, which is %d bytes before what it had confirmed", received, taken-at)
+	}
+	*o = offsets{skipped: at - socket.Position(received)}
+	return at, nil
+}
+
+// maxSpill is well above what a peer can have written and not posted.
+const maxSpill = 1 << 20
+
+// A spill is the peer's bytes that have come over the control connection while it was on
+// the QP. They count only if that ends without them.
+type spill struct {
+	from  offset
+	bytes []byte
+}
+
+// add forgets earlier bytes that these do not follow. The peer's device has sent those.
+func (s *spill) add(from offset, bytes []byte, received offset) error {
+	if from != s.from+offset(len(s.bytes)) {
+		*s = spill{from: from}
+	}
+	s.bytes = append(s.bytes, bytes...)
+	if s.dropBefore(received); len(s.bytes) > maxSpill {
+		return violation("it sent more than %d bytes ahead of its queue pair", maxSpill)
+	}
+	return nil
+}
+
+func (s *spill) dropBefore(received offset) {
+	if received <= s.from {
+		return
+	}
+	n := min(received-s.from, offset(len(s.bytes)))
+	if s.from, s.bytes = s.from+n, s.bytes[n:]; len(s.bytes) == 0 {
+		s.bytes = nil
+	}
+}
+
+// take returns the bytes that follow those received, unless there is a gap, and forgets all.
+func (s *spill) take(received offset) (bytes []byte) {
+	if s.dropBefore(received); s.from == received {
+		bytes = s.bytes
+	}
+	*s = spill{}
+	return bytes
+}

@@ -1,0 +1,190 @@
+package resume
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
+)
+
+// A Dialler is how the dialling end gets new QPs and control connections. Both may block.
+type Dialler struct {
+	// Connect makes a QP to the listener's port at an address. It has the carrier's lock as its own.
+	Connect func(context.Context, netip.Addr, rsocket.Ticket) (qpstream.Raw, error)
+	// Redial follows the loss of the control connection, and leads to SetControl if it can.
+	Redial func()
+}
+
+const (
+	// A path that does not answer is tried again after seekPause. With MaxOffered other addresses,
+	// a round and its pause take 10 s at most.
+	seekPause, connectLimit = 2 * time.Second, 2 * time.Second
+	// proveLimit is for a packet of the full size, and allows for a few retries.
+	proveLimit = 3 * time.Second
+
+	// The pause doubles with each QP that fails its proof, or fails within steadyAfter.
+	minPenalty, maxPenalty = time.Second, 5 * time.Minute
+	steadyAfter            = time.Minute
+)
+
+// ErrLargePackets says that a new QP was connected, and then did not carry a packet of the full size.
+var ErrLargePackets = errors.New("a new queue pair did not carry a packet of the full size")
+
+// A seeker is the dialler's search for a new QP, on a goroutine that lasts while the carrier is on
+// TCP. The carrier's lock guards it.
+type seeker struct {
+	asked   bool        // an offer is due
+	answers chan record // the listener's offer, and then its joined
+	ticket  rsocket.Ticket
+	penalty time.Duration
+}
+
+// A candidate is a QP that neither end has switched to.
+type candidate struct {
+	ticket rsocket.Ticket
+	qp     qpstream.Raw
+}
+
+func (c *Carrier) startSeeking() {
+	if time.Since(c.since) >= steadyAfter {
+		c.seeker.penalty = 0
+	}
+	c.seeker.answers = make(chan record, 2)
+	go c.seek(c.seeker.answers, c.seeker.penalize(), c.qp.Stream().RemoteAddr().Addr())
+}
+
+func (s *seeker) penalize() time.Duration {
+	s.penalty = min(max(2*s.penalty, minPenalty), maxPenalty)
+	return s.penalty
+}
+
+var errNoMoreOffers = errors.New("the listener or the trunk has closed")
+
+// seek tries the address that has failed last of all.
+func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed netip.Addr) {
+	for {
+		select {
+		case <-time.After(pause):
+		case <-c.alive.Done():
+			return
+		}
+		pause = seekPause
+		var unproven error
+		for turn, turns := 0, 1; turn < turns; turn++ {
+			ticket, addresses, err := c.askForOffer(answers, failed)
+			if err != nil {
+				return
+			}
+			turns = len(addresses)
+			switch err := c.try(answers, addresses[turn%turns], ticket); {
+			case err == nil:
+				return
+			case errors.Is(err, ErrLargePackets):
+				unproven = err
+			}
+		}
+		if unproven != nil {
+			c.mu.Lock()
+			pause = c.seeker.penalize()
+			c.noteReason(c.options.Explain(unproven))
+			c.mu.Unlock()
+		}
+	}
+}
+
+// askForOffer returns the addresses to try, with one of them at the end.
+func (c *Carrier) askForOffer(answers <-chan record, last netip.Addr) (ticket rsocket.Ticket, addresses []netip.Addr, _ error) {
+	c.mu.Lock()
+	c.seeker.asked = true
+	for len(answers) > 0 { // a joined that came too late
+		<-answers
+	}
+	c.talk(record{kind: recordSeek})
+	c.mu.Unlock()
+
+	var offer record
+	select {
+	case offer = <-answers:
+	case <-c.alive.Done():
+	}
+	if len(offer.body) == 0 {
+		return ticket, nil, errNoMoreOffers
+	}
+	addresses = []netip.Addr{c.info.Remote.Addr()}
+	for raw := range slices.Chunk(offer.body[ticketSize:], addressSize) {
+		addresses = append(addresses, netip.AddrFrom16([addressSize]byte(raw)).Unmap())
+	}
+	if at := slices.Index(addresses, last); at >= 0 {
+		addresses = append(slices.Delete(addresses, at, at+1), last)
+	}
+	return offer.ticket(), addresses, nil
+}
+
+// try switches to a new QP if that carries full packets both ways. The listener must also say,
+// over TCP, that it has this very QP: whoever holds the RDMA port has seen the ticket.
+func (c *Carrier) try(answers <-chan record, address netip.Addr, ticket rsocket.Ticket) error {
+	ctx, cancel := context.WithTimeout(c.alive, connectLimit)
+	defer cancel()
+	qp, err := c.options.Dialler.Connect(ctx, address, ticket)
+	if err != nil {
+		return err
+	}
+	ctx, cancel = context.WithTimeout(c.alive, proveLimit)
+	defer cancel()
+	if err = qp.Prove(ctx); err == nil {
+		err = awaitJoined(ctx, answers, joined(ticket, qp.Stream().LocalAddr()))
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil || c.closed {
+		qp.Fail(ErrLargePackets)
+		return fmt.Errorf("%w, to or from %v", ErrLargePackets, address)
+	}
+	c.seeker.ticket = ticket
+	c.phase.switchFirst()
+	c.switchOut(candidate{ticket, qp})
+	qp.Attach(upper{c})
+	return nil
+}
+
+func awaitJoined(ctx context.Context, answers <-chan record, want record) error {
+	select {
+	case got := <-answers:
+		if !bytes.Equal(got.body, want.body) {
+			return errors.New("another has used the ticket")
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Carrier) receiveAsDialler(r record) error {
+	s := &c.seeker
+	switch beyondTicket := len(r.body) - ticketSize; {
+	case r.kind == recordSwitch && s.ticket != rsocket.Ticket{} && r.ticket() == s.ticket:
+		s.ticket, c.reading = rsocket.Ticket{}, true
+		c.qp.Flush(false)
+		c.ready()
+		return nil
+	case r.kind == recordJoined && s.asked:
+		return nil // it has crossed our seek
+	case r.kind == recordOffer && s.asked && (len(r.body) == 0 || beyondTicket >= 0 && beyondTicket%addressSize == 0):
+		s.asked = false
+	case r.kind != recordJoined:
+		return r.outOfTurn()
+	}
+	select {
+	case s.answers <- record{r.kind, slices.Clone(r.body)}:
+		return nil
+	default:
+		return r.outOfTurn()
+	}
+}
