@@ -288,7 +288,8 @@ func (b lab) eachDialIsAcceptedOnce(t *testing.T) {
 func (b lab) otherSettingsShareNoTrunk(t *testing.T) {
 	l := b.listener(t)
 	for i, config := range []rconn.Config{
-		{}, only(rconn.RDMA), withRsockets, {KeepAlive: time.Minute}, {SendDepth: 64}, {ReceiveDepth: 64}, {InlineSize: 64},
+		{}, only(rconn.RDMA), withRsockets, {KeepAlive: time.Minute}, {KeepAliveConfig: net.KeepAliveConfig{Enable: true, Count: 3}},
+		{SendDepth: 64}, {ReceiveDepth: 64}, {InlineSize: 64},
 		{SendBuffer: 8192}, {ReceiveBuffer: 8192}, {PeerMappings: 2}, {TypeOfService: 104}, {AckTimeout: time.Second},
 	} {
 		for range 2 {
@@ -344,7 +345,7 @@ func TestEmulatedForwardedPortEndsOnTCP(t *testing.T) {
 // reusingPorts listens with SO_REUSEPORT, and has the second socket of a port take all.
 type reusingPorts struct{ transport.TCPStack }
 
-func (reusingPorts) Listen(ctx context.Context, network, address string, _ time.Duration) (net.Listener, error) {
+func (reusingPorts) Listen(ctx context.Context, network, address string, _ transport.KeepAlive) (net.Listener, error) {
 	setOption := func(socket syscall.RawConn, set func(fd int) error) (failure error) {
 		err := socket.Control(func(fd uintptr) { failure = set(int(fd)) })
 		return errors.Join(err, failure)
@@ -372,7 +373,7 @@ func TestKernelReusedPortEndsOnTCP(t *testing.T) {
 	first, err := b.listen(transport.WithTCP(bounded(t), stack), "tcp", testbed.IPv4+":0")
 	require.NoError(t, err)
 	closeAtEnd(t, first)
-	second, err := stack.Listen(bounded(t), "tcp", first.Addr().String(), 0)
+	second, err := stack.Listen(bounded(t), "tcp", first.Addr().String(), transport.KeepAlive{})
 	require.NoError(t, err)
 	closeAtEnd(t, second)
 	b.requireOnlyTCPIsReached(t, first.Addr().String(), second, fallback.TCPElsewhere)

@@ -172,6 +172,7 @@ func TestWhichQUICDialsShareAHandshake(t *testing.T) {
 		{"no settings", rconn.Dialer{}, "127.0.0.1", 1},
 		{"a name that is not verified", rconn.Dialer{}, "localhost", 0},
 		{"KeepAlive", rconn.Dialer{Config: rconn.Config{KeepAlive: time.Hour}}, "127.0.0.1", 1},
+		{"KeepAliveConfig", rconn.Dialer{Config: rconn.Config{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: time.Minute}}}, "127.0.0.1", 1},
 		{"LocalAddr", rconn.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}, "127.0.0.1", 1},
 		{"TLS", rconn.Dialer{Config: rconn.Config{TLS: client}}, "127.0.0.1", 1},
 		{"other TLS", rconn.Dialer{Config: rconn.Config{TLS: anyName}}, "127.0.0.1", 1},

@@ -68,6 +68,11 @@ type Config struct {
 	// KeepAlive is the time between probes of a connection, by which a peer that
 	// has vanished is noticed. Zero means 15 s, and a negative value no probes.
 	KeepAlive time.Duration
+	// KeepAliveConfig is as in package net: if its Enable is set, it replaces KeepAlive.
+	// TCP has all of it, and so has a trunk that can move to TCP, which gives up an idle peer
+	// after about Idle + Count × Interval. Other queue pairs, and QUIC, take only Idle,
+	// as the time between their probes.
+	KeepAliveConfig net.KeepAliveConfig
 
 	// The options from here to AckTimeout are for a *Conn, and TCP and QUIC ignore
 	// them. Zero gives the default, and the two ends need not agree. One that is

@@ -34,7 +34,7 @@ func (r *rig) dialler(adjustments ...adjustment) dialler {
 	options := control.ProverOptions{
 		Dial: func(ctx context.Context, bound func(uint16) error) (net.Conn, error) {
 			d.dials <- struct{}{}
-			return r.client.Dial(ctx, "tcp", server.String(), transport.TCPDialOptions{Bound: bound, KeepAlive: -1})
+			return r.client.Dial(ctx, "tcp", server.String(), transport.TCPDialOptions{Bound: bound, KeepAlive: transport.KeepAlive{Off: true}})
 		},
 		Claim:  func() error { return nil },
 		Proven: func(conn net.Conn) { d.proven <- conn },

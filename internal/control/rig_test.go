@@ -76,7 +76,7 @@ func onRig(t *testing.T, test func(*rig)) {
 			return r.server.Peek(conn, p)
 		}
 		r.port, r.closePort = control.NewPort(open, peek, func(conn net.Conn) { r.accepted <- conn }), closePort
-		l, err := r.server.Listen(t.Context(), "tcp", server.String(), -1)
+		l, err := r.server.Listen(t.Context(), "tcp", server.String(), transport.KeepAlive{Off: true})
 		require.NoError(t, err)
 		go func() {
 			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
@@ -113,7 +113,7 @@ func (r *rig) wanted() bool {
 }
 
 func (r *rig) dialFrom(host *tcp.Host, port uint16) net.Conn {
-	conn, err := host.Dial(r.Context(), "tcp", server.String(), transport.TCPDialOptions{Local: &net.TCPAddr{Port: int(port)}, KeepAlive: -1})
+	conn, err := host.Dial(r.Context(), "tcp", server.String(), transport.TCPDialOptions{Local: &net.TCPAddr{Port: int(port)}, KeepAlive: transport.KeepAlive{Off: true}})
 	require.NoError(r, err)
 	synctest.Wait()
 	return conn

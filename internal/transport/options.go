@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -26,6 +25,7 @@ import (
 type Config[Name ~string] struct {
 	Transports                []Name
 	KeepAlive                 time.Duration
+	KeepAliveConfig           net.KeepAliveConfig
 	SendDepth, ReceiveDepth   int
 	InlineSize                int
 	SendBuffer, ReceiveBuffer int
@@ -43,7 +43,7 @@ func (c Config[Name]) Options(network string, listed []Transport) (Options, erro
 	return Options{
 		Network:   network,
 		WithTCP:   slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Native }),
-		KeepAlive: c.KeepAlive,
+		KeepAlive: keepAliveOf(c.KeepAlive, c.KeepAliveConfig),
 		Sizes: qpstream.Sizes{
 			SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
 			SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
@@ -78,9 +78,8 @@ type Options struct {
 	Network string
 	// WithTCP says that TCP is listed too. A dialler then expects some servers to have
 	// nothing else, and a listener holds the TCP port.
-	WithTCP bool
-	// KeepAlive is the time between probes: 15 s if zero, and none if negative.
-	KeepAlive time.Duration
+	WithTCP   bool
+	KeepAlive KeepAlive
 	Sizes     qpstream.Sizes
 	Path      cm.PathOptions
 	// Rsockets allows peers that cannot prove the TCP port, although TCP is listed.
@@ -93,16 +92,6 @@ type Options struct {
 
 // CheckRanges refuses sizes and path options that no device could take.
 func (o Options) CheckRanges() error { return errors.Join(o.Sizes.Check(), o.Path.Check()) }
-
-// SilenceLimit is how long an idle connection of package net waits for a peer that has
-// vanished, or 0 for ever.
-func (o Options) SilenceLimit() time.Duration {
-	const probes, interval = 9, 15 * time.Second
-	if o.KeepAlive < 0 {
-		return 0
-	}
-	return cmp.Or(o.KeepAlive, interval) + probes*interval
-}
 
 // Log writes to the user's logger, if there is one.
 func (o Options) Log(level slog.Level, message string, attributes ...slog.Attr) {

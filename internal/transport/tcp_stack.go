@@ -13,7 +13,7 @@ import (
 // has CloseRead, CloseWrite and SetLinger.
 type TCPStack interface {
 	Dial(ctx context.Context, network, address string, options TCPDialOptions) (net.Conn, error)
-	Listen(ctx context.Context, network, address string, keepAlive time.Duration) (net.Listener, error)
+	Listen(ctx context.Context, network, address string, keepAlive KeepAlive) (net.Listener, error)
 	// Peek waits, within the connection's read deadline, until bytes have arrived, and
 	// copies them without taking them. It gives io.EOF at the end. The system's needs Linux.
 	Peek(conn net.Conn, p []byte) (int, error)
@@ -28,9 +28,8 @@ type TCPStack interface {
 // TCPDialOptions are the options of a TCPStack's Dial.
 type TCPDialOptions struct {
 	// Local is the address to dial from. The route chooses what it leaves open, or all if it is nil.
-	Local *net.TCPAddr
-	// KeepAlive is as in net.Dialer.
-	KeepAlive time.Duration
+	Local     *net.TCPAddr
+	KeepAlive KeepAlive
 	// Bound, if set, is called with the source port after the socket is bound and before
 	// its SYN is sent. It may block, and its error ends the dial. The address that is
 	// dialled should have an IP, since each of a name's has a socket. The system's needs Linux.
@@ -56,7 +55,8 @@ func TCPOf(ctx context.Context) TCPStack {
 type systemTCP struct{}
 
 func (systemTCP) Dial(ctx context.Context, network, address string, options TCPDialOptions) (net.Conn, error) {
-	dialer := net.Dialer{KeepAlive: options.KeepAlive}
+	var dialer net.Dialer
+	dialer.KeepAlive, dialer.KeepAliveConfig = options.KeepAlive.forNet()
 	if options.Bound == nil {
 		dialer.LocalAddr = DialOptions{Local: options.Local}.Source()
 		return dialer.DialContext(ctx, network, address)
@@ -76,6 +76,8 @@ func (systemTCP) Dial(ctx context.Context, network, address string, options TCPD
 	return conn, err
 }
 
-func (systemTCP) Listen(ctx context.Context, network, address string, keepAlive time.Duration) (net.Listener, error) {
-	return (&net.ListenConfig{KeepAlive: keepAlive}).Listen(ctx, network, address)
+func (systemTCP) Listen(ctx context.Context, network, address string, keepAlive KeepAlive) (net.Listener, error) {
+	var config net.ListenConfig
+	config.KeepAlive, config.KeepAliveConfig = keepAlive.forNet()
+	return config.Listen(ctx, network, address)
 }

@@ -61,7 +61,7 @@ func (h *Host) dial(ctx context.Context, remote netip.AddrPort, options transpor
 }
 
 // open returns a socket that is bound, and has sent nothing.
-func (h *Host) open(local, remote netip.AddrPort, keepAlive time.Duration) (*socket, error) {
+func (h *Host) open(local, remote netip.AddrPort, keepAlive transport.KeepAlive) (*socket, error) {
 	defer h.lock()()
 	source := local.Addr().Unmap()
 	if !source.IsValid() || source.IsUnspecified() {
@@ -136,7 +136,7 @@ func (s *socket) offerSYN() {
 	switch l := to.server.listenerAt(to.serverAddress); {
 	case s.peer != nil, verdict == Drop:
 	case verdict == Reject, l == nil:
-		s.peer = to.server.newSocket(to.serverAddress, s.local, s.link, -1)
+		s.peer = to.server.newSocket(to.serverAddress, s.local, s.link, transport.KeepAlive{Off: true})
 		s.peer.peer = s
 		s.peer.reset()
 	case len(l.backlog) < maxBacklog:

@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // maxBacklog is Linux's somaxconn. Beyond it, SYNs are dropped.
@@ -17,7 +19,7 @@ type listener struct {
 	host      *Host
 	network   string
 	binding   *binding
-	keepAlive time.Duration
+	keepAlive transport.KeepAlive
 
 	changed  sync.Cond
 	backlog  []*socket
@@ -26,7 +28,7 @@ type listener struct {
 }
 
 // Listen implements transport.TCPStack.
-func (h *Host) Listen(ctx context.Context, network, address string, keepAlive time.Duration) (net.Listener, error) {
+func (h *Host) Listen(ctx context.Context, network, address string, keepAlive transport.KeepAlive) (net.Listener, error) {
 	local, err := resolve(ctx, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}

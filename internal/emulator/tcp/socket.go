@@ -2,11 +2,12 @@ package tcp
 
 import (
 	"bytes"
-	"cmp"
 	"net/netip"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // The buffers do not grow, as Linux's do.
@@ -39,17 +40,17 @@ type socket struct {
 	wire       []segment // on their way to the peer
 	delivering bool
 
-	keepAlive     time.Duration
+	keepAlive     transport.KeepAlive
 	userTimeout   time.Duration
 	heard, probed time.Time
 	timer         *time.Timer
 	timerAt       time.Time // zero unless it is set
 }
 
-func (h *Host) newSocket(local, remote netip.AddrPort, l *link, keepAlive time.Duration) *socket {
+func (h *Host) newSocket(local, remote netip.AddrPort, l *link, keepAlive transport.KeepAlive) *socket {
 	s := &socket{
 		host: h, local: local, remote: remote, link: l, changed: sync.Cond{L: &h.network.mu},
-		window: receiveBuffer, keepAlive: cmp.Or(keepAlive, defaultKeepAlive),
+		window: receiveBuffer, keepAlive: keepAlive.OnSocket(),
 	}
 	h.sockets[s] = struct{}{}
 	return s

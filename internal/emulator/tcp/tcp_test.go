@@ -36,7 +36,7 @@ func onRig(t *testing.T, test func(rig)) {
 		r.server.Host.AddAddress(r.server.Address)
 		r.client.Host.AddAddress(r.client.Address)
 		var err error
-		r.listener, err = r.server.Host.Listen(t.Context(), "tcp", ":80", 0)
+		r.listener, err = r.server.Host.Listen(t.Context(), "tcp", ":80", transport.KeepAlive{})
 		require.NoError(t, err)
 		test(r)
 	})
@@ -46,7 +46,7 @@ func (r rig) dial(options transport.TCPDialOptions) (net.Conn, error) {
 	return r.client.Host.Dial(r.Context(), "tcp", serverAddress, options)
 }
 
-func (r rig) pair(keepAlive time.Duration) (client, server net.Conn) {
+func (r rig) pair(keepAlive transport.KeepAlive) (client, server net.Conn) {
 	client, err := r.dial(transport.TCPDialOptions{KeepAlive: keepAlive})
 	require.NoError(r, err)
 	server, err = r.listener.Accept()
@@ -76,7 +76,7 @@ func TestDelay(t *testing.T) {
 	onRig(t, func(r rig) {
 		r.SetDelay(r.client, r.server, 2*time.Second) // so that SYNs are repeated too
 		begun := time.Now()
-		client, server := r.pair(0)
+		client, server := r.pair(transport.KeepAlive{})
 		require.Equal(r, 6*time.Second, time.Since(begun))
 		r.write(client, 1)
 		r.SetDelay(r.client, r.server, 0)
@@ -91,7 +91,7 @@ func TestDelay(t *testing.T) {
 
 func TestOutageLosesNothing(t *testing.T) {
 	onRig(t, func(r rig) {
-		client, server := r.pair(0)
+		client, server := r.pair(transport.KeepAlive{})
 		time.Sleep(time.Hour)
 		r.cut(true)
 		r.write(client, sendBuffer)
@@ -108,12 +108,14 @@ func TestOutageLosesNothing(t *testing.T) {
 
 func TestGivingUp(t *testing.T) {
 	onRig(t, func(r rig) {
-		idle, _ := r.pair(0)
-		busy, _ := r.pair(0)
-		unwatched, _ := r.pair(-1)
+		idle, _ := r.pair(transport.KeepAlive{})
+		busy, _ := r.pair(transport.KeepAlive{})
+		unwatched, _ := r.pair(transport.KeepAlive{Off: true})
+		watchful, _ := r.pair(transport.KeepAlive{Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 4})
 		r.cut(true)
 		r.write(busy, 1)
-		r.requireRest(idle, 0, syscall.ETIMEDOUT, 150*time.Second)
+		r.requireRest(watchful, 0, syscall.ETIMEDOUT, 30*time.Second)
+		r.requireRest(idle, 0, syscall.ETIMEDOUT, (150-30)*time.Second)
 		r.requireRest(busy, 0, syscall.ETIMEDOUT, (925-150)*time.Second)
 		require.NoError(r, unwatched.SetDeadline(time.Now().Add(time.Hour)))
 		r.requireRest(unwatched, 0, os.ErrDeadlineExceeded, time.Hour)
@@ -127,7 +129,7 @@ func TestGivingUp(t *testing.T) {
 
 func TestStalledReaderBoundsTheWriterAndIsWaitedFor(t *testing.T) {
 	onRig(t, func(r rig) {
-		client, _ := r.pair(0)
+		client, _ := r.pair(transport.KeepAlive{})
 		require.NoError(r, client.SetDeadline(time.Now().Add(time.Hour)))
 		n, err := client.Write(make([]byte, 2*sendBuffer))
 		require.ErrorIs(r, err, os.ErrDeadlineExceeded)
@@ -137,9 +139,9 @@ func TestStalledReaderBoundsTheWriterAndIsWaitedFor(t *testing.T) {
 
 func TestKilledHostSendsOnUntilItIsWrittenTo(t *testing.T) {
 	onRig(t, func(r rig) {
-		quietClient, quiet := r.pair(0)
-		talkativeClient, talkative := r.pair(0)
-		unreadClient, unread := r.pair(0)
+		quietClient, quiet := r.pair(transport.KeepAlive{})
+		talkativeClient, talkative := r.pair(transport.KeepAlive{})
+		unreadClient, unread := r.pair(transport.KeepAlive{})
 		for _, client := range []net.Conn{quietClient, talkativeClient, unreadClient} {
 			r.write(client, sendBuffer)
 		}
@@ -158,7 +160,7 @@ func TestFullBacklogMakesADialWait(t *testing.T) {
 		var err error
 		queued := make([]net.Conn, maxBacklog)
 		for i := range queued {
-			queued[i], err = r.dial(transport.TCPDialOptions{KeepAlive: -1})
+			queued[i], err = r.dial(transport.TCPDialOptions{KeepAlive: transport.KeepAlive{Off: true}})
 			require.NoError(r, err)
 		}
 		time.AfterFunc(2*time.Second, func() { _, _ = r.listener.Accept() })
@@ -222,12 +224,12 @@ func TestReservedPortRefusesAndIsTaken(t *testing.T) {
 		require.NoError(r, err)
 		_, err = r.dial(transport.TCPDialOptions{})
 		require.ErrorIs(r, err, syscall.ECONNREFUSED)
-		_, err = r.server.Host.Listen(r.Context(), "tcp", ":80", 0)
+		_, err = r.server.Host.Listen(r.Context(), "tcp", ":80", transport.KeepAlive{})
 		require.ErrorIs(r, err, syscall.EADDRINUSE)
-		_, err = r.server.Host.Listen(r.Context(), "tcp6", ":80", 0)
+		_, err = r.server.Host.Listen(r.Context(), "tcp6", ":80", transport.KeepAlive{})
 		require.NoError(r, err)
 		release()
-		_, err = r.server.Host.Listen(r.Context(), "tcp4", ":80", 0)
+		_, err = r.server.Host.Listen(r.Context(), "tcp4", ":80", transport.KeepAlive{})
 		require.NoError(r, err)
 	})
 }

@@ -6,14 +6,9 @@ import (
 	"time"
 )
 
-const (
-	// Package net's figures for keep-alive, by which an idle connection fails after 150 s.
-	defaultKeepAlive = 15 * time.Second
-	probeInterval    = 15 * time.Second
-	maxProbes        = 9
-	// retransmitLimit is how long Linux's 15 retransmissions take.
-	retransmitLimit = 925 * time.Second
-)
+// retransmitLimit is how long Linux's 15 retransmissions take. A peer that has no room is probed
+// meanwhile, and its answers renew that.
+const retransmitLimit, windowProbeInterval = 925 * time.Second, 15 * time.Second
 
 // expectAnswer comes before something is sent. The silence of an idle peer does not count
 // towards retransmitLimit.
@@ -25,16 +20,16 @@ func (s *socket) expectAnswer() {
 
 // watch probes a peer that is silent, and gives up on one that stays so.
 func (s *socket) watch() {
-	idle, limit := s.keepAlive, s.keepAlive+maxProbes*probeInterval
+	idle, interval, limit := s.keepAlive.Idle, s.keepAlive.Interval, s.keepAlive.SilenceLimit()
 	if s.outstanding() > 0 {
-		idle, limit = probeInterval, cmp.Or(s.userTimeout, retransmitLimit)
+		idle, interval, limit = windowProbeInterval, windowProbeInterval, cmp.Or(s.userTimeout, retransmitLimit)
 	}
-	if !s.established || s.ended || idle < 0 {
+	if !s.established || s.ended || limit == 0 {
 		return
 	}
 	giveUp, nextProbe := s.heard.Add(limit), s.heard.Add(idle)
 	if s.probed.After(s.heard) {
-		nextProbe = s.probed.Add(probeInterval)
+		nextProbe = s.probed.Add(interval)
 	}
 	switch {
 	case expired(giveUp):

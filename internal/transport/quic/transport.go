@@ -91,7 +91,9 @@ func (l listener) Close() error {
 	return nil
 }
 
-func optionsOf(o transport.Options) Options { return Options{TLS: o.TLS, KeepAlive: o.KeepAlive} }
+func optionsOf(o transport.Options) Options {
+	return Options{TLS: o.TLS, KeepAlive: o.KeepAlive.Period()}
+}
 
 func newConn(network string, s Stream) net.Conn {
 	return (*fallback.QUICConn)(netconn.New(network, transportName, s))

@@ -27,7 +27,7 @@ type trunkKey struct {
 	remote            netip.AddrPort
 	namespace         string
 	withTCP, rsockets bool
-	keepAlive         time.Duration
+	keepAlive         transport.KeepAlive
 	sizes             qpstream.Sizes
 	path              cm.PathOptions
 }
@@ -141,7 +141,7 @@ func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
 	d.Waiting(errNoAnswer)
 	found := findingOf(peer, d.family)
 	if found == bare {
-		s.Start(d.KeepAlive)
+		s.Start(d.KeepAlive.Period())
 		d.bare = s
 		return nil, errUnshared
 	}
@@ -213,10 +213,10 @@ func (d *dial) accept(peer rsocket.Hello) error {
 
 func (d *dial) newCarrier(s *qpstream.Stream, peer rsocket.Hello) *resume.Carrier {
 	if !peer.Extension.TCP {
-		return resume.NewCarrier(s.StartRaw(d.KeepAlive, false), nil, nil)
+		return resume.NewCarrier(s.StartRaw(d.KeepAlive.Period(), false), nil, nil)
 	}
 	if !d.WithTCP {
-		return resume.NewCarrier(s.StartRaw(d.KeepAlive, false), nil, func(c *resume.Carrier) trunk.Gate { return d.newProver(c) })
+		return resume.NewCarrier(s.StartRaw(d.KeepAlive.Period(), false), nil, func(c *resume.Carrier) trunk.Gate { return d.newProver(c) })
 	}
 	r := &redialler{host: d.host, options: d.DialOptions, port: d.remote.Port(), namespace: netns.Current()}
 	if d.Local != nil {
@@ -224,7 +224,7 @@ func (d *dial) newCarrier(s *qpstream.Stream, peer rsocket.Hello) *resume.Carrie
 	}
 	options := failover(d.Options, d.remote)
 	options.Dialler = &resume.Dialler{Connect: r.connect, Redial: r.redial}
-	r.carrier = resume.NewCarrier(s.StartRaw(d.KeepAlive, true), options, func(c *resume.Carrier) trunk.Gate {
+	r.carrier = resume.NewCarrier(s.StartRaw(d.KeepAlive.Period(), true), options, func(c *resume.Carrier) trunk.Gate {
 		r.prover = d.newProver(c)
 		return r.prover
 	})

@@ -45,7 +45,7 @@ type controlSocket struct {
 }
 
 func newControlSocket(conn net.Conn, tcp transport.TCPStack, options transport.Options) controlSocket {
-	return controlSocket{conn, secure.QueuesOf(conn), tcp, options.SilenceLimit()}
+	return controlSocket{conn, secure.QueuesOf(conn), tcp, options.KeepAlive.SilenceLimit()}
 }
 
 func (s controlSocket) SetIdle(idle bool) {
@@ -79,7 +79,7 @@ func (r *redialler) connect(ctx context.Context, address netip.Addr, ticket rsoc
 	}); err != nil {
 		return qpstream.Raw{}, err
 	}
-	return s.StartRaw(d.KeepAlive, true), nil
+	return s.StartRaw(d.KeepAlive.Period(), true), nil
 }
 
 func (r *redialler) redial() {

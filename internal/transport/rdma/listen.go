@@ -26,7 +26,7 @@ import (
 type listenOptions struct {
 	cm.ListenOptions
 	Family Family
-	// KeepAlive and Sizes are as in transport.Options.
+	// KeepAlive is the period of transport.Options.KeepAlive, and Sizes are as there.
 	KeepAlive time.Duration
 	Sizes     qpstream.Sizes
 	// Control, Rsockets and Ports are as in transport.ListenOptions.

@@ -78,7 +78,7 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		ListenOptions: cm.ListenOptions{IPv6Only: options.IPv6Only(), Path: options.Path},
 		Family:        t.Family,
 		Sizes:         options.Sizes,
-		KeepAlive:     options.KeepAlive,
+		KeepAlive:     options.KeepAlive.Period(),
 		Control:       options.Control,
 		TCP:           transport.TCPOf(ctx),
 		Shared:        options.Options,
