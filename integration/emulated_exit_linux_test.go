@@ -54,8 +54,12 @@ func (e emulatedExit) hasRoom() bool {
 }
 
 func (e emulatedExit) run(t *testing.T, b emulatedLab) {
+	connections := exitConnections
 	if e.protected {
 		e.TLS = mutualTLS(t) // by the fake clock
+		if e.stopped {
+			connections = 4 // each may owe the rest of a record, and the peer's socket holds 128 KiB
+		}
 	}
 	n := b.with(e.Config, rconn.RDMA)
 	if e.bare {
@@ -63,7 +67,7 @@ func (e emulatedExit) run(t *testing.T, b emulatedLab) {
 	}
 	l := n.listener(t)
 	var writers, readers []net.Conn
-	for range exitConnections {
+	for range connections {
 		writers, readers = append(writers, n.connect(t, l.Addr().String())), append(readers, n.accept(t, l))
 	}
 	exiting, reading := b.client, b.server
@@ -151,7 +155,6 @@ func TestEmulatedStoppedPeerGetsAllOnce(t *testing.T) {
 	for name, config := range map[string]rconn.Config{"default": {}, "rdma alone": only(rconn.RDMA)} {
 		t.Run(name, func(t *testing.T) {
 			onEmulatedLab(t, func(t *testing.T, b emulatedLab) {
-				config.KeepAlive = -1 // the emulator keeps the completions of the peer's own probes from it
 				all := b.streams(t, 2, config, config)
 				burst(t, all[0].client, all[0].server, 1<<20)
 				resume := kernelOf(b.server).Stop()

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
+	"github.com/rdmaconn/rdmaconn/internal/emulator/tcp"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
@@ -31,6 +32,10 @@ type twoHosts struct {
 func kernelOf(host *rconntest.Host) *emulator.Host {
 	return uverbs.Host(host.Verbs()).Kernel().(*emulator.Host)
 }
+
+func tcpOf(host *rconntest.Host) *tcp.Host { return kernelOf(host).TCP.(*tcp.Host) }
+
+func queuePairsOn(host *rconntest.Host) int { return len(kernelOf(host).Sendings()) }
 
 // newTwoHosts also checks that the hosts hold nothing once their fabric is closed.
 func newTwoHosts(t *testing.T, from, to rconntest.Adapter) twoHosts {

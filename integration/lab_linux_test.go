@@ -99,8 +99,6 @@ func (b emulatedLab) addHost(t *testing.T, address netip.Addr) *rconntest.Host {
 	return host
 }
 
-func queuePairsOn(host *rconntest.Host) int { return len(kernelOf(host).Sendings()) }
-
 // with sets a host's options at each call, so calls with different ones must not begin at once.
 func (b twoHosts) with(config rconn.Config, transport rconn.Transport) network {
 	n := b.network

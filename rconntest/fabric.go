@@ -119,6 +119,7 @@ func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulat
 	}
 	if f.tcp != nil {
 		host.tcp = f.tcp.AddHost()
+		kernel.TCP = host.tcp
 	}
 	host.addAddress(address)
 	f.hosts = append(f.hosts, host)

@@ -173,12 +173,13 @@ func (h *Host) SetPartition(key verbs.PKey) error {
 // connections and listeners fail at once. Peers are not told: for them it is as
 // if the link had been cut.
 //
-// On TCP only the process dies, and Linux's rules apply. Its sockets still send what
-// was written, and then EOF. But bytes that were unread, or that come later, cause a
-// reset, which drops the rest. To silence TCP too, cut the link first.
+// On a fabric with TCP only the process dies, and Linux's rules apply. Its queue pairs are
+// disconnected. Its sockets still send what was written, and then EOF. But bytes that were
+// unread, or that come later, cause a reset, which drops the rest. For a host that
+// vanishes, cut the link first.
 func (h *Host) Kill() {
 	if h.tcp != nil {
-		h.tcp.Kill(h.kernel.Kill)
+		h.tcp.Kill(h.kernel.KillProcess)
 	} else {
 		h.kernel.Kill()
 	}

@@ -178,6 +178,20 @@ func TestKillClosesTCPAndFreesTheAddress(t *testing.T) {
 	})
 }
 
+func TestKillDisconnectsQueuePairs(t *testing.T) {
+	onSite(t, func(s site) {
+		s.client.SetConfig(listing(rconn.RDMA))
+		s.server.SetConfig(listing(rconn.RDMA))
+		client, _ := s.connect(s.listen(s.server, ":80"), "192.0.2.1:80", rconn.RDMA)
+		s.server.Kill()
+		begun := time.Now()
+		_, err := client.Read(make([]byte, 1))
+		require.ErrorIs(s, err, syscall.ECONNRESET)
+		require.ErrorIs(s, s.dialError("192.0.2.1:80"), syscall.ECONNREFUSED)
+		require.Zero(s, time.Since(begun))
+	})
+}
+
 func TestMistakesWithTCPAndDevices(t *testing.T) {
 	onSite(t, func(s site) {
 		for _, transport := range []rconn.Transport{rconn.QUIC, rconn.SHM} {

@@ -117,7 +117,7 @@ func (id *cmID) expire(state cmState, kind uverbs.CMEventType) func() {
 func (id *cmID) ask(waiting cmState, arrive func()) {
 	id.state = waiting
 	id.alarm.set(time.Now().Add(repeatInterval))
-	id.link.post(arrive, id.expire(waiting, uverbs.CMUnreachable))
+	id.link.post(id.device, arrive, id.expire(waiting, uverbs.CMUnreachable))
 }
 
 // repeat is how an id finds out that its peer went away after the message arrived.
@@ -151,6 +151,8 @@ func (id *cmID) bind(address netip.AddrPort) error {
 		return syscall.EAFNOSUPPORT
 	case !ip.IsUnspecified() && id.host.deviceAt(ip) == nil:
 		return syscall.EADDRNOTAVAIL
+	case !ip.IsUnspecified() && id.host.deviceAt(ip).removed:
+		return syscall.ENODEV
 	case port > 0 && port < 1024 && id.host.unprivileged:
 		return syscall.EACCES
 	case port == 0:
@@ -203,6 +205,10 @@ func (id *cmID) resolveAddr(local, remote netip.AddrPort) error {
 	}
 	if !own.IsValid() || remote.Addr().Is4() != own.Is4() {
 		return syscall.ENETUNREACH
+	}
+	if d := id.host.deviceAt(own); d != nil && d.removed {
+		id.report(uverbs.CMAddrError, -int32(syscall.ENODEV), nil)
+		return nil
 	}
 	if id.state != cmBound {
 		if err := id.bind(local); err != nil {
@@ -258,12 +264,12 @@ func (d *device) takeRequest(from *cmID, request *uverbs.CMConnParam) {
 	}
 	if h.staleRequests > 0 { // Linux looks for this before it looks for a listener
 		h.staleRequests--
-		from.link.post(func() { from.end(uverbs.CMRejected, rejectedAsStale, nil) }, nil)
+		from.link.post(d, func() { from.end(uverbs.CMRejected, rejectedAsStale, nil) }, nil)
 		return
 	}
 	listener := h.listenerAt(from.remote)
 	if listener == nil || !samePartition(from.pkey, d.port.interfaceKey) {
-		from.link.post(func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, nil)
+		from.link.post(d, func() { from.end(uverbs.CMRejected, rejectedNoListener, nil) }, nil)
 		return
 	}
 	var id *cmID
@@ -307,7 +313,7 @@ func (id *cmID) accept(uid uint64, param uverbs.CMConnParam) error {
 	peer := id.peer
 	if id.state == cmReplyReceived && param.Valid == 0 {
 		id.state = cmEstablished
-		id.link.post(func() {
+		id.link.post(id.device, func() {
 			if peer.state == cmReplySent {
 				peer.state = cmEstablished
 				peer.report(uverbs.CMEstablished, 0, nil)
@@ -336,7 +342,7 @@ func (id *cmID) reject(param uverbs.CMConnParam) error {
 	}
 	id.state = cmEnded
 	if id.peer != nil {
-		id.link.post(func() { id.peer.end(uverbs.CMRejected, rejectedByApplication, rejection) }, nil)
+		id.link.post(id.device, func() { id.peer.end(uverbs.CMRejected, rejectedByApplication, rejection) }, nil)
 	}
 	return nil
 }
@@ -350,20 +356,25 @@ func (id *cmID) disconnect() error {
 	}
 	id.state = cmDisconnecting
 	unanswered := id.expire(cmDisconnecting, uverbs.CMDisconnected)
-	id.link.post(func() {
+	id.link.post(id.device, func() {
 		id.peer.end(uverbs.CMDisconnected, 0, nil)
-		id.link.post(func() { id.end(uverbs.CMDisconnected, 0, nil) }, unanswered)
+		id.link.post(id.peer.device, func() { id.end(uverbs.CMDisconnected, 0, nil) }, unanswered)
 	}, unanswered)
 	return nil
 }
 
-func (id *cmID) destroy() {
+// hangUp tells the peer, and reports nothing more.
+func (id *cmID) hangUp() {
 	id.uid = 0
 	if id.disconnect() != nil {
 		_ = id.reject(uverbs.CMConnParam{}) // fails if there is nobody to tell
 	}
 	id.state = cmEnded
 	id.alarm.stop()
+}
+
+func (id *cmID) destroy() {
+	id.hangUp()
 	for _, unread := range id.file.withdraw(id) {
 		if child := id.host.ids.entries[uint32(unread.ID)]; unread.Event == uverbs.CMConnectRequest && child != nil {
 			child.destroy()

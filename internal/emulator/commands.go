@@ -44,7 +44,7 @@ func (f *deviceFile) Command(cmd uverbs.Command, request, response []byte, priva
 	if err := f.host.refusals[cmd]; err != nil {
 		return err
 	}
-	// These work on a host that was killed too, so that its process can clean up.
+	// These work without the device too, so that the process can clean up.
 	switch cmd {
 	case uverbs.CmdDeallocPD:
 		return remove[*pd](f, decode[uverbs.HandleRequest](request).Handle)
@@ -70,7 +70,7 @@ func (f *deviceFile) Command(cmd uverbs.Command, request, response []byte, priva
 }
 
 func (f *deviceFile) getContext(private uverbs.Private) (response uverbs.GetContextResponse, _ error) {
-	if f.host.dead {
+	if f.disassociated {
 		return response, syscall.EIO
 	} else if f.context != nil {
 		return response, syscall.EINVAL

@@ -70,7 +70,7 @@ func (c *command) resizeCQ(r *uverbs.ResizeCQRequest) (response uverbs.ResizeCQR
 // write reports whether the queue took the completion. Once it has overrun, it
 // takes no more.
 func (q *cq) write(c Completion) bool {
-	if q.file.host.stopped {
+	if q.file.host.stopped && c.Receive {
 		q.held = append(q.held, c)
 	} else if !q.overran && !q.ring.Write(c) {
 		q.overran = true

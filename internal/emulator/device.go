@@ -22,6 +22,7 @@ type device struct {
 	model   Model
 	address netip.Addr
 	port    port
+	removed bool
 
 	pds     table[*pd]
 	regions table[*region] // by key
@@ -73,7 +74,7 @@ func (h *Host) addDevice(family Family, address netip.Addr, infiniBand bool) err
 			return err
 		}
 	}
-	h.devices = append(h.devices, d)
+	h.devices, h.lastIndex = append(h.devices, d), d.info.Index
 	h.fabric.devices[address.As16()] = d
 	return nil
 }
@@ -90,7 +91,7 @@ func (h *Host) nextDeviceInfo(model Model, address netip.Addr) uverbs.DeviceInfo
 	ip := address.As16()
 	return uverbs.DeviceInfo{
 		Name:   name,
-		Index:  uint32(len(h.devices) + 1),
+		Index:  h.lastIndex + 1,
 		GUID:   binary.BigEndian.Uint64(ip[8:]),
 		Node:   "uverbs" + strconv.Itoa(len(h.devices)),
 		Driver: model.Driver,

@@ -14,6 +14,8 @@ type deviceFile struct {
 	device  *device
 	context Context // nil before GET_CONTEXT
 	closed  bool
+	// disassociated says that the device has gone, with its host or alone.
+	disassociated bool
 
 	objects     map[uverbs.Handle]object
 	lastHandle  uverbs.Handle
@@ -60,7 +62,7 @@ func (f *deviceFile) usable() error {
 	switch {
 	case f.closed:
 		return syscall.EBADF
-	case f.host.dead:
+	case f.disassociated:
 		return syscall.EIO
 	case f.context == nil:
 		return syscall.EINVAL

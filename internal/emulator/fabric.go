@@ -69,7 +69,7 @@ func (f *Fabric) Close() error {
 	}
 	f.closed = true
 	for _, d := range f.devices {
-		d.host.kill()
+		d.host.powerOff()
 	}
 	for _, l := range f.links {
 		l.cmMessages = nil

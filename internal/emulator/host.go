@@ -14,10 +14,15 @@ const defaultMemlockLimit = 8 << 20
 
 // A Host is one machine's kernel and adapters, as one process sees them.
 type Host struct {
-	fabric  *Fabric
-	devices []*device
+	// TCP is the rest of that kernel, or nil. It is set before the host is used.
+	TCP interface{ Stop() (resume func()) }
 
-	dead       bool
+	fabric    *Fabric
+	devices   []*device
+	lastIndex uint32
+
+	// dead is the process, and off the whole machine.
+	dead, off  bool
 	stopped    bool
 	refusals   map[uverbs.Command]error
 	cmRefusals map[uverbs.CMCommand]error
@@ -64,7 +69,9 @@ func (h *Host) Devices() (list []uverbs.DeviceInfo, _ error) {
 		return nil, nil
 	}
 	for _, d := range h.devices {
-		list = append(list, d.info)
+		if !d.removed {
+			list = append(list, d.info)
+		}
 	}
 	return list, nil
 }
@@ -73,7 +80,7 @@ func (h *Host) Devices() (list []uverbs.DeviceInfo, _ error) {
 func (h *Host) OpenDevice(info uverbs.DeviceInfo) (uverbs.DeviceFile, error) {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	at := slices.IndexFunc(h.devices, func(d *device) bool { return d.info.Node == info.Node })
+	at := slices.IndexFunc(h.devices, func(d *device) bool { return d.info.Node == info.Node && !d.removed })
 	if h.dead || at < 0 {
 		return nil, syscall.ENODEV
 	}
@@ -144,40 +151,53 @@ func (h *Host) ClaimAddress(address netip.Addr) {
 func (h *Host) Kill() {
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
-	h.kill()
+	h.powerOff()
 }
 
-func (h *Host) kill() {
+func (h *Host) powerOff() {
+	h.off = true
+	h.endProcess()
+}
+
+// KillProcess is Kill, but the kernel stays: it disconnects the process's queue pairs, and
+// rejects later requests.
+func (h *Host) KillProcess() {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.endProcess()
+}
+
+func (h *Host) endProcess() {
 	if h.dead {
 		return
 	}
 	h.dead = true
 	h.resume()
+	for _, id := range h.ids.entries {
+		if id.state != cmEnded {
+			id.report(uverbs.CMDeviceRemoval, 0, nil)
+			id.hangUp()
+		}
+	}
 	for _, d := range h.devices {
 		delete(h.fabric.lids.entries, uint32(d.port.lid>>pathBits))
-	}
-	for _, id := range h.ids.entries {
-		id.end(uverbs.CMDeviceRemoval, 0, nil)
-	}
-	for q := range h.qps {
-		q.fail()
-		q.alarm.stop()
-	}
-	for file := range h.files {
-		file.raise(eventDeviceFatal, 0)
-		for _, events := range file.events {
-			events.hangUp()
-		}
+		d.disassociate()
 	}
 }
 
-// Stop keeps completions and rdma_cm's events from the host's process, which so does for its queue pairs no more
-// than a stopped one. Its adapters go on.
+// Stop has the host's process hear nothing from its peers: no receive's completion, no event of
+// rdma_cm, and nothing over TCP. Its kernel and adapters go on. So do its timers, unlike those of
+// a process that is really stopped, and therefore it still gets the completions of its sends.
 func (h *Host) Stop() (resume func()) {
+	resumeTCP := func() {}
+	if h.TCP != nil {
+		resumeTCP = h.TCP.Stop()
+	}
 	h.fabric.mu.Lock()
 	defer h.fabric.mu.Unlock()
 	h.stopped = true
 	return func() {
+		defer resumeTCP()
 		h.fabric.mu.Lock()
 		defer h.fabric.mu.Unlock()
 		h.resume()

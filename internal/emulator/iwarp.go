@@ -22,7 +22,7 @@ func (id *cmID) acceptIWARP(uid uint64, param uverbs.CMConnParam) error {
 	id.report(uverbs.CMEstablished, 0, nil)
 
 	peer := id.peer
-	id.link.post(func() {
+	id.link.post(id.device, func() {
 		switch {
 		case peer.state != cmRequestSent:
 		case peer.joinQP(peer.ownParam, param):

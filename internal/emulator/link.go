@@ -14,7 +14,8 @@ const cmMessageLifetime = 4 * time.Second
 type link struct {
 	ends  [2]*device
 	delay time.Duration // one way
-	cut   bool
+	// directions begin at the ends.
+	directions [2]direction
 
 	cmMessages []cmMessage
 	delivering bool
@@ -23,6 +24,7 @@ type link struct {
 
 // A cmMessage is a message of rdma_cm that is on its way.
 type cmMessage struct {
+	from         *device
 	due, expires time.Time
 	arrive, lose func()
 }
@@ -57,8 +59,15 @@ func (f *Fabric) SetCut(a, b End, cut bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	l := f.link(a.device(), b.device())
-	l.cut = cut
-	// Whoever was retrying gets through at once, and data before a disconnect.
+	for i := range l.directions {
+		d := &l.directions[i]
+		d.Loss = Loss{All: cut, Above: d.Above}
+	}
+	l.retry()
+}
+
+// retry lets whoever was retrying through at once, and data before a disconnect.
+func (l *link) retry() {
 	for _, d := range l.ends {
 		for _, q := range d.qps.entries {
 			q.progress()
@@ -67,10 +76,16 @@ func (f *Fabric) SetCut(a, b End, cut bool) {
 	l.deliver()
 }
 
-// passes is false for the nil link, which leads to an address that no host has.
-func (l *link) passes() bool {
-	return l != nil && !l.cut && !l.ends[0].host.dead && !l.ends[1].host.dead
+func (l *link) from(d *device) *direction { return &l.directions[slices.Index(l.ends[:], d)] }
+
+// passes says whether an end's small packets get through. It is false for the nil link, which
+// leads to an address that no host has.
+func (l *link) passes(from *device) bool {
+	return l != nil && !l.from(from).All && l.ends[0].onFabric() && l.ends[1].onFabric()
 }
+
+// reaches is passes, for the packets to an end.
+func (l *link) reaches(to *device) bool { return l != nil && l.passes(l.otherEnd(to)) }
 
 // arrival is when what is sent now gets to the other end, or zero for at once.
 func (l *link) arrival() time.Time {
@@ -82,8 +97,8 @@ func (l *link) arrival() time.Time {
 
 // post sends a message, which may arrive before post returns. If it never gets
 // through, lose is called instead. Either function may be nil.
-func (l *link) post(arrive, lose func()) {
-	l.cmMessages = append(l.cmMessages, cmMessage{l.arrival(), time.Now().Add(l.delay + cmMessageLifetime), arrive, lose})
+func (l *link) post(from *device, arrive, lose func()) {
+	l.cmMessages = append(l.cmMessages, cmMessage{from, l.arrival(), time.Now().Add(l.delay + cmMessageLifetime), arrive, lose})
 	l.deliver()
 }
 
@@ -94,20 +109,29 @@ func (l *link) deliver() {
 	l.delivering = true
 	defer func() { l.delivering = false }()
 
-	for len(l.cmMessages) > 0 {
-		next := l.cmMessages[0]
-		at, outcome := next.due, next.arrive
-		if !l.passes() {
-			at, outcome = next.expires, next.lose
-		}
-		if l.alarm.pending(at) {
-			return
-		}
-		l.cmMessages = slices.Delete(l.cmMessages, 0, 1)
-		if outcome != nil {
-			outcome()
-		}
+	for l.deliverFrom(l.ends[0]) || l.deliverFrom(l.ends[1]) {
+		continue
 	}
+}
+
+// deliverFrom reports whether an end's oldest message was due.
+func (l *link) deliverFrom(d *device) bool {
+	oldest := slices.IndexFunc(l.cmMessages, func(m cmMessage) bool { return m.from == d })
+	if oldest < 0 {
+		return false
+	}
+	next := l.cmMessages[oldest]
+	at, outcome := next.due, next.arrive
+	if !l.passes(d) {
+		at, outcome = next.expires, next.lose
+	}
+	if l.alarm.pending(at) {
+		return false
+	}
+	if l.cmMessages = slices.Delete(l.cmMessages, oldest, oldest+1); outcome != nil {
+		outcome()
+	}
+	return true
 }
 
 // linkTo returns nil if no device on the same kind of link has the IP address.

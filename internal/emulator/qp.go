@@ -154,7 +154,7 @@ func (q *qp) flush() {
 		q.completeRecv(recv, Completion{Status: driver.Flushed, MoreFlushes: more})
 		recv, ok = next, more
 	}
-	if !q.device.host.dead {
+	if !q.file.disassociated {
 		q.alarm.set(time.Now().Add(flushInterval))
 	}
 }

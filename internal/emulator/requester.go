@@ -84,8 +84,7 @@ func (q *qp) retire() bool {
 	if q.carried == 0 || q.alarm.pending(oldest.due) {
 		return false
 	}
-	// Only an answer that spends time on the link can be lost there.
-	if !oldest.due.IsZero() && !oldest.link.passes() {
+	if !oldest.due.IsZero() && !oldest.link.reaches(q.device) { // or else it came at once
 		if !q.outOfRetries() {
 			return false
 		}
@@ -123,7 +122,9 @@ func (q *qp) carry() bool {
 				return false
 			}
 			if answer.kind == answered {
-				answerDue = next.link.arrival()
+				if answerDue = next.link.arrival(); !next.link.reaches(q.device) {
+					answerDue = time.Now()
+				}
 			}
 		}
 	}
@@ -142,7 +143,9 @@ func (q *qp) judge(a answer) (status driver.Status, settled bool) {
 		q.silentSince = time.Time{}
 		return driver.RNRRetriesExceeded, q.outOfRNRRetries(a.rnrTimer)
 	default:
-		q.silentSince, q.unreadySince = time.Time{}, time.Time{}
+		if q.unreadySince = (time.Time{}); q.carried == 0 { // or else an earlier answer may be missing
+			q.silentSince = time.Time{}
+		}
 		return a.status, true
 	}
 }
@@ -219,7 +222,7 @@ func (q *qp) prepare(r *request) (local pieces, _ driver.Status) {
 }
 
 func (q *qp) transmit(r *request, local pieces) answer {
-	if !r.link.passes() {
+	if !r.link.passes(q.device) {
 		return answer{}
 	}
 	if q.service == UD {
@@ -232,7 +235,15 @@ func (q *qp) transmit(r *request, local pieces) answer {
 	if peer == nil || !peer.receives() || !peer.hears(q) || q.service == RC && peer.receivePSN != q.sendPSN {
 		return answer{}
 	}
-	return peer.respond(q, r, local)
+	if arrived, whole := r.link.from(q.device).admit(uint64(r.length), 128<<q.mtu); !whole {
+		peer.takePart(r, local, uint32(arrived))
+		return answer{}
+	}
+	a := peer.respond(q, r, local)
+	if a.kind == unready && !r.link.reaches(q.device) {
+		return answer{}
+	}
+	return a
 }
 
 // completeSend ends the oldest request.

@@ -78,6 +78,19 @@ func (q *qp) respond(from *qp, r *request, local pieces) answer {
 	return acknowledged
 }
 
+// takePart takes the first bytes of a request whose other packets are lost. Only a write shows.
+func (q *qp) takePart(r *request, local pieces, length uint32) {
+	if r.Op != OpWrite && r.Op != OpWriteImmediate || q.access&remoteWrite == 0 {
+		return
+	}
+	if target, ok := q.pd.reach(uint32(r.Remote.Key), r.Remote.Address, r.length, remoteWrite); ok {
+		target = target[:length]
+		for _, piece := range local {
+			target = target[copy(target, piece):]
+		}
+	}
+}
+
 // applyAtomic returns what target held before.
 func applyAtomic(send *Send, target []byte) []byte {
 	before := binary.NativeEndian.Uint64(target)

@@ -79,6 +79,7 @@ func (c *Conn) peek(p []byte) (int, error) {
 		return 0, nil
 	}
 	for s := c.socket; ; await(&s.changed, c.readDeadline) {
+		s.host.awaitProcess()
 		switch err := c.usable("read", c.readDeadline); {
 		case err != nil:
 			return 0, c.opError("read", err)
@@ -105,6 +106,7 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 		s.changed.Broadcast()
 	}()
 	for {
+		s.host.awaitProcess()
 		switch err := c.usable("write", c.writeDeadline); {
 		case err != nil:
 			return n, c.opError("write", err)

@@ -6,16 +6,18 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
 // A Host is one machine's TCP, as one process sees it.
 type Host struct {
-	network    *Network
-	addresses  []netip.Addr // in the order in which they were added
-	interfaces map[netip.Addr]*netInterface
-	dead       bool
+	network       *Network
+	addresses     []netip.Addr // in the order in which they were added
+	interfaces    map[netip.Addr]*netInterface
+	dead, stopped bool
+	resumed       sync.Cond
 
 	sockets  map[*socket]struct{} // those that have not ended
 	bindings map[uint16][]*binding
@@ -31,6 +33,7 @@ var _ transport.TCPStack = (*Host)(nil)
 func (n *Network) AddHost() *Host {
 	h := &Host{
 		network:    n,
+		resumed:    sync.Cond{L: &n.mu},
 		interfaces: map[netip.Addr]*netInterface{},
 		sockets:    map[*socket]struct{}{},
 		bindings:   map[uint16][]*binding{},
@@ -90,6 +93,7 @@ func (h *Host) Kill(also func()) {
 
 func (h *Host) kill() {
 	h.dead = true
+	h.resumed.Broadcast()
 	for _, bindings := range h.bindings {
 		for _, b := range slices.Clone(bindings) {
 			if b.listener != nil {

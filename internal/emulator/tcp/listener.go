@@ -58,7 +58,7 @@ func (l *listener) enqueue(s *socket) {
 func (l *listener) Accept() (net.Conn, error) {
 	defer l.host.lock()()
 	for {
-		switch {
+		switch l.host.awaitProcess(); {
 		case l.closed:
 			return nil, l.opError("accept", net.ErrClosed)
 		case expired(l.deadline):

@@ -40,6 +40,9 @@ type netInterface struct {
 type link struct {
 	delay time.Duration // one way
 	cut   bool
+	// cutFrom, unless it is 0, counts down to the byte that is to cut it.
+	cutFrom int
+	reached chan struct{}
 }
 
 // NewNetwork returns a network with no hosts. It must be closed.
@@ -112,7 +115,8 @@ func (n *Network) SetDelay(a, b End, delay time.Duration) {
 func (n *Network) SetCut(a, b End, cut bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.link(a.netInterface(), b.netInterface()).cut = cut
+	l := n.link(a.netInterface(), b.netInterface())
+	l.cut, l.cutFrom = cut, 0
 	for _, h := range []*Host{a.Host, b.Host} {
 		for s := range h.sockets {
 			s.deliver()

@@ -38,19 +38,20 @@ func (s *socket) deliver() {
 	s.delivering = true
 	defer func() { s.delivering = false }()
 
-	if s.link.cut {
-		if s.ended { // so it retransmits nothing
-			s.wire = nil
-		}
-		return
+	if s.dropped || s.link.cut && s.ended { // which retransmits nothing
+		s.wire = nil
 	}
-	for len(s.wire) > 0 {
+	for len(s.wire) > 0 && !s.link.cut {
 		next := s.wire[0]
 		if !expired(next.due) {
 			s.setTimer(next.due)
 			return
 		}
-		s.wire[0], s.wire = segment{}, s.wire[1:]
+		if arrived := s.link.admit(len(next.payload)); arrived < len(next.payload) {
+			s.wire[0].payload, next.payload = next.payload[arrived:], next.payload[:arrived]
+		} else {
+			s.wire[0], s.wire = segment{}, s.wire[1:]
+		}
 		if next.kind == syn {
 			s.offerSYN()
 		} else if s.peer != nil {

@@ -39,6 +39,7 @@ type socket struct {
 
 	wire       []segment // on their way to the peer
 	delivering bool
+	dropped    bool // by a firewall
 
 	keepAlive     transport.KeepAlive
 	userTimeout   time.Duration

@@ -233,3 +233,40 @@ func TestReservedPortRefusesAndIsTaken(t *testing.T) {
 		require.NoError(r, err)
 	})
 }
+
+func TestCutFromAByte(t *testing.T) {
+	onRig(t, func(r rig) {
+		client, server := r.pair(transport.KeepAlive{})
+		reached, restore := r.client.Host.CutFromByte(r.server.Address, 16)
+		r.write(client, 10)
+		r.write(client, 10)
+		<-reached
+		require.NoError(r, server.SetDeadline(time.Now().Add(time.Second)))
+		r.requireRest(server, 15, os.ErrDeadlineExceeded, time.Second)
+		restore()
+		require.NoError(r, server.SetDeadline(time.Now().Add(time.Second)))
+		r.requireRest(server, 5, os.ErrDeadlineExceeded, time.Second)
+	})
+}
+
+func TestFirewallTellsOnlyWhomItResets(t *testing.T) {
+	onRig(t, func(r rig) {
+		client, server := r.pair(transport.KeepAlive{})
+		flow := r.client.Host.Flows()[0]
+		flow.Drop()
+		r.write(client, 1)
+		flow.Reset()
+		r.requireRest(client, 0, syscall.ECONNRESET, 0)
+		r.requireRest(server, 0, syscall.ETIMEDOUT, 150*time.Second)
+	})
+}
+
+func TestStoppedProcessReadsNothing(t *testing.T) {
+	onRig(t, func(r rig) {
+		client, server := r.pair(transport.KeepAlive{})
+		time.AfterFunc(time.Hour, r.server.Host.Stop())
+		r.write(client, 1)
+		require.NoError(r, client.Close())
+		r.requireRest(server, 1, nil, time.Hour)
+	})
+}
