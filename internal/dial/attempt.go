@@ -42,12 +42,15 @@ type attempt struct {
 	err    error
 }
 
+// errNotBegun stands until the transport has said what it is waiting for.
+var errNotBegun error = syscall.ETIMEDOUT
+
 func (d *dial) newAttempt(turn int, remote netip.AddrPort, followed bool) *attempt {
 	t := d.Transports[turn]
 	a := &attempt{remote: remote, dial: d, turn: turn, silence: silenceOf(d.ctx).on(t), followed: followed, since: time.Now()}
 	a.waitUntil = a.since.Add(lateLimit)
 	d.attempts[turn] = append(d.attempts[turn], a)
-	a.Waiting(syscall.ETIMEDOUT)
+	a.waiting.Store(&errNotBegun)
 	if a.err = t.RuleOut(d.ctx, remote); a.err != nil {
 		return a
 	}
@@ -130,7 +133,10 @@ func (a *attempt) Heard() { a.heard.Store(true) }
 
 func (a *attempt) Expecting(alive func() bool) { a.alive.Store(&alive) }
 
-func (a *attempt) isAlive() bool { return a.out && a.excused() }
+// isAlive holds for an attempt that has yet to begin, as some have among thousands.
+func (a *attempt) isAlive() bool {
+	return a.out && (a.waiting.Load() == &errNotBegun && time.Since(a.since) < transport.LagLimit || a.excused())
+}
 
 // excused may be asked by other dials too.
 func (a *attempt) excused() bool {

@@ -63,6 +63,7 @@ type fake struct {
 	transport.Transport
 	native   bool
 	ruledOut error
+	lag      time.Duration // before it begins
 	dial     func(context.Context, netip.AddrPort, transport.Attempt) (net.Conn, error)
 }
 
@@ -70,6 +71,8 @@ func (f *fake) Properties() transport.Properties              { return transport
 func (f *fake) RuleOut(context.Context, netip.AddrPort) error { return f.ruledOut }
 
 func (f *fake) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, _ transport.DialOptions) (net.Conn, error) {
+	time.Sleep(f.lag)
+	attempt.Waiting(syscall.ETIMEDOUT)
 	return f.dial(ctx, remote, attempt)
 }
 
@@ -234,6 +237,17 @@ func TestRequestThatIsExcusedCondemnsNoPeer(t *testing.T) {
 		go w.dial(time.Minute, []string{one}, excused, tcp)
 		time.Sleep(2 * transport.AnswerLimit)
 		w.dial(time.Minute, []string{one}, excused, tcp).require(t, "rdma "+one, time.Second)
+	})
+}
+
+func TestAttemptThatHasNotBegunIsWaitedFor(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		late, tcp := w.handshake("rdma", peers{one: {}}), w.tcp(peers{one: {}})
+		late.lag = time.Second
+		w.dial(time.Minute, justOne, late, tcp).require(t, "rdma "+one, time.Second)
+		stuck := *late
+		stuck.lag = time.Minute
+		w.dial(time.Minute, justOne, &stuck, tcp).require(t, "tcp "+one, 34*transport.AnswerLimit)
 	})
 }
 

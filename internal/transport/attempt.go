@@ -17,6 +17,9 @@ const AnswerLimit = 300 * time.Millisecond
 // got in its place.
 const PrepareLimit = 700 * time.Millisecond
 
+// LagLimit bounds the wait for an attempt in a process that is too busy to run it.
+const LagLimit = 10 * time.Second
+
 // A TCPResult is the error of an attempt that has dialled the TCP port on its way. What came
 // of that stands for TCP's own turn, so that the server accepts one connection.
 type TCPResult struct {
@@ -40,7 +43,8 @@ var ErrNoListener = fmt.Errorf("%w", syscall.ECONNREFUSED)
 // overlap, so each must Claim the dial before the server can accept its connection.
 // The other methods report progress, which decides how long the attempt is waited for.
 type Attempt interface {
-	// Waiting says what has gone wrong if the attempt gets no further.
+	// Waiting says what has gone wrong if the attempt gets no further. It must come before
+	// any wait for the peer, which is not blamed until then.
 	Waiting(why error)
 	// Preparing stops the peer's clock until done is called, for work at this end.
 	Preparing() (done func())

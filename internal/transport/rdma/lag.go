@@ -8,11 +8,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
-const (
-	lagTick = transport.AnswerLimit / 10
-	// longestLag bounds the wait of a process that never catches up.
-	longestLag = 10 * time.Second
-)
+const lagTick = transport.AnswerLimit / 10
 
 // A lagMeter watches, during a handshake, whether this process is too busy to run its goroutines
 // in time. Thousands of dials at once make it so, and an answer then cannot get through.
@@ -51,7 +47,7 @@ func (m *lagMeter) reset(begun time.Time) {
 func (m *lagMeter) tick() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if time.Since(m.begun) >= longestLag {
+	if time.Since(m.begun) >= transport.LagLimit {
 		return false
 	}
 	if time.Since(m.due) > lagTick {
@@ -65,5 +61,5 @@ func (m *lagMeter) tick() bool {
 func (m *lagMeter) excusesPeer() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return time.Since(m.begun) < longestLag && (time.Since(m.due) > lagTick || time.Since(m.lastLate) < transport.AnswerLimit)
+	return time.Since(m.begun) < transport.LagLimit && (time.Since(m.due) > lagTick || time.Since(m.lastLate) < transport.AnswerLimit)
 }

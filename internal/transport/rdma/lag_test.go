@@ -36,7 +36,7 @@ func TestLagExcusesThePeerForAWhile(t *testing.T) {
 			time.Sleep(lagTick)
 		}
 		assert.False(t, m.excusesPeer())
-		time.Sleep(longestLag)
+		time.Sleep(transport.LagLimit)
 		assert.False(t, m.excusesPeer())
 		assert.False(t, m.tick())
 	})
