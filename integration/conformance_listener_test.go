@@ -2,6 +2,8 @@ package integration
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"os"
 	"syscall"
@@ -96,7 +98,10 @@ func (n network) closingTheListener(t *testing.T) {
 	queued := n.connect(t, l.Addr().String())
 
 	require.NoError(t, l.Close())
-	require.ErrorIs(t, readError(queued), syscall.ECONNRESET)
+	// Rsockets has no reset, so a bare one gets EOF unless it was still in its handshake.
+	if err := readError(queued); !n.bare || !errors.Is(err, io.EOF) {
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+	}
 
 	write(t, client, []byte("spared"))
 	requireRead(t, server, []byte("spared"))
