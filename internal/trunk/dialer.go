@@ -40,7 +40,7 @@ type Request struct {
 	// its context ends only when no dial is waiting for it.
 	Connect func(context.Context) (Carrier, error)
 	Attempt Attempt
-	// Alive, if set, says that this dial's Connect is worth the time of others that join it.
+	// Alive, if set, says that this dial's Connect is worth its time, and that of others that join it.
 	Alive func() bool
 	// Dedicated gives the stream a trunk of its own. OwnPort, which needs that, gives it the
 	// carrier's source port.
@@ -52,6 +52,11 @@ type Attempt interface {
 	Expecting(alive func() bool)
 	Claim() error
 }
+
+// A dial is excused except while it waits for the peer, since thousands of them can queue long
+// for the locks.
+func excused() bool   { return true }
+func unexcused() bool { return false }
 
 // maxTries bounds the trunks that one dial loses before the server can have accepted it.
 const maxTries = 3
@@ -101,17 +106,15 @@ func dedicatedStream(ctx context.Context, r Request) (*Stream, error) {
 
 func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*Stream, error) {
 	for mayBeStale := true; ; {
+		r.Attempt.Expecting(excused)
 		trunks := d.trunks(key)
 		for _, t := range trunks {
-			if !t.pass(ctx) {
+			if !t.pass(ctx, r.Attempt) {
 				continue
 			}
-			// Thousands of dials may be queueing for the trunk's lock, which is not the peer's doing.
-			r.Attempt.Expecting(func() bool { return true })
 			if s := t.beginStream(r); s != nil {
 				return s, nil
 			}
-			r.Attempt.Expecting(func() bool { return false })
 		}
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
@@ -119,9 +122,6 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 		h, joined := d.handshake(key, trunks, r)
 		if h == nil {
 			continue
-		}
-		if joined && h.alive != nil {
-			r.Attempt.Expecting(h.alive)
 		}
 		switch err := d.await(ctx, key, h, joined); {
 		case err == nil && !h.trunk.isActive():
@@ -157,7 +157,13 @@ func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshak
 	if last := len(g.trunks) - 1; last >= 0 && !slices.Contains(tried, g.trunks[last]) {
 		return nil, false
 	}
-	if joined = g.handshake != nil; !joined {
+	if joined = g.handshake != nil; joined {
+		r.Attempt.Expecting(g.handshake.alive)
+	} else {
+		if r.Alive == nil {
+			r.Alive = unexcused
+		}
+		r.Attempt.Expecting(r.Alive)
 		// It is for all who wait, so no one caller's leaving may end it.
 		ctx, cancel := context.WithCancel(context.Background())
 		h := &handshake{alive: r.Alive, cancel: cancel, done: make(chan struct{})}

@@ -53,12 +53,24 @@ func (t *Trunk) prove(ctx context.Context) error {
 	return err
 }
 
+var withoutWaiting = func() context.Context {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ended
+}()
+
 // pass reports false if the trunk takes no more streams.
-func (t *Trunk) pass(ctx context.Context) bool {
+func (t *Trunk) pass(ctx context.Context, attempt Attempt) bool {
 	if t.info.Gate == nil {
 		return true
 	}
-	err := t.info.Gate.(DiallerGate).Pass(ctx)
+	gate := t.info.Gate.(DiallerGate)
+	if gate.Pass(withoutWaiting) == nil {
+		return true
+	}
+	attempt.Expecting(unexcused)
+	defer attempt.Expecting(excused)
+	err := gate.Pass(ctx)
 	if err != nil && ctx.Err() == nil {
 		t.retireNow()
 	}

@@ -38,7 +38,7 @@ const (
 	IdleLimit = time.Minute
 
 	// answerGrace is how long an open goes unanswered before the listener counts as silent.
-	answerGrace = 150 * time.Millisecond
+	answerGrace = 250 * time.Millisecond
 
 	// windowBudget is what the process's windows together may grow by.
 	windowBudget = 256 << 20

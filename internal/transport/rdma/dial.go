@@ -75,6 +75,8 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 		d.family, d.Local.AddrPort().Addr(), d.remote, netns.CurrentID(), d.WithTCP, d.Rsockets, d.KeepAlive, d.Sizes, d.Path,
 	}
 	for {
+		d.lag.reset(time.Now()) // until its handshake runs, the meter counts as late
+		d.Expecting(d.lag.excusesPeer)
 		d.Waiting(errNoAnswer)
 		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
 			Options: trunkOptions(d.Sizes), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,

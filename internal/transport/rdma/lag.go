@@ -14,7 +14,7 @@ const lagTick = transport.AnswerLimit / 10
 // in time. Thousands of dials at once make it so, and an answer then cannot get through.
 type lagMeter struct {
 	mu sync.Mutex
-	// All are zero unless it is running.
+	// All are zero while it is stopped.
 	begun, due, lastLate time.Time
 }
 
