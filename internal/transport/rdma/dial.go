@@ -34,7 +34,7 @@ type trunkKey struct {
 
 var (
 	errNoAnswer = fmt.Errorf("%w: the listener is stopped, or its backlog is full", cm.ErrUnreachable)
-	errUnproven = errors.New("the server cannot show that it holds the TCP port too")
+	errUnproven = errors.New("the server on the RDMA port is a C program or an older release, or does not list tcp")
 	// errUnshared never leaves this file.
 	errUnshared = errors.New("the server's connections are not shared")
 )
