@@ -15,6 +15,7 @@ type keeper struct {
 	// ends has the position behind each message, by its number. It is nil unless bytes are kept.
 	ends         []position
 	taken, asked position
+	wanted       position // somebody is waiting for taken to come so far
 	// kept is the bytes from taken on, once the ring is gone.
 	kept []byte
 }
@@ -28,10 +29,12 @@ func (k *keeper) keeping() bool { return k.ends != nil }
 
 func (k *keeper) endOf(message uint16) *position { return &k.ends[int(message)&(len(k.ends)-1)] }
 
-// askDue sees to it that a full ring always has a grant to wait for.
+// askDue sees to it that a full ring always has a grant to wait for. So has whoever waits for
+// fewer bytes, but only one at a time, since the peer's grants have few receives.
 func (h *sendHalf) askDue() bool {
 	unasked := int(h.posted - max(h.asked, h.taken))
-	return unasked >= len(h.ring.bytes)/4 || h.shrinking && unasked > 0
+	awaited := h.shrinking || h.taken < h.wanted
+	return unasked >= len(h.ring.bytes)/4 || awaited && unasked > 0 && h.asked <= h.taken
 }
 
 // noteMessage follows the use of a credit.

@@ -115,7 +115,12 @@ func (h *sendHalf) append(p []byte) {
 // reports false if anything is in the way.
 func (r Raw) Place(header, body []byte, at verbs.Remote) bool {
 	out := &r.s.out
-	if r.Flush(true); out.staged() > 0 || out.queue.free() < 2 || !r.Write(header, body) {
+	if r.Flush(true); out.queue.free() < 2 {
+		r.s.keepAlive.probeDue = r.s.keepAlive.probeDue || !out.queue.signalPending() // for a completion to wait for
+		r.s.progress()
+		return false
+	}
+	if out.staged() > 0 || !r.Write(header, body) {
 		return false
 	}
 	for out.posted += position(len(header)); out.staged() > 0; { // twice at the ring's end
@@ -163,6 +168,12 @@ func (r Raw) Staged() int { return r.s.out.staged() }
 
 // Taken returns the end of those that the peer's library has, if bytes are kept.
 func (r Raw) Taken() socket.Position { return r.s.out.taken }
+
+// AskTaken has Taken come as far as a position, which is news.
+func (r Raw) AskTaken(upTo socket.Position) {
+	r.s.out.wanted = upTo
+	r.Flush(true)
+}
 
 // AppendKept appends the written bytes from a position on, which is not before Taken. It
 // also works after the end.

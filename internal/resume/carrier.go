@@ -68,6 +68,7 @@ type Carrier struct {
 	// backlog has the written bytes that neither the QP nor the control connection has taken.
 	backlog            []byte
 	written, confirmed socket.Position
+	copied             socket.Position // the end of the last frame that had no key to be placed with
 	offsets            offsets
 	urgent, starved    bool // as the next flush is, and the last was
 

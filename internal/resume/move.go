@@ -38,11 +38,12 @@ func (c *Carrier) SetControl(conn Socket) {
 // upper is a carrier as its QP sees it.
 type upper struct{ *Carrier }
 
+// Ready has the trunk take its bytes before anything is posted, since a credit tells the peer that it has.
 func (c upper) Ready() {
-	if len(c.backlog) > 0 {
+	if c.ready(); len(c.backlog) > 0 {
 		c.refill()
+		c.ready()
 	}
-	c.handler.Ready()
 }
 
 // Stalled gives the QP up only if TCP does better. A peer that is cut off answers on neither.
@@ -168,7 +169,14 @@ func (c *Carrier) switchOut(to candidate) {
 	c.use(to.qp)
 	c.control.watchAcknowledgements()
 	c.noteMove(nil)
+}
+
+// switchIn follows the peer's switch.
+func (c *Carrier) switchIn() {
+	c.reading = true
 	c.handler.Moved()
+	c.ready()
+	c.qp.Flush(false) // the peer may have filled the window meanwhile
 }
 
 // Expedite implements trunk.Carrier. It spills what the peer has no room for: that goes over the

@@ -87,8 +87,9 @@ func (c *Carrier) receiveAsListener(r record) error {
 		go c.makeOffer()
 	case r.kind == recordSwitch && c.offer.proved && r.ticket() == c.offer.ticket:
 		to := c.offer.candidate
-		c.offer, c.reading = offer{}, true
+		c.offer = offer{}
 		c.switchOut(to)
+		c.switchIn()
 		to.qp.Attach(upper{c})
 	case r.kind == recordSwitch:
 		return violation("it switched to a queue pair that has not been proved")

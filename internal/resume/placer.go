@@ -15,14 +15,13 @@ type placer struct{ *Carrier }
 
 func (placer) Alloc(size int) []byte { return qpstream.NewMappable(size) }
 
-func (c placer) latest() (qpstream.Raw, trunk.Generation) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.qp, c.generation
-}
-
+// Register gives no key before the peer's switch, since bytes for us to copy may still be on TCP.
 func (c placer) Register(bytes []byte) (trunk.Region, error) {
-	qp, generation := c.latest()
+	c.mu.Lock()
+	qp, generation, early := c.qp, c.generation, c.phase.in == switching
+	if c.mu.Unlock(); early {
+		return nil, trunk.ErrNoKey
+	}
 	memory, err := qp.Register(bytes)
 	switch {
 	case err == nil:
@@ -35,15 +34,27 @@ func (c placer) Register(bytes []byte) (trunk.Region, error) {
 
 // AwaitDeregistered need not ask the earlier QPs, which have been stopped.
 func (c placer) AwaitDeregistered() {
-	qp, _ := c.latest()
+	c.mu.Lock()
+	qp := c.qp
+	c.mu.Unlock()
 	qp.AwaitDeregistered()
 }
 
 func (c placer) Registered() int { return c.qp.Registered() }
 
+// Place does not let the peer's device overtake a frame that the peer's library has yet to copy.
 func (c placer) Place(header, body []byte, at trunk.Key) bool {
+	if at.Generation != c.generation || c.phase.out != onQP {
+		c.Send(header, body)
+		c.copied = c.written
+		return true
+	}
+	if c.copied > c.base+c.qp.Taken() {
+		c.qp.AskTaken(c.copied - c.base)
+		return false
+	}
 	remote := verbs.Remote{Address: at.Address, Key: verbs.RemoteKey(at.Key)}
-	if at.Generation != c.generation || len(c.backlog) > 0 || !c.qp.Place(header, body, remote) {
+	if len(c.backlog) > 0 || !c.qp.Place(header, body, remote) {
 		return false
 	}
 	frame := span{c.written, c.written + socket.Position(len(header)+len(body))}

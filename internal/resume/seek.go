@@ -170,9 +170,8 @@ func (c *Carrier) receiveAsDialler(r record) error {
 	s := &c.seeker
 	switch beyondTicket := len(r.body) - ticketSize; {
 	case r.kind == recordSwitch && s.ticket != rsocket.Ticket{} && r.ticket() == s.ticket:
-		s.ticket, c.reading = rsocket.Ticket{}, true
-		c.qp.Flush(false)
-		c.ready()
+		s.ticket = rsocket.Ticket{}
+		c.switchIn()
 		return nil
 	case r.kind == recordJoined && s.asked:
 		return nil // it has crossed our seek

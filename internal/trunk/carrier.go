@@ -64,7 +64,7 @@ type Handler interface {
 	// It says that nothing has followed a Solicit, so dials move to a new trunk, while open
 	// streams go on. It needs the lock.
 	Unanswered()
-	// Moved says that the carrier is on a new device path, where regions have no keys. It needs the lock.
+	// Moved says that the carrier reads from a new device path, where regions have no keys. It needs the lock.
 	Moved()
 	// Failed follows the last Ready, unless the carrier has been closed. It needs the lock.
 	Failed(cause error)

@@ -19,7 +19,8 @@ type Placer interface {
 	Register([]byte) (Region, error)
 	AwaitDeregistered()
 	// Place is the carrier's Send, but has the device write the body to the peer's memory,
-	// behind all that was sent. It reports false, and does nothing, if that cannot be done now.
+	// behind all that was sent, if the key is still good. It reports false, and does nothing, if
+	// the frame has to wait as for room.
 	Place(header, body []byte, at Key) bool
 	// Registered is the memory that the carrier has pinned for itself.
 	Registered() int

@@ -92,7 +92,8 @@ func (p *testPlacer) Place(header, body []byte, at Key) bool {
 	peer.mu.Lock()
 	defer peer.mu.Unlock()
 	if at.Generation == 0 || at.Generation != peer.generation {
-		return false
+		p.carrier.Send(header, body)
+		return true
 	}
 	p.placed += len(header) + len(body)
 	if region, open := peer.regions[at.Key]; open {

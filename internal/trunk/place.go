@@ -13,7 +13,7 @@ import (
 )
 
 // A WriteAt is a run of place frames. As a rule the device puts their bytes in the peer's
-// buffer, and the frames go no further. Where it cannot, they are sent as others are, and the
+// buffer, and the frames go no further. Without a key they are sent as others are, and the
 // peer's library copies the bytes.
 
 // placeSize is that of an entry's index and an offset in its buffer.
@@ -90,7 +90,7 @@ func (t *Trunk) place(s *Stream, most int) int {
 	binary.BigEndian.PutUint64(header[HeaderSize:], uint64(entry)<<32|at)
 	key := s.mappings.keys[entry]
 	if key.Address += at; !t.info.Placer.Place(header, placing.rest[:n], key) {
-		t.carrier.Send(header, placing.rest[:n])
+		return 0
 	}
 	t.out.sent += socket.Position(len(header) + n)
 	s.lastData, s.lastFrame, s.placed = t.out.sent, t.out.sent, s.placed+uint64(n)

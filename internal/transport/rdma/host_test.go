@@ -30,6 +30,7 @@ var serverAddress = netip.MustParseAddrPort("192.0.2.2:80")
 // A machine is a Host over an emulated kernel, which it watches.
 type machine struct {
 	*emulator.Host
+	fabric    *emulator.Fabric
 	rdma      *Host
 	driver    uverbs.DriverID // if set, what the device claims to be
 	selfTests atomic.Int32
@@ -95,7 +96,7 @@ func onFabric(t *testing.T, family func() emulator.Family, test func(t *testing.
 		for _, address := range []netip.Addr{serverAddress.Addr().Prev(), serverAddress.Addr()} {
 			kernel, err := fabric.AddHost(family(), address)
 			require.NoError(t, err)
-			m := &machine{Host: kernel}
+			m := &machine{Host: kernel, fabric: fabric}
 			m.rdma = &Host{Verbs: verbs.Host(uverbs.NewHost(m))}
 			machines = append(machines, m)
 		}
