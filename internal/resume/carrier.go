@@ -63,7 +63,10 @@ type Carrier struct {
 	base       socket.Position
 	since      time.Time
 	lost       error // why it has ended
-	waiters    waiters
+	// unannounced says that the peer's kernel has not acknowledged our switch. Until then an exit
+	// would leave the peer with no word to read this QP.
+	unannounced bool
+	waiters     waiters
 
 	// backlog has the written bytes that neither the QP nor the control connection has taken.
 	backlog            []byte
@@ -240,7 +243,7 @@ func (*Carrier) Solicit() {}
 // Confirmed implements trunk.Carrier. It counts what the peer's device or kernel has
 // acknowledged. Its library need not have run.
 func (c *Carrier) Confirmed() socket.Position {
-	if c.phase.out != onTCP && c.confirmed >= c.base {
+	if c.phase.out != onTCP && !c.unannounced {
 		c.confirmed = max(c.confirmed, c.base+c.qp.Confirmed())
 	}
 	if c.control != nil && !c.closed && c.confirmed < c.written {

@@ -38,10 +38,11 @@ type link struct {
 
 	// Linux drops what an exited process has queued as soon as the peer writes to it. So only
 	// the peer's acknowledgement confirms a byte, and nothing but asking tells of that.
-	marks   []mark
-	spilled socket.Position // the end of the bytes that were spilled here
-	asking  *time.Timer     // nil unless it is due
-	askWait time.Duration
+	marks    []mark
+	switched int64           // what was queued with our latest switch
+	spilled  socket.Position // the end of the bytes that were spilled here
+	asking   *time.Timer     // nil unless it is due
+	askWait  time.Duration
 }
 
 // A mark says that the carrier's bytes up to a position are among the link's first so many.
@@ -135,7 +136,9 @@ func (l *link) read() {
 		}
 	}
 	l.owner.mu.Lock()
+	l.noteAcknowledged() // while there is a socket to ask
 	l.closed = true
+	l.owner.ready()
 	l.owner.mu.Unlock()
 	_ = l.conn.Close()
 	l.writer.Wait()
@@ -159,7 +162,7 @@ func (l *link) explain(err error) error {
 
 // close hangs up behind what has been sent.
 func (l *link) close() {
-	if l.closed = true; l.asking != nil {
+	if l.closed, l.marks = true, nil; l.asking != nil {
 		l.asking.Stop()
 	}
 	go func() {
@@ -177,7 +180,9 @@ func (l *link) noteAcknowledged() (more bool) {
 	// A write that is under way can only make this too low.
 	outstanding, _ := l.conn.Unacknowledged()
 	for len(l.marks) > 0 && l.marks[0].queued <= l.written-int64(outstanding) {
-		l.owner.confirmed, l.marks, more = max(l.owner.confirmed, l.marks[0].position), l.marks[1:], true
+		c, oldest := l.owner, l.marks[0]
+		c.confirmed, c.unannounced = max(c.confirmed, oldest.position), c.unannounced && oldest.queued < l.switched
+		l.marks, more = l.marks[1:], true
 	}
 	return more
 }
@@ -194,7 +199,7 @@ func (l *link) watchAcknowledgements() {
 		if l.asking, l.askWait = nil, min(2*l.askWait, maxAskWait); l.noteAcknowledged() {
 			l.askWait = minAskWait
 		}
-		if c.ready(); c.confirmed < c.base { // the QP's completions count only behind these
+		if c.ready(); c.unannounced {
 			l.watchAcknowledgements()
 		}
 	})

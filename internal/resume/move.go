@@ -31,8 +31,8 @@ func (c *Carrier) SetControl(conn Socket) {
 	if c.control != nil {
 		c.control.close()
 	}
-	// The proof has gone over the QP, so the peer has read all that came before that.
-	c.control, c.confirmed, c.watch.pinged = startLink(c, conn), max(c.confirmed, c.base), false
+	// The proof has gone over the QP, so the peer has had our switch.
+	c.control, c.unannounced, c.watch.pinged = startLink(c, conn), false, false
 }
 
 // upper is a carrier as its QP sees it.
@@ -139,7 +139,8 @@ func (c *Carrier) resumeAt(received offset) error {
 		return err
 	}
 	c.backlog = append(c.qp.AppendKept(nil, taken), c.backlog...)[at-c.base-taken:]
-	c.confirmed = max(c.confirmed, at)
+	// Its device or kernel may have acknowledged more, which is lost.
+	c.confirmed, c.unannounced, c.control.marks = at, false, nil
 	c.sendBacklog()
 	c.noteMove(c.options.Explain(c.lost))
 	if c.options.Dialler != nil {
@@ -165,7 +166,8 @@ func (c *Carrier) sendBacklog() {
 func (c *Carrier) switchOut(to candidate) {
 	c.sendBacklog()
 	c.talk(record{recordSwitch, to.ticket[:]})
-	c.backlog = nil
+	c.control.mark(c.written)
+	c.backlog, c.control.switched, c.unannounced = nil, c.control.queued, true
 	c.use(to.qp)
 	c.control.watchAcknowledgements()
 	c.noteMove(nil)
@@ -225,7 +227,7 @@ func (c *Carrier) linkEnded(l *link, cause error) {
 		c.fail(cause)
 	case c.phase.out != onQP:
 		c.finish(cause)
-	case !c.phase.onQP(): // the QP's last completions come first
+	case !c.phase.onQP() || c.unannounced: // the QP's last completions come first
 		c.control = nil
 		c.qp.Fail(cause)
 	default:
