@@ -166,6 +166,15 @@ func (r Raw) Posted() socket.Position { return r.s.out.posted }
 // Staged returns how many are written behind those.
 func (r Raw) Staged() int { return r.s.out.staged() }
 
+// PeerRoom returns how many of them could be posted with no further word from the peer.
+func (r Raw) PeerRoom() int {
+	const pieces = 3 // a run ends with the ring, and has at most half of it
+	if credits := &r.s.out.credits; credits.Left() >= pieces {
+		return credits.Room()
+	}
+	return 0
+}
+
 // Taken returns the end of those that the peer's library has, if bytes are kept.
 func (r Raw) Taken() socket.Position { return r.s.out.taken }
 

@@ -191,12 +191,13 @@ func (c *Carrier) Room(wanted int) int {
 		return reserve + maxBacklog - len(c.backlog) - c.control.unwritten()
 	case c.phase.out != onQP:
 		return reserve + maxBacklog - len(c.backlog)
-	case len(c.backlog) > 0:
-		return reserve - len(c.backlog)
 	}
-	room := c.qp.Room(max(0, wanted-reserve))
-	if c.options != nil {
-		room = max(0, min(room, maxStaged-c.qp.Staged()))
+	room := -len(c.backlog)
+	if room == 0 {
+		room = c.qp.Room(max(0, wanted-reserve))
+	}
+	if c.options != nil { // what is written beyond this comes out of the reserve
+		room = min(room, maxStaged+min(c.qp.PeerRoom(), maxStaged)-c.qp.Staged()-len(c.backlog))
 	}
 	return reserve + room
 }

@@ -52,9 +52,12 @@ func NewSender(peer Hello) Sender {
 	return s
 }
 
+// Left returns how many data messages there are credits for.
+func (s *Sender) Left() int { return max(0, int(s.limit-s.sent)-int(s.margin)) }
+
 // Room returns how many bytes the next data message can carry; 0 means wait.
 func (s *Sender) Room() int {
-	if s.limit-s.sent <= s.margin {
+	if s.Left() == 0 {
 		return 0
 	}
 	return int(min(s.current.Length, MaxData))
@@ -79,7 +82,7 @@ func (s *Sender) Take(length int) Buffer {
 
 // TakeCredit accounts for an OpDataAsk of no bytes, if there is a credit for one.
 func (s *Sender) TakeCredit() bool {
-	if s.limit-s.sent <= s.margin {
+	if s.Left() == 0 {
 		return false
 	}
 	s.spend()
