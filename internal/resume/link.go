@@ -128,12 +128,10 @@ func (l *link) read() {
 	var (
 		from = bufio.NewReaderSize(l.conn, readAhead)
 		r    record
-		err  error
 	)
-	for err == nil {
-		if err = r.readNext(from); err == nil {
-			err = l.owner.receive(l, r)
-		}
+	err := r.readNext(from)
+	for ; err == nil; err = r.readNext(from) {
+		l.owner.receive(l, r)
 	}
 	l.owner.mu.Lock()
 	l.noteAcknowledged() // while there is a socket to ask

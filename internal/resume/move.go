@@ -93,17 +93,24 @@ func (c *Carrier) resumeIfDue() {
 	}
 }
 
-// receive takes in a record. It must not have the lock.
-func (c *Carrier) receive(from *link, r record) error {
+// receive takes in a record. One that is refused may have moved the hand-over on, so the trunk
+// ends before any call can see that. It must not have the lock.
+func (c *Carrier) receive(from *link, r record) {
 	if r.kind == recordPing || r.kind == recordPong {
 		c.Poll() // so that only the path can be to blame for what has not been done
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.closed || from != c.control:
-		return nil
-	case !c.phase.receive(r.kind):
+	if c.closed || from != c.control {
+		return
+	}
+	if err := c.act(r); err != nil {
+		c.fail(err)
+	}
+}
+
+func (c *Carrier) act(r record) error {
+	if !c.phase.receive(r.kind) {
 		return r.outOfTurn()
 	}
 	switch r.kind {
@@ -112,7 +119,7 @@ func (c *Carrier) receive(from *link, r record) error {
 	case recordSpill:
 		return c.spill.add(r.offset(), r.body[offsetSize:], c.received)
 	case recordPing:
-		return from.answer(record{kind: recordPong})
+		return c.control.answer(record{kind: recordPong})
 	case recordPong:
 		if c.watch.pinged = false; c.qp.Stalled() {
 			c.qp.Fail(errStalled)

@@ -75,6 +75,9 @@ func (r *record) readNext(from io.Reader) error {
 	if allowed := recordKinds[r.kind]; length < allowed.least || length > allowed.most {
 		return violation("it sent %s with %d bytes, outside %d to %d", allowed.name, length, allowed.least, allowed.most)
 	}
+	if r.kind == recordOffer && length > 0 && (length < ticketSize || (length-ticketSize)%addressSize != 0) {
+		return violation("it sent offer with %d bytes, which are no ticket and addresses", length)
+	}
 	r.body = slices.Grow(r.body[:0], length)[:length]
 	_, err := io.ReadFull(from, r.body)
 	return err

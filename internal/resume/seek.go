@@ -168,14 +168,14 @@ func awaitJoined(ctx context.Context, answers <-chan record, want record) error 
 
 func (c *Carrier) receiveAsDialler(r record) error {
 	s := &c.seeker
-	switch beyondTicket := len(r.body) - ticketSize; {
+	switch {
 	case r.kind == recordSwitch && s.ticket != rsocket.Ticket{} && r.ticket() == s.ticket:
 		s.ticket = rsocket.Ticket{}
 		c.switchIn()
 		return nil
 	case r.kind == recordJoined && s.asked:
 		return nil // it has crossed our seek
-	case r.kind == recordOffer && s.asked && (len(r.body) == 0 || beyondTicket >= 0 && beyondTicket%addressSize == 0):
+	case r.kind == recordOffer && s.asked:
 		s.asked = false
 	case r.kind != recordJoined:
 		return r.outOfTurn()
