@@ -7,8 +7,13 @@
 //	handover.go  the states of a move, as pure code
 //	offsets.go   where to go on from, likewise
 //	move.go      what a move does
-//	link.go      the control connection, whose records are in record.go
+//	control.go   what each record leads to, and the loss of the control connection
+//	link.go      that connection, with record.go and the peer's acknowledgements in acks.go
+//	spill.go     bytes for a peer that is stopped
+//	watch.go     a peer that answers and confirms nothing
 //	seek.go      the dialler's way back to RDMA, and offer.go the listener's
+//
+// What is kept for replay is at most a QP's ring, maxBacklog and the reserve. Writers wait at that.
 //
 // One lock guards a Carrier, and all the QPs that it has in its life.
 package resume
