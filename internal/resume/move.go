@@ -102,6 +102,7 @@ func (c *Carrier) switchOut(to candidate) {
 	c.use(to.qp)
 	c.control.watchAcknowledgements()
 	c.noteMove(nil)
+	to.qp.Attach(upper{c})
 }
 
 // switchIn follows the peer's switch.

@@ -90,7 +90,6 @@ func (c *Carrier) receiveAsListener(r record) error {
 		c.offer = offer{}
 		c.switchOut(to)
 		c.switchIn()
-		to.qp.Attach(upper{c})
 	case r.kind == recordSwitch:
 		return violation("it switched to a queue pair that has not been proved")
 	default:

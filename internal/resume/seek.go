@@ -150,7 +150,6 @@ func (c *Carrier) try(answers <-chan record, address netip.Addr, ticket rsocket.
 	c.seeker.ticket = ticket
 	c.phase.switchFirst()
 	c.switchOut(candidate{ticket, qp})
-	qp.Attach(upper{c})
 	return nil
 }
 
