@@ -8,8 +8,10 @@ package control
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"syscall"
 	"time"
@@ -62,25 +64,37 @@ func violation(what string) error {
 	return &socket.Error{Errno: syscall.EPROTO, Cause: "the peer broke the protocol of the control connection: " + what}
 }
 
+// Ends are the addresses and ports of the queue pair on which a trunk has begun.
+type Ends struct{ Dialler, Listener netip.AddrPort }
+
+func (e Ends) marshal() (raw []byte) {
+	for _, end := range []netip.AddrPort{e.Dialler, e.Listener} {
+		address := end.Addr().As16()
+		raw = binary.BigEndian.AppendUint16(append(raw, address[:]...), end.Port())
+	}
+	return raw
+}
+
 // A greeting is the first that the dialler sends over TCP: the magic, a secret of its own,
 // and a tag that shows that it has seen the nonce. The nonce itself would let whoever holds
-// the RDMA port choose bytes for a TCP server.
+// the RDMA port choose bytes for a TCP server. Without the ends it could pass a proof on to the
+// server that NAT leads to, over a queue pair of its own.
 const (
 	magic        = "\x00rconnct"
 	greetingSize = len(magic) + 2*tokenSize
 )
 
-func greeting(secret, nonce token) []byte {
-	tag := sha256.Sum256(slices.Concat(secret[:], nonce[:]))
+func greeting(secret, nonce token, ends Ends) []byte {
+	tag := sha256.Sum256(slices.Concat(secret[:], nonce[:], ends.marshal()))
 	return slices.Concat([]byte(magic), secret[:], tag[:tokenSize])
 }
 
-func parseGreeting(raw []byte, nonce token) (secret token, right bool) {
+func parseGreeting(raw []byte, nonce token, ends Ends) (secret token, right bool) {
 	if len(raw) != greetingSize {
 		return secret, false
 	}
 	secret = token(raw[len(magic):][:tokenSize])
-	return secret, subtle.ConstantTimeCompare(raw, greeting(secret, nonce)) == 1
+	return secret, subtle.ConstantTimeCompare(raw, greeting(secret, nonce, ends)) == 1
 }
 
 const (

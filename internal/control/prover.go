@@ -33,6 +33,7 @@ type ProverOptions struct {
 
 // A Prover is the dialler's trunk.DiallerGate.
 type Prover struct {
+	ends  Ends
 	send  func([]byte)
 	notes chan note // has room for holding and its outcome, which can come together
 	ended context.Context
@@ -50,8 +51,8 @@ type proof struct {
 }
 
 // NewProver returns one that proves nothing until Pass.
-func NewProver(options ProverOptions) *Prover {
-	p := &Prover{options: options, notes: make(chan note, 2)}
+func NewProver(ends Ends, options ProverOptions) *Prover {
+	p := &Prover{ends: ends, options: options, notes: make(chan note, 2)}
 	p.ended, p.end = context.WithCancel(context.Background())
 	return p
 }
@@ -230,7 +231,7 @@ func (p *Prover) connect(ctx context.Context, options ProverOptions, request not
 func (p *Prover) greet(ctx context.Context, conn net.Conn, nonce token, deadline time.Time) error {
 	var secret token
 	_, _ = rand.Read(secret[:]) // it never fails
-	if _, err := conn.Write(greeting(secret, nonce)); err != nil {
+	if _, err := conn.Write(greeting(secret, nonce, p.ends)); err != nil {
 		return err
 	}
 	echo, err := p.await(ctx, noteProof, deadline)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -43,13 +44,16 @@ func (r *rig) dialler(adjustments ...adjustment) dialler {
 	for _, adjust := range adjustments {
 		adjust(&options)
 	}
-	d.Prover = control.NewProver(options)
+	d.Prover = control.NewProver(ends, options)
 	return d
 }
 
 // join has a verifier answer the dialler. It calls sending on the goroutine of each note's sender.
 func (r *rig) join(d dialler, sending func(kind byte)) *control.Verifier {
-	v := r.port.NewVerifier(queuePair, func(net.Conn) {})
+	return r.joinTo(r.port.NewVerifier(ends, func(net.Conn) {}), d, sending)
+}
+
+func (r *rig) joinTo(v *control.Verifier, d dialler, sending func(kind byte)) *control.Verifier {
 	for from, to := range map[gate]gate{d: v, v: d} {
 		from.Bind(func(note []byte) {
 			sending(note[0])
@@ -303,5 +307,58 @@ func TestDialMayLeaveARenewalToOthers(t *testing.T) {
 		require.ErrorIs(r, d.Pass(ctx), context.DeadlineExceeded)
 		r.server.Filter(server.Port(), tcp.Allow)
 		require.NoError(r, d.Pass(r.Context()))
+	})
+}
+
+// The holder of the RDMA port passes all notes on, over a queue pair of its own.
+func TestProofCannotBeRelayedToAnotherQueuePair(t *testing.T) {
+	for name, relay := range map[string]control.Ends{
+		"dialler's port":     {Dialler: netip.AddrPortFrom(queuePair.Addr(), 7001), Listener: server},
+		"listener's port":    {Dialler: queuePair, Listener: netip.AddrPortFrom(server.Addr(), 8080)},
+		"listener's address": {Dialler: queuePair, Listener: netip.AddrPortFrom(server.Addr().Next(), server.Port())},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				d := r.dialler()
+				v := r.joinTo(r.port.NewVerifier(relay, func(net.Conn) { t.Error("it has been proven") }), d, func(byte) {})
+				require.ErrorIs(r, d.Prove(r.Context()), control.ErrUnseen)
+				require.False(r, v.Admits(false))
+				require.NoError(r, (<-r.accepted).Close())
+			})
+		})
+	}
+}
+
+func TestReplaceGivesBothEndsTheSameNewConnection(t *testing.T) {
+	onRig(t, func(r *rig) {
+		d, verified := r.dialler(), make(chan net.Conn, 2)
+		r.joinTo(r.port.NewVerifier(ends, func(conn net.Conn) { verified <- conn }), d, func(byte) { time.Sleep(time.Millisecond) })
+		require.NoError(r, d.Prove(r.Context()))
+		<-d.proven
+		<-verified
+
+		time.Sleep(30 * time.Second)
+		require.NoError(r, d.Pass(r.Context())) // begins a renewal, whose connection is not kept
+		d.Replace()
+		r.write(<-d.proven, []byte("x"))
+		got := make([]byte, 2)
+		n, err := (<-verified).Read(got)
+		require.NoError(r, err)
+		require.Equal(r, "x", string(got[:n]))
+		require.Len(r, d.dials, 3)
+	})
+}
+
+func TestReplaceThatIsRefusedIsFinal(t *testing.T) {
+	onRig(t, func(r *rig) {
+		d, _ := r.provenPair()
+		r.server.Filter(server.Port(), tcp.Reject)
+		d.Replace()
+		time.Sleep(time.Second)
+		r.server.Filter(server.Port(), tcp.Allow)
+		d.Replace()
+		require.ErrorIs(r, d.Pass(r.Context()), syscall.ECONNREFUSED, "though the proof is fresh")
+		require.Len(r, d.dials, 2)
+		require.Len(r, d.proven, 1)
 	})
 }

@@ -29,6 +29,7 @@ const (
 	proof
 	unseen
 	withdrawn
+	replace
 )
 
 const (
@@ -42,7 +43,8 @@ const (
 func expectPort(port uint16) []byte { return binary.BigEndian.AppendUint16([]byte{expect}, port) }
 
 func greeting(secret, nonce []byte) []byte {
-	tag := sha256.Sum256(slices.Concat(secret, nonce))
+	mapped := []byte{10: 0xff, 0xff}
+	tag := sha256.Sum256(slices.Concat(secret, nonce, mapped, []byte{192, 0, 2, 1, 7000 >> 8, 7000 & 0xff}, mapped, []byte{192, 0, 2, 2, 0, 80}))
 	return slices.Concat([]byte("\x00rconnct"), secret, tag[:16])
 }
 
@@ -50,6 +52,7 @@ var (
 	someToken = []byte("0123456789abcdef")
 	server    = netip.MustParseAddrPort("192.0.2.2:80")
 	queuePair = netip.MustParseAddrPort("192.0.2.1:7000") // the dialler's
+	ends      = control.Ends{Dialler: queuePair, Listener: server}
 )
 
 // A rig is two hosts on emulated TCP, in a bubble. The server has a listener with a Port.

@@ -19,7 +19,7 @@ import (
 // A Verifier is the listener's trunk.ListenerGate.
 type Verifier struct {
 	port   *Port
-	remote netip.AddrPort // the queue pair's
+	ends   Ends
 	proven func(net.Conn)
 	send   func([]byte)
 	first  chan error // the outcome of the first proof
@@ -39,8 +39,8 @@ type Verifier struct {
 }
 
 // NewVerifier returns one for the dialler of a queue pair. Proven takes each control connection over.
-func (p *Port) NewVerifier(remote netip.AddrPort, proven func(net.Conn)) *Verifier {
-	v := &Verifier{port: p, remote: remote, proven: proven, first: make(chan error, 1)}
+func (p *Port) NewVerifier(ends Ends, proven func(net.Conn)) *Verifier {
+	v := &Verifier{port: p, ends: ends, proven: proven, first: make(chan error, 1)}
 	v.ended, v.end = context.WithCancel(context.Background())
 	v.withdrawn, v.withdraw = context.WithCancel(context.Background())
 	return v
@@ -112,7 +112,7 @@ func (v *Verifier) Receive(raw []byte) error {
 
 // run is one proof.
 func (v *Verifier) run(port uint16, connected <-chan struct{}, first, replace bool) {
-	conn, secret, err := v.verify(netip.AddrPortFrom(v.remote.Addr(), port), connected)
+	conn, secret, err := v.verify(netip.AddrPortFrom(v.ends.Dialler.Addr(), port), connected)
 	answer := note{kind: noteUnseen}
 	if err == nil {
 		if answer = (note{noteProof, secret[:]}); first || replace {
@@ -121,7 +121,7 @@ func (v *Verifier) run(port uint16, connected <-chan struct{}, first, replace bo
 			_ = conn.Close() // it was only a proof
 		}
 		v.mu.Lock()
-		v.busy, v.provenAt, v.ownPort = false, time.Now(), port == v.remote.Port()
+		v.busy, v.provenAt, v.ownPort = false, time.Now(), port == v.ends.Dialler.Port()
 		v.mu.Unlock()
 	} else if v.withdrawn.Err() != nil {
 		err = errGivenUp
@@ -150,7 +150,7 @@ func (v *Verifier) verify(from netip.AddrPort, connected <-chan struct{}) (_ net
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		seen, err = v.peekWithin(conn, lastLook)
 	}
-	secret, ours := parseGreeting(seen, nonce)
+	secret, ours := parseGreeting(seen, nonce, v.ends)
 	if ours {
 		if _, err = io.ReadFull(conn, seen); err == nil {
 			return conn, secret, nil

@@ -28,7 +28,7 @@ type rawDialler struct {
 
 func (r *rig) rawDialler() rawDialler {
 	d := rawDialler{rig: r, proven: make(chan net.Conn, 2)}
-	d.verifier = r.port.NewVerifier(queuePair, func(conn net.Conn) { d.proven <- conn })
+	d.verifier = r.port.NewVerifier(ends, func(conn net.Conn) { d.proven <- conn })
 	d.rawPeer = r.rawPeerOf(d.verifier)
 	return d
 }
@@ -184,7 +184,9 @@ func TestPortThatAnotherDiallerHasNamedStaysItsOwn(t *testing.T) {
 func TestDiallersNotesOutOfTurn(t *testing.T) {
 	named := expectPort(1000)
 	for name, notes := range map[string][][]byte{
-		"unknown kind":           {{withdrawn + 1}},
+		"unknown kind":           {{replace + 1}},
+		"replace first":          {{replace, 3, 232}},
+		"replace during a proof": {named, {connected}, {replace, 3, 233}},
 		"kind 0":                 {{0}},
 		"short":                  {{expect, 1}},
 		"long":                   {named, {connected, 0}},

@@ -62,7 +62,7 @@ func (l *Listener) serveTrunk(ctx context.Context, s *qpstream.Stream, peer rsoc
 	)
 	if port := l.options.Control; port != nil {
 		gate = func(carrier *resume.Carrier) trunk.Gate {
-			verifier = port.NewVerifier(s.RemoteAddr(), func(conn net.Conn) {
+			verifier = port.NewVerifier(control.Ends{Dialler: s.RemoteAddr(), Listener: s.LocalAddr()}, func(conn net.Conn) {
 				carrier.SetControl(newControlSocket(conn, l.options.TCP, l.options.Shared))
 			})
 			return verifier

@@ -250,7 +250,7 @@ func (d *dial) newProver(carrier *resume.Carrier) *control.Prover {
 	if d.WithTCP {
 		options.Plain = d.keepPlain
 	}
-	return control.NewProver(options)
+	return control.NewProver(control.Ends{Dialler: carrier.Info().Local, Listener: carrier.Info().Remote}, options)
 }
 
 func (d *dial) keepPlain(conn net.Conn, why error) {
