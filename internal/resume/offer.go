@@ -82,6 +82,9 @@ func (c *Carrier) withdrawOffer() {
 func (c *Carrier) receiveAsListener(r record) error {
 	switch {
 	case r.kind == recordSeek && !c.offer.preparing:
+		if c.offer.proved { // our way, so the dialler's packet was lost
+			c.noteReason(c.options.Explain(ErrLargePackets))
+		}
 		c.withdrawOffer()
 		c.offer.preparing = true
 		go c.makeOffer()
