@@ -2,6 +2,7 @@ package resume
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,17 +14,23 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 )
 
-// A Dialler is how the dialling end gets new QPs and control connections. Both may block.
+// A Dialler is how the dialling end gets new QPs and control connections. All may block.
 type Dialler struct {
-	// Connect makes a QP to the listener's port at an address. It has the carrier's lock as its own.
-	Connect func(context.Context, netip.Addr, rsocket.Ticket) (qpstream.Raw, error)
+	// Sources returns addresses to dial from, on other devices than the first QP's.
+	Sources func() []netip.Addr
+	// Connect makes a QP to the listener's port. It has the carrier's lock as its own.
+	Connect func(context.Context, Path, rsocket.Ticket) (qpstream.Raw, error)
 	// Redial follows the loss of the control connection, and leads to SetControl if it can.
 	Redial func()
 }
 
+// A Path is a way to the listener. If From is zero, the route chooses it.
+type Path struct{ From, To netip.Addr }
+
 const (
-	// A path that does not answer is tried again after seekPause. With MaxOffered other addresses,
-	// a round and its pause take 10 s at most.
+	// A path that does not answer is tried again after seekPause. With maxPaths of them, a round
+	// and its pause take 12 s at most.
+	maxPaths                = 2 + MaxOffered
 	seekPause, connectLimit = 2 * time.Second, 2 * time.Second
 	// proveLimit is for a packet of the full size, and allows for a few retries.
 	proveLimit = 3 * time.Second
@@ -43,6 +50,7 @@ type seeker struct {
 	answers chan record // the listener's offer, and then its joined
 	ticket  rsocket.Ticket
 	penalty time.Duration
+	path    Path // the latest QP's, or zero for the first
 }
 
 // A candidate is a QP that neither end has switched to.
@@ -56,7 +64,7 @@ func (c *Carrier) startSeeking() {
 		c.seeker.penalty = 0
 	}
 	c.seeker.answers = make(chan record, 2)
-	go c.seek(c.seeker.answers, c.seeker.penalize(), c.qp.Stream().RemoteAddr().Addr())
+	go c.seek(c.seeker.answers, c.seeker.penalize(), cmp.Or(c.seeker.path, Path{To: c.info.Remote.Addr()}))
 }
 
 func (s *seeker) penalize() time.Duration {
@@ -66,8 +74,8 @@ func (s *seeker) penalize() time.Duration {
 
 var errNoMoreOffers = errors.New("the listener or the trunk has closed")
 
-// seek tries the address that has failed last of all.
-func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed netip.Addr) {
+// seek tries the path that has failed last of all.
+func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed Path) {
 	for {
 		select {
 		case <-time.After(pause):
@@ -77,12 +85,13 @@ func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed netip.
 		pause = seekPause
 		var unproven error
 		for turn, turns := 0, 1; turn < turns; turn++ {
-			ticket, addresses, err := c.askForOffer(answers, failed)
+			ticket, addresses, err := c.askForOffer(answers)
 			if err != nil {
 				return
 			}
-			turns = len(addresses)
-			switch err := c.try(answers, addresses[turn%turns], ticket); {
+			paths := c.pathsTo(addresses, failed)
+			turns = len(paths)
+			switch err := c.try(answers, paths[turn%turns], ticket); {
 			case err == nil:
 				return
 			case errors.Is(err, ErrLargePackets):
@@ -98,8 +107,8 @@ func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed netip.
 	}
 }
 
-// askForOffer returns the addresses to try, with one of them at the end.
-func (c *Carrier) askForOffer(answers <-chan record, last netip.Addr) (ticket rsocket.Ticket, addresses []netip.Addr, _ error) {
+// askForOffer returns the listener's addresses, the dialled one first.
+func (c *Carrier) askForOffer(answers <-chan record) (ticket rsocket.Ticket, addresses []netip.Addr, _ error) {
 	c.mu.Lock()
 	c.seeker.asked = true
 	for len(answers) > 0 { // a joined that came too late
@@ -120,18 +129,31 @@ func (c *Carrier) askForOffer(answers <-chan record, last netip.Addr) (ticket rs
 	for raw := range slices.Chunk(offer.body[ticketSize:], addressSize) {
 		addresses = append(addresses, netip.AddrFrom16([addressSize]byte(raw)).Unmap())
 	}
-	if at := slices.Index(addresses, last); at >= 0 {
-		addresses = append(slices.Delete(addresses, at, at+1), last)
-	}
 	return offer.ticket(), addresses, nil
+}
+
+// pathsTo returns the route to each address, and then ways to the first from our other devices.
+// One path is kept for last.
+func (c *Carrier) pathsTo(addresses []netip.Addr, last Path) (paths []Path) {
+	for _, to := range addresses {
+		paths = append(paths, Path{To: to})
+	}
+	for _, from := range c.options.Dialler.Sources() {
+		paths = append(paths, Path{from, addresses[0]})
+	}
+	paths = paths[:min(len(paths), maxPaths)]
+	if at := slices.Index(paths, last); at >= 0 {
+		paths = append(slices.Delete(paths, at, at+1), last)
+	}
+	return paths
 }
 
 // try switches to a new QP if that carries full packets both ways. The listener must also say,
 // over TCP, that it has this very QP: whoever holds the RDMA port has seen the ticket.
-func (c *Carrier) try(answers <-chan record, address netip.Addr, ticket rsocket.Ticket) error {
+func (c *Carrier) try(answers <-chan record, path Path, ticket rsocket.Ticket) error {
 	ctx, cancel := context.WithTimeout(c.alive, connectLimit)
 	defer cancel()
-	qp, err := c.options.Dialler.Connect(ctx, address, ticket)
+	qp, err := c.options.Dialler.Connect(ctx, path, ticket)
 	if err != nil {
 		return err
 	}
@@ -145,9 +167,9 @@ func (c *Carrier) try(answers <-chan record, address netip.Addr, ticket rsocket.
 	defer c.mu.Unlock()
 	if err != nil || c.closed {
 		qp.Fail(ErrLargePackets)
-		return fmt.Errorf("%w, to or from %v", ErrLargePackets, address)
+		return fmt.Errorf("%w, to or from %v", ErrLargePackets, path.To)
 	}
-	c.seeker.ticket = ticket
+	c.seeker.ticket, c.seeker.path = ticket, path
 	c.phase.switchFirst()
 	c.switchOut(candidate{ticket, qp})
 	return nil

@@ -221,11 +221,12 @@ func (d *dial) newCarrier(s *qpstream.Stream, peer rsocket.Hello) *resume.Carrie
 		return resume.NewCarrier(s.StartRaw(d.KeepAlive.Period(), false), nil, func(c *resume.Carrier) trunk.Gate { return d.newProver(c) })
 	}
 	r := &redialler{host: d.host, options: d.DialOptions, port: d.remote.Port(), namespace: netns.Current()}
+	r.others = otherAddresses{host: r.host, namespace: r.namespace, family: d.family}
 	if d.Local != nil {
 		r.options.Local = &net.TCPAddr{IP: d.Local.IP, Zone: d.Local.Zone} // its port may still be taken
 	}
 	options := failover(d.Options, d.remote)
-	options.Dialler = &resume.Dialler{Connect: r.connect, Redial: r.redial}
+	options.Dialler = &resume.Dialler{Sources: r.sources, Connect: r.connect, Redial: r.redial}
 	r.carrier = resume.NewCarrier(s.StartRaw(d.KeepAlive.Period(), true), options, func(c *resume.Carrier) trunk.Gate {
 		r.prover = d.newProver(c)
 		return r.prover

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -14,13 +13,11 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/control"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
-	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/resume"
 	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
-	"github.com/rdmaconn/rdmaconn/verbs"
 )
 
 // This file gives package resume what it needs of the host, when both ends list TCP.
@@ -62,15 +59,27 @@ type redialler struct {
 	options   transport.DialOptions
 	port      uint16
 	namespace *netns.Namespace
+	others    otherAddresses
 	// These are set before the trunk starts.
 	carrier *resume.Carrier
 	prover  *control.Prover
 }
 
-func (r *redialler) connect(ctx context.Context, address netip.Addr, ticket rsocket.Ticket) (qpstream.Raw, error) {
+// sources keeps to the address that the user has chosen, if any.
+func (r *redialler) sources() []netip.Addr {
+	if chosen := r.options.Local.AddrPort().Addr().Unmap(); chosen.IsValid() && !chosen.IsUnspecified() {
+		return nil
+	}
+	return r.others.beside(r.carrier.Info().Local.Addr())
+}
+
+func (r *redialler) connect(ctx context.Context, path resume.Path, ticket rsocket.Ticket) (qpstream.Raw, error) {
 	d := &dial{
-		Attempt: transport.SoleAttempt, DialOptions: r.options, host: r.host, remote: netip.AddrPortFrom(address, r.port),
+		Attempt: transport.SoleAttempt, DialOptions: r.options, host: r.host, remote: netip.AddrPortFrom(path.To, r.port),
 		resuming: resumption{ticket, r.carrier.Mutex()},
+	}
+	if path.From.IsValid() {
+		d.Local = net.TCPAddrFromAddrPort(netip.AddrPortFrom(path.From, 0))
 	}
 	var s *qpstream.Stream
 	if err := r.namespace.DoContext(ctx, func() (err error) {
@@ -104,58 +113,10 @@ func (r resumption) check(reply rsocket.Hello) error {
 	return nil
 }
 
-// otherAddresses are those of the devices that a wildcard listener takes requests through.
-type otherAddresses struct {
-	mu    sync.Mutex
-	found []deviceAddress
-	at    time.Time
-}
-
-type deviceAddress struct {
-	device *verbs.Device
-	ip     netip.Addr
-}
-
-// others implements resume.Offers.Others. All of a listener's trunks may be asking, so it looks
-// only as often as for devices.
-func (l *Listener) others(dialled netip.Addr) (others []netip.Addr) {
+// others implements resume.Offers.Others. Only a wildcard takes requests through other devices.
+func (l *Listener) others(dialled netip.Addr) []netip.Addr {
 	if !l.address.Addr().Unmap().IsUnspecified() {
 		return nil
 	}
-	o := &l.otherAddresses
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if time.Since(o.at) >= rescanEvery {
-		o.found = nil
-		_ = l.namespace.Do(func() error { return l.findAddresses(&o.found) }) // with none, the dialler has its own
-		o.at = time.Now()
-	}
-	var devices []*verbs.Device
-	if own := slices.IndexFunc(o.found, func(a deviceAddress) bool { return a.ip == dialled }); own >= 0 {
-		devices = append(devices, o.found[own].device)
-	}
-	for _, a := range o.found {
-		if a.ip.Is4() == dialled.Is4() && !slices.Contains(devices, a.device) && len(others) < resume.MaxOffered {
-			devices, others = append(devices, a.device), append(others, a.ip)
-		}
-	}
-	return others
-}
-
-func (l *Listener) findAddresses(found *[]deviceAddress) error {
-	stack, err := l.host.acquire()
-	if err != nil {
-		return err
-	}
-	defer l.host.release()
-	addresses, err := uverbs.Host(l.host.Verbs).Kernel().Addresses()
-	for _, ip := range addresses {
-		if !ip.IsGlobalUnicast() {
-			continue
-		}
-		if device, err := stack.DeviceOf(ip); err == nil && familyOf(device.Info()) == l.options.Family {
-			*found = append(*found, deviceAddress{device, ip})
-		}
-	}
-	return err
+	return l.otherAddresses.beside(dialled)
 }

@@ -78,6 +78,7 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 		host: h, namespace: netns.Current(), address: address, options: options,
 		backlog: newBacklog(h.Verbs.MemlockLimit(), options.Family.footprint(options.Sizes)), streams: make(chan secure.Carrier),
 	}
+	l.otherAddresses = otherAddresses{host: h, namespace: l.namespace, family: options.Family}
 	err := l.refresh(ctx)
 	switch {
 	case err == nil, l.requests != nil && isOutage(err):
