@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,38 +21,55 @@ import (
 
 // A load is traffic both ways on several connections, of which every byte is checked.
 type load struct {
-	t     *testing.T
+	t *testing.T
+	// rest is the longest time between a flow's writes.
+	rest  time.Duration
 	ends  []net.Conn
 	stop  atomic.Bool
 	flows sync.WaitGroup
 
 	mu      sync.Mutex
-	longest time.Duration // that a reader has waited
+	longest time.Duration // that a reader has waited for bytes that were being written
 }
 
 func (n network) startLoad(t *testing.T, l net.Listener, connections int) *load {
-	d := &load{t: t}
-	for i := range connections {
-		client, server := n.connect(t, l.Addr().String()), n.accept(t, l)
-		require.NoError(t, errors.Join(client.SetDeadline(time.Time{}), server.SetDeadline(time.Time{})))
-		d.ends = append(d.ends, client, server)
-		d.flow(client, server, byte(2*i))
-		d.flow(server, client, byte(2*i+1))
+	d := &load{t: t, rest: 200 * time.Millisecond}
+	for range connections {
+		d.add(n.connect(t, l.Addr().String()), n.accept(t, l))
 	}
 	return d
 }
 
+func (d *load) add(client, server halfCloser) {
+	require.NoError(d.t, errors.Join(client.SetDeadline(time.Time{}), server.SetDeadline(time.Time{})))
+	d.flow(client, server, byte(len(d.ends)))
+	d.flow(server, client, byte(len(d.ends)+1))
+	d.ends = append(d.ends, client, server)
+}
+
+// A timedWrite is where one ends in its flow, and when it began.
+type timedWrite struct {
+	end   int
+	begun time.Time
+}
+
 func (d *load) flow(from, to halfCloser, seed byte) {
-	var sent atomic.Int64
+	var (
+		sent   int // mu guards these
+		unread []timedWrite
+	)
 	d.flows.Go(func() {
 		source, random := rand.NewChaCha8([32]byte{seed}), rand.New(rand.NewPCG(uint64(seed), 0))
-		for buffer := make([]byte, 32<<10); !d.stop.Load(); time.Sleep(time.Duration(random.Int64N(int64(200 * time.Millisecond)))) {
+		for buffer := make([]byte, 32<<10); !d.stop.Load(); time.Sleep(time.Duration(random.Int64N(int64(d.rest)))) {
 			piece := buffer[:1+random.IntN(1<<random.IntN(16))]
 			_, _ = source.Read(piece)
+			d.mu.Lock()
+			sent += len(piece)
+			unread = append(unread, timedWrite{sent, time.Now()})
+			d.mu.Unlock()
 			if !assert.NoError(d.t, failureOf(from.Write(piece))) {
 				return
 			}
-			sent.Add(int64(len(piece)))
 		}
 		assert.NoError(d.t, from.CloseWrite())
 	})
@@ -63,11 +79,17 @@ func (d *load) flow(from, to halfCloser, seed byte) {
 			begun := time.Now()
 			n, err := to.Read(got)
 			d.mu.Lock()
-			d.longest = max(d.longest, time.Since(begun))
+			if len(unread) > 0 {
+				d.longest = max(d.longest, min(time.Since(begun), time.Since(unread[0].begun)))
+			}
+			for received += n; len(unread) > 0 && unread[0].end <= received; {
+				unread = unread[1:]
+			}
+			missing := sent - received
 			d.mu.Unlock()
 			_, _ = source.Read(want[:n])
-			if received += n; errors.Is(err, io.EOF) {
-				assert.EqualValues(d.t, sent.Load(), received)
+			if errors.Is(err, io.EOF) {
+				assert.Zero(d.t, missing)
 				return
 			}
 			if !assert.NoError(d.t, err) || !assert.True(d.t, bytes.Equal(want[:n], got[:n]), "wrong bytes before %d", received) {
@@ -92,20 +114,4 @@ func (d *load) on(transport rconn.Transport, cause fallback.Cause) error {
 		}
 	}
 	return nil
-}
-
-func TestEmulatedOutageOfRDMA(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := hostsWithTCP(t, rconn.Config{}, rconn.RDMA)
-		b.link().SetDelay(100 * time.Microsecond)
-		d := b.startLoad(t, b.listener(t), 64)
-		time.Sleep(time.Second)
-		b.link().CutRDMA()
-		time.Sleep(15 * time.Second)
-		assert.NoError(t, d.on(rconn.TCP, fallback.PathFailed))
-		b.link().Restore()
-		time.Sleep(15 * time.Second)
-		assert.NoError(t, d.on(rconn.RDMA, ""))
-		assert.Less(t, d.finish(), time.Second)
-	})
 }

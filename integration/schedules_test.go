@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
 )
@@ -30,32 +32,36 @@ var scheduleCount = flag.Int("schedules", 0, "how many seeded schedules to run (
 // TestEmulatedSchedules mixes faults with concurrent reads, writes, deadlines and
 // closes, on a fake clock: on a few streams or many of one trunk, on dedicated trunks and on
 // bare rsockets, with TCP or without. A seed fixes what each goroutine does and when, though
-// not the order of those that act at one instant. Repeat one with -run 'Schedules/seed_N$'.
+// not the order of those that act at one instant. Repeat one with -run 'EmulatedSchedules/seed_N$'.
 func TestEmulatedSchedules(t *testing.T) {
-	count := 200
-	if *scheduleCount > 0 {
-		count = *scheduleCount
-	} else if fullRun {
-		count = 10_000
-	}
 	var endings [2]atomic.Int32
 	t.Cleanup(func() {
 		if endings[0].Load()+endings[1].Load() >= 200 {
 			assert.Greater(t, min(endings[0].Load(), endings[1].Load()), int32(20), "too few streams ended well, or too few badly")
 		}
 	})
+	forEachSeed(t, func(t *testing.T, seed uint64) {
+		for _, f := range runSchedule(t, seed) {
+			if f.ending == io.EOF { //nolint:errorlint // it must be bare
+				endings[0].Add(1)
+			} else {
+				endings[1].Add(1)
+			}
+		}
+	})
+}
+
+func forEachSeed(t *testing.T, run func(*testing.T, uint64)) {
+	count := 200
+	if *scheduleCount > 0 {
+		count = *scheduleCount
+	} else if fullRun {
+		count = 10_000
+	}
 	for seed := range uint64(count) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				for _, f := range runSchedule(t, seed) {
-					if f.ending == io.EOF { //nolint:errorlint // it must be bare
-						endings[0].Add(1)
-					} else {
-						endings[1].Add(1)
-					}
-				}
-			})
+			synctest.Test(t, func(t *testing.T) { run(t, seed) })
 		})
 	}
 }
@@ -93,6 +99,8 @@ type schedule struct {
 	// harmful is set before a fault that may end connections.
 	harmful atomic.Bool
 	killed  atomic.Pointer[rconntest.Host]
+	// unplugged has the hosts that have lost a device, and with it maybe what that had acknowledged.
+	unplugged []*rconntest.Host
 
 	mu    sync.Mutex
 	flows []*flow
@@ -155,7 +163,7 @@ func (s *schedule) injectFaults(d dice) {
 	for range d.IntN(6) {
 		time.Sleep(d.span(21))
 		host := []*rconntest.Host{s.client, s.server}[d.IntN(2)]
-		switch d.IntN(10) {
+		switch d.IntN(14) {
 		case 0, 1, 2:
 			link.SetDelay(d.span(15))
 		case 3, 4:
@@ -184,8 +192,33 @@ func (s *schedule) injectFaults(d dice) {
 			s.killed.Store(host)
 			host.Kill()
 			return
+		case 10, 11:
+			s.harmful.Store(true)
+			lose(host, s.peerOf(host), []emulator.Loss{{All: true}, {Above: 1024}, {FromByte: uint64(d.size(18))}}[d.IntN(3)])
+			time.Sleep(time.Second + d.span(23))
+			lose(host, s.peerOf(host), emulator.Loss{})
+		case 12:
+			s.harmful.Store(true)
+			s.unplugged = append(s.unplugged, host)
+			addAgain := kernelOf(host).RemoveDevice(host.Addr())
+			time.Sleep(d.span(23))
+			addAgain()
+		case 13:
+			if s.emulatedTCP {
+				s.harmful.Store(true)
+				for _, flow := range tcpOf(host).Flows() {
+					flow.Reset()
+				}
+			}
 		}
 	}
+}
+
+func (s *schedule) peerOf(host *rconntest.Host) *rconntest.Host {
+	if host == s.client {
+		return s.server
+	}
+	return s.client
 }
 
 func (s *schedule) open(d dice, l net.Listener) bool {
@@ -340,13 +373,14 @@ func (s *schedule) judge(f *flow) {
 	if errors.Is(f.ending, io.EOF) {
 		assert.Equal(t, f.taken, f.read, "a truncated stream ended in EOF: %s", story)
 	}
-	if f.drained && !f.to.early.Load() && s.killed.Load() != f.to.host {
+	abandoned := f.to.early.Load() || slices.Contains(s.unplugged, f.to.host)
+	if f.drained && !abandoned && s.killed.Load() != f.to.host {
 		assert.Equal(t, f.taken, f.read, "Drain promised too much: %s", story)
 	}
 	if !s.harmful.Load() {
 		require.NoError(t, f.closeFailure, story)
 	}
-	if f.closeFailure == nil && !f.from.early.Load() && !f.to.early.Load() && s.killed.Load() == nil {
+	if f.closeFailure == nil && !f.from.early.Load() && !abandoned && s.killed.Load() == nil {
 		assert.Equal(t, f.taken, f.read, "Close promised too much: %s", story)
 	}
 	if !s.harmful.Load() && !f.from.early.Load() && !f.to.early.Load() {
