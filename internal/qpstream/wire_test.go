@@ -337,7 +337,8 @@ func newNetwork(t *testing.T) *network {
 	return n
 }
 
-func (n *network) connect() (a, b *end) {
+// open returns two ends that have not met.
+func (n *network) open() (a, b *end) {
 	wire := new(sync.Mutex)
 	a, b = &end{}, &end{}
 	for i, e := range []*end{a, b} {
@@ -347,6 +348,11 @@ func (n *network) connect() (a, b *end) {
 		e.Stream, err = e.open(n.pools[i], n.sizes[i])
 		require.NoError(n.t, err)
 	}
+	return a, b
+}
+
+func (n *network) connect() (a, b *end) {
+	a, b = n.open()
 	request := a.Hello()
 	if n.likeC {
 		request.Extension = rsocket.Extension{}
