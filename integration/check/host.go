@@ -98,5 +98,6 @@ func (e environment) goTest(ctx context.Context, args ...string) error {
 func fuzz(ctx context.Context) error {
 	return errors.Join(
 		environment{}.goTool(ctx, "test", "-run=^$", "-fuzz=FuzzPeer", "-fuzztime=2m", "./internal/rsocket"),
-		environment{}.goTool(ctx, "test", "-run=^$", "-fuzz=FuzzReceive", "-fuzztime=2m", "./internal/trunk"))
+		environment{}.goTool(ctx, "test", "-run=^$", "-fuzz=FuzzReceive", "-fuzztime=2m", "./internal/trunk"),
+		environment{}.goTool(ctx, "test", "-run=^$", "-fuzz=FuzzRecords", "-fuzztime=2m", "./internal/resume"))
 }

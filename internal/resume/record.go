@@ -88,6 +88,14 @@ func (r *record) readNext(from io.Reader) error {
 func (r record) offset() offset         { return offset(binary.BigEndian.Uint64(r.body)) }
 func (r record) ticket() rsocket.Ticket { return rsocket.Ticket(r.body) }
 
+// offered is for an offer that is not empty.
+func (r record) offered() (addresses []netip.Addr) {
+	for raw := range slices.Chunk(r.body[ticketSize:], addressSize) {
+		addresses = append(addresses, netip.AddrFrom16([addressSize]byte(raw)).Unmap())
+	}
+	return addresses
+}
+
 func (o offset) marshal() []byte { return binary.BigEndian.AppendUint64(nil, uint64(o)) }
 
 func appendAddress(to []byte, address netip.Addr) []byte {

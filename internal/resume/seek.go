@@ -108,7 +108,7 @@ func (c *Carrier) seek(answers <-chan record, pause time.Duration, failed Path) 
 }
 
 // askForOffer returns the listener's addresses, the dialled one first.
-func (c *Carrier) askForOffer(answers <-chan record) (ticket rsocket.Ticket, addresses []netip.Addr, _ error) {
+func (c *Carrier) askForOffer(answers <-chan record) (ticket rsocket.Ticket, _ []netip.Addr, _ error) {
 	c.mu.Lock()
 	c.seeker.asked = true
 	for len(answers) > 0 { // a joined that came too late
@@ -125,11 +125,7 @@ func (c *Carrier) askForOffer(answers <-chan record) (ticket rsocket.Ticket, add
 	if len(offer.body) == 0 {
 		return ticket, nil, errNoMoreOffers
 	}
-	addresses = []netip.Addr{c.info.Remote.Addr()}
-	for raw := range slices.Chunk(offer.body[ticketSize:], addressSize) {
-		addresses = append(addresses, netip.AddrFrom16([addressSize]byte(raw)).Unmap())
-	}
-	return offer.ticket(), addresses, nil
+	return offer.ticket(), append([]netip.Addr{c.info.Remote.Addr()}, offer.offered()...), nil
 }
 
 // pathsTo returns the route to each address, and then ways to the first from our other devices.
