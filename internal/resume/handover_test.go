@@ -65,7 +65,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 		"e has come":                   {plant: placeBeforeTaken, scripts: [2]string{"ABe", ""}, budget: oneMove},
 	} {
 		_, err := explore(sc)
-		assert.ErrorContains(t, err, want, "%+v", sc) //nolint:testifylint // each stands alone
+		assert.ErrorContains(t, err, want, "%+v", sc)
 	}
 }
 
