@@ -116,7 +116,9 @@ func (s *Stream) add(m *Mapping) error {
 		return err
 	}
 	s.mappings.own[entry] = m
-	s.notify(frameMap, entry)
+	if s.notify(frameMap, entry); m.region == nil || !m.region.Pinned() {
+		go s.rekey() // the carrier may have moved since Register
+	}
 	return nil
 }
 

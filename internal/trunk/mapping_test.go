@@ -33,8 +33,8 @@ type testPlacer struct {
 	lastKey uint32
 	// generation is 0 while there is no device.
 	generation Generation
-	// registering, if set, runs in the middle of Register.
-	registering func()
+	// These, if set, run at the start and the end of Register.
+	registering, registered func()
 }
 
 func newTestPlacer(c *testCarrier) *testPlacer {
@@ -65,6 +65,9 @@ func (*testPlacer) Alloc(size int) []byte { return make([]byte, size) }
 func (p *testPlacer) Register(bytes []byte) (Region, error) {
 	if p.registering != nil {
 		p.registering()
+	}
+	if p.registered != nil {
+		defer p.registered()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -300,6 +303,17 @@ func TestMappingsOutliveTheirDevice(t *testing.T) {
 		move(server, 2)
 		requirePlaces(2, true)
 		require.Equal(r, 2*page, placerOf(server).Registered())
+	})
+}
+
+func TestMapThatRacesAMoveGetsAKey(t *testing.T) {
+	over(t, link{placing: true}, func(r *rig) {
+		_, server := r.pair()
+		move(server, 0)
+		placer := placerOf(server)
+		placer.registered = sync.OnceFunc(func() { move(server, 2) })
+		r.mapAt(server, 0)
+		require.Equal(r, page, placer.Registered())
 	})
 }
 
