@@ -130,6 +130,7 @@ func moveToTCP(r *failoverRig, conn net.Conn) {
 }
 
 func TestEmulatedFailoverGivesUpWhenTCPDoes(t *testing.T) {
+	// These find a vanished host within 45 s, as a queue pair with no TCP beside it does.
 	brisk := net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 10 * time.Second, Count: 3}
 	for name, c := range map[string]struct {
 		rconn.Config

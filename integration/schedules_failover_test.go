@@ -219,7 +219,9 @@ func (s *cutSchedule) runEnds(d dice, outbound, inbound []*placingFlow) (vouched
 			assert.NoError(s.t, in.read(), "stream %d", i)
 		}()
 		ends.Go(func() {
-			assert.NoError(s.t, s.write(own, out, len(outbound)), "stream %d", i)
+			if err := s.write(own, out, len(outbound)); err != nil {
+				s.t.Errorf("stream %d: %v", i, err)
+			}
 			<-in.ended
 			if err := out.from.Close(); err != nil {
 				unconfirmed.Store(true)

@@ -32,14 +32,6 @@ type load struct {
 	longest time.Duration // that a reader has waited for bytes that were being written
 }
 
-func (n network) startLoad(t *testing.T, l net.Listener, connections int) *load {
-	d := &load{t: t, rest: 200 * time.Millisecond}
-	for range connections {
-		d.add(n.connect(t, l.Addr().String()), n.accept(t, l))
-	}
-	return d
-}
-
 func (d *load) add(client, server halfCloser) {
 	require.NoError(d.t, errors.Join(client.SetDeadline(time.Time{}), server.SetDeadline(time.Time{})))
 	d.flow(client, server, byte(len(d.ends)))
@@ -67,7 +59,8 @@ func (d *load) flow(from, to halfCloser, seed byte) {
 			sent += len(piece)
 			unread = append(unread, timedWrite{sent, time.Now()})
 			d.mu.Unlock()
-			if !assert.NoError(d.t, failureOf(from.Write(piece))) {
+			if _, err := from.Write(piece); err != nil {
+				d.t.Error(err)
 				return
 			}
 		}
@@ -92,7 +85,8 @@ func (d *load) flow(from, to halfCloser, seed byte) {
 				assert.Zero(d.t, missing)
 				return
 			}
-			if !assert.NoError(d.t, err) || !assert.True(d.t, bytes.Equal(want[:n], got[:n]), "wrong bytes before %d", received) {
+			if right := bytes.Equal(want[:n], got[:n]); err != nil || !right {
+				d.t.Errorf("%v has read up to %d: right bytes %t, error %v", to.LocalAddr(), received, right, err)
 				return
 			}
 		}
@@ -110,7 +104,7 @@ func (d *load) finish() time.Duration {
 func (d *load) on(transport rconn.Transport, cause fallback.Cause) error {
 	for _, end := range d.ends {
 		if got := rconn.MetricsOf(end); got.Transport != transport || got.Fallback != cause {
-			return fmt.Errorf("%v is on %s: %v", end.LocalAddr(), got.Transport, fallback.ReasonOf(end))
+			return fmt.Errorf("%v is on %s, with the cause %q", end.LocalAddr(), got.Transport, got.Fallback)
 		}
 	}
 	return nil
