@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,25 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
 )
-
-// deviceCounters are the kernel's own. Sends leaves RDMA writes out; receives
-// counts those that have immediate data.
-type deviceCounters struct {
-	sends, receives int
-}
-
-func counters(t *testing.T) deviceCounters {
-	var links []struct {
-		Sends    int `json:"rdma_sends"`
-		Receives int `json:"rdma_recvs"`
-	}
-	require.NoError(t, json.Unmarshal([]byte(run(t, "rdma -j statistic show link "+testbed.Device+"/1")), &links))
-	require.Len(t, links, 1)
-	return deviceCounters{links[0].Sends, links[0].Receives}
-}
 
 func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
 	needKernel(t)

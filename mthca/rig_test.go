@@ -37,7 +37,9 @@ func onEachKind(t *testing.T, test func(*rig)) {
 func newRig(t *testing.T, family emulator.Family) *rig {
 	host, err := emulator.NewFabric().AddHost(family, netip.MustParseAddr("192.0.2.1"))
 	require.NoError(t, err)
-	file, err := host.OpenDevice(uverbs.DeviceInfo{})
+	devices, err := host.Devices()
+	require.NoError(t, err)
+	file, err := host.OpenDevice(devices[0])
 	require.NoError(t, err)
 	opened, _, err := open(driver.OpenRequest{Kernel: host, File: uverbs.Device{DeviceFile: file}})
 	require.NoError(t, err)
