@@ -6,8 +6,11 @@ import (
 	"sync/atomic"
 )
 
-// Failovers and Failbacks count the moves of trunks from RDMA to TCP, and back.
-var Failovers, Failbacks atomic.Uint64
+// These count the moves of trunks from RDMA to TCP, and back.
+var (
+	Failovers atomic.Uint64
+	Failbacks atomic.Uint64
+)
 
 // A Route says what carries a connection.
 type Route struct{ Transport, Device string }
