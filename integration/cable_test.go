@@ -108,16 +108,31 @@ func (l lane) impair(t *testing.T, options string) {
 	l.far.run(t, command)
 }
 
-// dropAtFarEnd drops the arriving packets that match tc-u32's selectors.
-func (l lane) dropAtFarEnd(t *testing.T, selectors ...string) (restore func()) {
-	l.far.run(t, "tc qdisc add dev "+l.name+" ingress")
+// A shell runs a command in one of the guests.
+type shell func(t testing.TB, commandLine string) (output string)
+
+// expand puts the lane's interface and addresses for LANE, NEAR and FAR.
+func (l lane) expand(command string) string {
+	return strings.NewReplacer("LANE", l.name, "NEAR", l.nearHost, "FAR", l.farHost).Replace(command)
+}
+
+// dropArriving drops the packets that match one of tc-u32's selectors.
+func (l lane) dropArriving(t *testing.T, guest shell, selectors ...string) (restore func()) {
+	guest(t, "tc qdisc add dev "+l.name+" ingress")
 	for _, selector := range selectors {
-		l.far.run(t, "tc filter add dev "+l.name+" ingress protocol ip u32 "+selector+" action drop")
+		guest(t, "tc filter add dev "+l.name+" ingress protocol ip u32 "+selector+" action drop")
 	}
-	return func() { l.far.run(t, "tc qdisc delete dev "+l.name+" ingress") }
+	return func() { guest(t, "tc qdisc delete dev "+l.name+" ingress") }
+}
+
+func (l lane) dropAtFarEnd(t *testing.T, selectors ...string) (restore func()) {
+	return l.dropArriving(t, l.far.run, selectors...)
 }
 
 const roceOnly = "match ip protocol 17 0xff match ip dport 4791 0xffff"
+
+// largeRoCE goes by the IP length: 2 KiB and more.
+var largeRoCE = []string{roceOnly + " match u16 0x0800 0x0800 at 2", roceOnly + " match u16 0x1000 0x1000 at 2"}
 
 // cut loses every packet in both directions, and tells neither guest. One tc
 // process stays for the repair, since starting another could take a second.
@@ -134,7 +149,7 @@ func (l lane) cut(t *testing.T) (repair func()) {
 	lines := bufio.NewReader(answers)
 	do := func(batch string) {
 		// A batch ends at its first error, so the last command's line means success.
-		_, err := io.WriteString(commands, strings.ReplaceAll(batch, "LANE", l.name)+"qdisc show dev lo\n")
+		_, err := io.WriteString(commands, l.expand(batch)+"qdisc show dev lo\n")
 		require.NoError(t, err)
 		require.NoError(t, inBackground(func() error { return failureOf(lines.ReadString('\n')) })())
 	}

@@ -275,9 +275,9 @@ func TestCableDoctorCuresUnequalMTUs(t *testing.T) {
 	assert.Equal(t, 1500, lenient.peer.Route.PeerMTU)
 	assert.Zero(t, lenient.peer.Message.Lost)
 
-	// A switch drops them, by the IP length: 2 KiB and more.
+	// A switch drops them.
 	far.run(t, "ip link set "+l.name+" mtu 4200")
-	l.dropAtFarEnd(t, "match u16 0x0800 0x0800 at 2", "match u16 0x1000 0x1000 at 2")
+	l.dropAtFarEnd(t, largeRoCE...)
 	strict := consult(t, "", "-timeout 4s "+address)
 	cure := strict.finds(t, towardsThePeer, "mtu")
 	assert.Equal(t, &messageReport{Arrived: 1024, Lost: 2048}, strict.peer.Message)

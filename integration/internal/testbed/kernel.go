@@ -51,7 +51,7 @@ func (k Kernel) modules() []string {
 	return slices.Concat(
 		[]string{"virtio_pci", "9pnet_virtio", "9p", "dummy"},
 		checksums("crc32_generic"), []string{"rdma_rxe", "rdma_ucm"},
-		[]string{"virtio_net", "veth", "8021q"},                     // links
+		[]string{"virtio_net", "veth", "8021q", "bonding"},          // links
 		[]string{"sch_netem", "sch_ingress", "cls_u32", "act_gact"}, // faults
 		checksums("crc32c_generic", "libcrc32c"),
 	)
