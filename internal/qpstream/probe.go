@@ -34,8 +34,8 @@ func (r Raw) Prove(ctx context.Context) error {
 }
 
 func (s *Stream) probe(ctx context.Context, size int) error {
-	if err := s.Writable(); err != nil || !s.CanSend() {
-		return cmp.Or(err, socket.ErrBrokenPipe)
+	if s.Writable() != nil || !s.CanSend() {
+		return s.whyEnded()
 	}
 	out := &s.out
 	if !out.queue.hasRoom() || size == 0 {
@@ -45,7 +45,10 @@ func (s *Stream) probe(ctx context.Context, size int) error {
 	s.progress()
 	err := s.Await(ctx, func() bool { return !out.queue.signalPending() || s.State() == socket.Released })
 	if err == nil && out.queue.signalPending() {
-		err = cmp.Or(s.Writable(), socket.ErrBrokenPipe)
+		err = s.whyEnded()
 	}
 	return err
 }
+
+// whyEnded puts a failure first, because a trunk closes the carrier that has failed.
+func (s *Stream) whyEnded() error { return cmp.Or(s.StopCause(), s.Writable(), socket.ErrBrokenPipe) }
