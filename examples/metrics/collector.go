@@ -25,11 +25,13 @@ var (
 
 	pinned    = prometheus.NewDesc("rconn_pinned_bytes", "Memory held against RLIMIT_MEMLOCK.", nil, nil)
 	fallbacks = prometheus.NewDesc("rconn_fallbacks_total", "Connections that fell back.", []string{"cause"}, nil)
+	failovers = prometheus.NewDesc("rconn_failovers_total", "Moves of a trunk from RDMA to TCP.", nil, nil)
+	failbacks = prometheus.NewDesc("rconn_failbacks_total", "Moves of a trunk back to RDMA.", nil, nil)
 )
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		open, connections, sent, received, inlineSends, rdmaWrites, doorbells, stalled, pinned, fallbacks,
+		open, connections, sent, received, inlineSends, rdmaWrites, doorbells, stalled, pinned, fallbacks, failovers, failbacks,
 	} {
 		out <- desc
 	}
@@ -38,6 +40,8 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 func (snapshot collector) Collect(out chan<- prometheus.Metric) {
 	metrics := snapshot()
 	out <- prometheus.MustNewConstMetric(pinned, prometheus.GaugeValue, float64(metrics.PinnedBytes))
+	out <- prometheus.MustNewConstMetric(failovers, prometheus.CounterValue, float64(metrics.Failovers))
+	out <- prometheus.MustNewConstMetric(failbacks, prometheus.CounterValue, float64(metrics.Failbacks))
 	for cause, count := range metrics.Fallbacks {
 		out <- prometheus.MustNewConstMetric(fallbacks, prometheus.CounterValue, float64(count), string(cause))
 	}

@@ -26,6 +26,8 @@ func TestEachFieldReachesItsSeries(t *testing.T) {
 			}},
 			PinnedBytes: 9,
 			Fallbacks:   map[fallback.Cause]uint64{fallback.Memlock: 10},
+			Failovers:   11,
+			Failbacks:   12,
 		}
 	}))
 	page := httptest.NewRecorder()
@@ -37,7 +39,7 @@ func TestEachFieldReachesItsSeries(t *testing.T) {
 		"sent_bytes_total" + route + "3", "received_bytes_total" + route + "4",
 		"inline_sends_total" + route + "5", "rdma_writes_total" + route + "6",
 		"doorbells_total" + route + "7", "credit_stall_seconds_total" + route + "0.008",
-		"pinned_bytes 9", `fallbacks_total{cause="memlock"} 10`,
+		"pinned_bytes 9", `fallbacks_total{cause="memlock"} 10`, "failovers_total 11", "failbacks_total 12",
 	} {
 		assert.Contains(t, page.Body.String(), "\nrconn_"+line+"\n")
 	}
