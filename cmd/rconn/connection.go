@@ -36,7 +36,7 @@ func asConnection(conn net.Conn, err error) (connection, error) {
 
 // listen returns a listener that is closed when the context ends.
 func listen(ctx context.Context, config rconn.Config, address string, reports *printer) (net.Listener, error) {
-	config.Logger = slog.New(refusalLog{reports})
+	config.Logger = slog.New(libraryLog{reports: reports, listening: true})
 	l, err := (*listener.Config)(&config).Listen(ctx, "tcp", address)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = l.Close() })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -29,7 +30,7 @@ func ncCommand() *cli.Command {
 		Description: `Half-closes at the end of input, and exits when both directions have ended and
 the peer has taken everything. The peer may be a C program on rsockets; to listen
 for one, use -transports rdma, or set RCONN_RSOCKETS=1. Reports go to standard error;
-without -v or -json, only a fallback or a refused peer is reported.
+without -v or -json, only a fallback, a failover or a refused peer is reported.
 
 Examples:
   rconn nc -l :7000 >copy </dev/null
@@ -73,6 +74,7 @@ func (nc *netcat) dial(ctx context.Context, config rconn.Config, address string)
 	if err := checkDialAddress(address); err != nil {
 		return nil, err
 	}
+	config.Logger = slog.New(libraryLog{reports: nc.reports})
 	return asConnection((&rconn.Dialer{Config: config, Timeout: nc.timeout}).DialContext(ctx, "tcp", address))
 }
 

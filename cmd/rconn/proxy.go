@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -72,6 +73,7 @@ func (p *proxy) run(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	p.target, p.reports = args[1], newPrinter(cmd, cmd.Root().Writer)
+	p.dialer.Logger = slog.New(libraryLog{reports: p.reports})
 
 	l, err := listen(ctx, from, args[0], p.reports)
 	if err != nil {

@@ -30,13 +30,19 @@ func (o Options) RecordFallback(conn net.Conn, why *fallback.Reason) {
 	}
 }
 
+// What RecordMove logs.
+const (
+	FailoverMessage = "trunk has moved to TCP"
+	FailbackMessage = "trunk is back on RDMA"
+)
+
 // RecordMove counts and logs a trunk's move to its control connection, or with no reason, back.
 func (o Options) RecordMove(peer netip.AddrPort, reason error) {
 	if reason == nil {
 		counters.Failbacks.Add(1)
-		o.Log(slog.LevelInfo, "trunk is back on RDMA", slog.Any("peer", peer))
+		o.Log(slog.LevelInfo, FailbackMessage, slog.Any("peer", peer))
 	} else {
 		counters.Failovers.Add(1)
-		o.Log(slog.LevelWarn, "trunk has moved to TCP", slog.Any("peer", peer), slog.Any("reason", reason))
+		o.Log(slog.LevelWarn, FailoverMessage, slog.Any("peer", peer), slog.Any("reason", reason))
 	}
 }
