@@ -23,9 +23,9 @@ func doctorCommand() *cli.Command {
 		UsageText: "rconn doctor [options] [HOST:PORT]",
 		Description: `Lists the devices, and checks modules, permissions, memlock, links, the self-test
 and the RCONN_ variables. With a peer it shows the route, tries each transport, checks
-that TCP and RDMA reach the same listener, and looks for a mismatch of MTUs. The peer
-is any rdmaconn or rsockets server; it sees connections that end without a byte. Each
-problem comes with its cure. It changes nothing.
+that TCP and RDMA reach the same listener, looks for a mismatch of MTUs, and probes the
+path for a few seconds. The peer is any rdmaconn or rsockets server; it sees connections
+that end without a byte. Each problem comes with its cure. It changes nothing.
 
 Run it as the user, and in the container or unit, that your program runs in.
 It exits with 3 for a problem on this host, and 1 for one on the way to the peer.
@@ -183,6 +183,9 @@ func (p peerReport) lines() []string {
 		lines = append(lines, fmt.Sprintf("  message    not tested beyond %d bytes: %s", message.Arrived, message.Error))
 	default:
 		lines = append(lines, fmt.Sprintf("  message    %d bytes arrived", message.Arrived))
+	}
+	if path := p.Path; path != nil {
+		lines = append(lines, fmt.Sprintf("  path       probes: %d, stalls: %d, broken queue pairs: %d", path.Probes, path.Stalls, path.Breaks))
 	}
 	return lines
 }

@@ -6,6 +6,9 @@ import "time"
 // give up by itself, and one that is stuck never does.
 const watchdogTick, stallTicks = 150 * time.Millisecond, 3
 
+// StallTime is the least that a stall takes.
+const StallTime = stallTicks * watchdogTick
+
 // A watchdog tells the layer above of a stall. It sleeps while no request is outstanding. It has
 // one request signalled in each tick, and posts one of its own only if unsignalled ones are left
 // for a whole tick. The socket's lock guards it.

@@ -56,6 +56,7 @@ const (
 	TCPElsewhere    Cause = "tcp-elsewhere"
 	NoTCP           Cause = "no-tcp"
 	MTU             Cause = "mtu"
+	PathFailed      Cause = "path-failed"
 )
 
 // read returns a small file's text, or "" if there is none.

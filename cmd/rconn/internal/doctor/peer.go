@@ -24,8 +24,9 @@ type Peer struct {
 	Address netip.AddrPort `json:"address"`
 	Route   Route          `json:"route"`
 	Tries   []Try          `json:"tries"`
-	// Message is nil unless a connection was made over RoCE or InfiniBand.
+	// Message and Path are nil unless a connection was made over RoCE or InfiniBand.
 	Message  *Message  `json:"large_message,omitempty"`
+	Path     *Path     `json:"path,omitempty"`
 	Problems []Problem `json:"-"` // each is a report of its own
 }
 
@@ -45,7 +46,7 @@ type peerCheck struct {
 	unproven bool
 }
 
-// Peer dials an address once with each transport that could reach it. The
+// Peer dials an address with each transport that could reach it. The
 // listener sees connections that end without a byte. Each step gets the timeout.
 func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeout time.Duration) Peer {
 	v := peerCheck{Peer: Peer{Address: address, Tries: []Try{}}, host: host, timeout: timeout}
@@ -69,7 +70,11 @@ func (Doctor) Peer(ctx context.Context, host Host, address netip.AddrPort, timeo
 	case rdmaErr != nil:
 		v.Problems = append(v.Problems, v.whyNotConnected(rdmaErr, tcpErr))
 	default:
-		v.Problems = append(v.Problems, v.checkMTU()...)
+		if v.Path.keepsFailing() { // which can lose a message of any size
+			v.Problems = append(v.Problems, v.pathFailed())
+		} else {
+			v.Problems = append(v.Problems, v.checkMTU()...)
+		}
 		v.Problems = append(v.Problems, v.checkSettings()...)
 		v.Problems = append(v.Problems, v.checkProof(tcpErr)...)
 	}
@@ -80,10 +85,16 @@ func (v *peerCheck) tryRDMA(ctx context.Context) error {
 	if v.Route.iwarp {
 		return v.try(ctx, rconn.IWARP, nil) // TCP carries it, and finds the MTU
 	}
-	return v.try(ctx, rconn.RDMA, func(conn net.Conn) {
+	var broke bool
+	err := v.try(ctx, rconn.RDMA, func(conn net.Conn) {
 		qp, proven := queuePairOf(conn)
-		v.Message, v.unproven = sendLargeMessage(ctx, qp, v.timeout), !proven
+		v.Message, v.Path, v.unproven = sendLargeMessage(ctx, qp, v.timeout), new(Path), !proven
+		broke = v.Message.Lost > 0 || v.probePath(ctx, conn)
 	})
+	if broke {
+		v.probeNewQueuePairs(ctx)
+	}
+	return err
 }
 
 // queuePairOf also reports whether the peer has proved its TCP port.
@@ -96,11 +107,15 @@ func queuePairOf(conn net.Conn) (_ *qpstream.Stream, proven bool) {
 	}
 }
 
-func (v *peerCheck) try(ctx context.Context, transport rconn.Transport, use func(net.Conn)) error {
+func (v *peerCheck) dial(ctx context.Context, transport rconn.Transport) (net.Conn, error) {
 	// A trunk of its own makes this a whole handshake, which is hung up with the connection.
 	dialer := rconn.Dialer{Config: rconn.Config{Transports: []rconn.Transport{transport}, Dedicated: true}, Timeout: v.timeout}
+	return dialer.DialContext(ctx, "tcp", v.Address.String())
+}
+
+func (v *peerCheck) try(ctx context.Context, transport rconn.Transport, use func(net.Conn)) error {
 	start := time.Now()
-	conn, err := dialer.DialContext(ctx, "tcp", v.Address.String())
+	conn, err := v.dial(ctx, transport)
 	try := Try{Transport: transport, Duration: time.Since(start)}
 	switch {
 	case err == nil:
@@ -140,13 +155,20 @@ func withoutOperation(err error) error {
 	return err
 }
 
-func (v *peerCheck) whyNotConnected(err, tcpErr error) Problem {
-	var cause fallback.Cause
+func causeOf(err error) fallback.Cause {
 	if reason, ok := errors.AsType[*fallback.Reason](err); ok {
-		cause = reason.Cause
+		return reason.Cause
 	}
+	return ""
+}
+
+func isSilence(err error) bool {
+	return causeOf(err) == fallback.PeerSilent || errors.Is(err, context.DeadlineExceeded)
+}
+
+func (v *peerCheck) whyNotConnected(err, tcpErr error) Problem {
+	cause, silent := causeOf(err), isSilence(err)
 	rejected, _ := errors.AsType[*cm.RejectedError](err)
-	silent := cause == fallback.PeerSilent || errors.Is(err, context.DeadlineExceeded)
 	// The peer's doctor learns its route from our address, whatever the port.
 	back := netip.AddrPortFrom(v.Route.Source, v.Address.Port()).String()
 
