@@ -50,6 +50,7 @@ func TestEmulatedFailoverWhenTheDeviceIsRemoved(t *testing.T) {
 				r.awaitTCP()
 				time.Sleep(5 * time.Second)
 				assert.Zero(r.t, kernelOf(host).Usage().PinnedBytes, "the driver cannot be unloaded")
+				r.start(1) // on the trunk, with which it goes back
 				addAgain()
 				r.awaitRDMA()
 				r.requirePause(longestPause)

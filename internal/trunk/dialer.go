@@ -148,6 +148,18 @@ func (d *Dialer[Key]) trunks(key Key) []*Trunk {
 	return nil
 }
 
+// Has reports whether there is a trunk under any key that matches.
+func (d *Dialer[Key]) Has(match func(Key) bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key, g := range d.groups {
+		if len(g.trunks) > 0 && match(key) {
+			return true
+		}
+	}
+	return false
+}
+
 // handshake starts one, or joins the one that is under way. It returns nil if there is a
 // trunk by now that has not been tried.
 func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshake, joined bool) {

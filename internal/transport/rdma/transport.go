@@ -40,6 +40,9 @@ func (t Transport) Properties() transport.Properties {
 func (Transport) RuleOut(ctx context.Context, remote netip.AddrPort) error {
 	switch host := HostOf(ctx); deviceScan(host.lastScan.Load()) {
 	case foundNone:
+		if host.trunks.Has(func(key trunkKey) bool { return key.remote == remote }) {
+			return nil // it has outlived the device, and will take its streams to the next
+		}
 		_, err := host.devices()
 		return err
 	case foundSome:
