@@ -70,24 +70,28 @@ func (d *cableLoad) report(end agent, service string) (report EchoReport) {
 }
 
 // await requires that no connection fails meanwhile. It asks seldom, since that is load too.
-func (d *cableLoad) await(end agent, service, what string, done func(EchoReport) bool) {
+func (d *cableLoad) await(end agent, service, what string, limit time.Duration, done func(EchoReport) bool) {
 	d.t.Helper()
-	for giveUp := time.Now().Add(2 * patience); ; time.Sleep(300 * time.Millisecond) { // TCP's retries can be that far apart
+	for giveUp := time.Now().Add(limit); ; time.Sleep(300 * time.Millisecond) {
 		report := d.report(end, service)
 		require.Empty(d.t, report.Failures[:min(1, len(report.Failures))], "waiting for %s\n%s", what, report.Log)
 		if done(report) {
 			return
 		}
-		require.False(d.t, time.Now().After(giveUp), "still waiting for %s: %+v", what, report)
+		if time.Now().After(giveUp) {
+			const show = "rdma resource show qp"
+			require.Failf(d.t, "still waiting for "+what, "%+v\nnear:\n%sfar:\n%s", report, run(d.t, show), d.far.run(d.t, show))
+		}
 	}
 }
 
 // awaitEchoes returns when every connection has carried new bytes both ways.
 func (d *cableLoad) awaitEchoes() {
 	d.t.Helper()
+	const longestBackOff = 2 * time.Minute // TCP's
 	since := time.Now()
 	for _, service := range []string{libraryEcho, tcpEcho} {
-		d.await(d.dialler, service, "echoes", func(r EchoReport) bool { return r.Through.After(since) })
+		d.await(d.dialler, service, "echoes", longestBackOff, func(r EchoReport) bool { return r.Through.After(since) })
 	}
 }
 
@@ -96,7 +100,7 @@ func (d *cableLoad) movesTo(carrier string) {
 	d.t.Helper()
 	since := time.Now()
 	for _, end := range d.ends() {
-		d.await(end, libraryEcho, carrier, func(r EchoReport) bool { return slices.Equal(r.Carriers, []string{carrier}) })
+		d.await(end, libraryEcho, carrier, patience/2, func(r EchoReport) bool { return slices.Equal(r.Carriers, []string{carrier}) })
 	}
 	d.logPauses(fmt.Sprintf("on %s after %v", carrier, time.Since(since).Round(100*time.Millisecond)))
 }
@@ -214,7 +218,10 @@ func (d *cableLoad) controlIsReset() {
 }
 
 func (d *cableLoad) allIsLost() {
-	d.outage(d.t, time.Minute)
+	near, far := d.dropArriving(d.t, run, everyPacket), d.dropAtFarEnd(d.t, everyPacket)
+	time.Sleep(time.Minute)
+	near()
+	far()
 	d.awaitEchoes()
 	d.movesTo(firstDevice)
 	d.finish(1)
@@ -293,7 +300,7 @@ func TestCableFullFailoverOfDevices(t *testing.T) {
 	})
 }
 
-// Soft-RoCE fails any queue pair that sends while its host has no route, even the kernel's for
+// Soft-RoCE fails any queue pair that sends while its link is down, even the kernel's for
 // handshakes. Connections then stay on TCP until the device is replaced.
 func TestCableFullFailoverOfInterfaces(t *testing.T) {
 	needFullRun(t)
@@ -318,13 +325,12 @@ func TestCableFullFailoverOfInterfaces(t *testing.T) {
 			time.Sleep(time.Second)
 			test.guest(t, d.expand(test.undo))
 			d.logPauses("after a second of that")
-			if strings.Contains(test.guest(t, "rdma resource show qp"), "type GSI state ERR") {
-				t.Log("the kernel has wrecked the device")
+			if strings.HasSuffix(test.change, " down") {
 				test.guest(t, deleteFirstDevice)
 				test.guest(t, addFirstDevice)
 			}
 			d.movesTo(firstDevice)
-			d.finish(0, 1)
+			d.finish(0, 1, 2)
 		})
 	}
 }
@@ -337,6 +343,8 @@ func TestCableFullFailoverOfBonds(t *testing.T) {
 	active, backup := newLane(t, far), newLane(t, far)
 	bond := lane{"bonded", active.nearHost, active.farHost, far}
 	for host, guest := range map[string]shell{bond.nearHost: run, bond.farHost: far.run} {
+		guest(t, deleteFirstDevice) // or it may claim the bond's address, as that of an upper interface
+		defer guest(t, addFirstDevice)
 		guest(t, "ip link add bonded up mtu 4200 type bond mode active-backup miimon 100 all_slaves_active 1")
 		defer guest(t, "ip link delete bonded") // and the device with it
 		for _, slave := range []lane{active, backup} {

@@ -57,9 +57,9 @@ func (s echoLog) Write(line []byte) (int, error) {
 }
 
 func (s *loadService) note(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		s.failures = append(s.failures, err.Error())
 	}
 }
@@ -89,20 +89,25 @@ type EchoRequest struct {
 }
 
 func (s *loadService) Dial(request EchoRequest, _ *struct{}) error {
+	var dials sync.WaitGroup
 	for range request.Connections {
-		conn, err := s.dial(context.Background(), "tcp", request.Address)
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		flow := len(s.conns)
-		s.conns, s.through = append(s.conns, conn), append(s.through, time.Time{})
-		s.mu.Unlock()
-
-		inFlight := make(chan piece, 16)
-		s.flows.Go(func() { s.write(conn.(halfCloser), flow, request.Rest, inFlight) })
-		s.flows.Go(func() { s.note(errors.Join(s.read(conn, flow, inFlight), conn.Close())) })
+		dials.Go(func() { s.note(s.startFlow(request)) })
 	}
+	dials.Wait()
+	return nil
+}
+
+func (s *loadService) startFlow(request EchoRequest) error {
+	conn, err := s.dial(context.Background(), "tcp", request.Address)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	flow, inFlight := len(s.conns), make(chan piece, 16)
+	s.conns, s.through = append(s.conns, conn), append(s.through, time.Time{})
+	s.flows.Go(func() { s.write(conn.(halfCloser), flow, request.Rest, inFlight) })
+	s.flows.Go(func() { s.note(errors.Join(s.read(conn, flow, inFlight), conn.Close())) })
 	return nil
 }
 

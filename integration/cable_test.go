@@ -92,10 +92,13 @@ func newLane(t *testing.T, far agent) lane {
 	require.Less(t, id, int32(256), "out of subnets")
 	l := lane{fmt.Sprint("lane", id), fmt.Sprintf("10.0.%d.1", id), fmt.Sprintf("10.0.%d.2", id), far}
 	link := fmt.Sprintf("ip link add link %s name %s up type vlan id %d", testbed.Interface, l.name, id)
-	run(t, link)
-	run(t, "ip address add "+l.nearHost+"/24 dev "+l.name)
-	far.run(t, link)
-	far.run(t, "ip address add "+l.farHost+"/24 dev "+l.name)
+	for host, guest := range map[string]shell{l.nearHost: run, l.farHost: far.run} {
+		guest(t, link)
+		guest(t, "ip address add "+host+"/24 dev "+l.name)
+		// Now, because an interface refuses packets while it gets a qdisc. Soft-RoCE fails any
+		// queue pair that sends just then, even the kernel's, which all lanes need for handshakes.
+		guest(t, "tc qdisc add dev "+l.name+" ingress")
+	}
 	return l
 }
 
@@ -118,18 +121,17 @@ func (l lane) expand(command string) string {
 
 // dropArriving drops the packets that match one of tc-u32's selectors.
 func (l lane) dropArriving(t *testing.T, guest shell, selectors ...string) (restore func()) {
-	guest(t, "tc qdisc add dev "+l.name+" ingress")
 	for _, selector := range selectors {
-		guest(t, "tc filter add dev "+l.name+" ingress protocol ip u32 "+selector+" action drop")
+		guest(t, "tc filter add dev "+l.name+" ingress u32 "+selector+" action drop")
 	}
-	return func() { guest(t, "tc qdisc delete dev "+l.name+" ingress") }
+	return func() { guest(t, "tc filter delete dev "+l.name+" ingress") }
 }
 
 func (l lane) dropAtFarEnd(t *testing.T, selectors ...string) (restore func()) {
 	return l.dropArriving(t, l.far.run, selectors...)
 }
 
-const roceOnly = "match ip protocol 17 0xff match ip dport 4791 0xffff"
+const everyPacket, roceOnly = "match u32 0 0", "match ip protocol 17 0xff match ip dport 4791 0xffff"
 
 // largeRoCE goes by the IP length: 2 KiB and more.
 var largeRoCE = []string{roceOnly + " match u16 0x0800 0x0800 at 2", roceOnly + " match u16 0x1000 0x1000 at 2"}
@@ -153,8 +155,8 @@ func (l lane) cut(t *testing.T) (repair func()) {
 		require.NoError(t, err)
 		require.NoError(t, inBackground(func() error { return failureOf(lines.ReadString('\n')) })())
 	}
-	do("qdisc add dev LANE ingress\nfilter add dev LANE ingress u32 match u32 0 0 action drop\nqdisc add dev LANE root netem loss 100%\n")
-	return func() { do("qdisc delete dev LANE root\nqdisc delete dev LANE ingress\n") }
+	do("filter add dev LANE ingress u32 " + everyPacket + " action drop\nqdisc add dev LANE root netem loss 100%\n")
+	return func() { do("qdisc delete dev LANE root\nfilter delete dev LANE ingress\n") }
 }
 
 // requireNoQueuePairsLeft looks at both guests once the test and its subtests have ended.

@@ -292,13 +292,12 @@ func TestCableDoctorFindsAPathThatKeepsFailing(t *testing.T) {
 	far := farAgent(t)
 	l := newLane(t, far)
 	server := far.listener(t, l.anyPort())
-	far.run(t, l.expand("tc qdisc add dev LANE ingress"))
 	// The handshake is over before the first loss.
 	far.run(t, l.expand("tc filter add dev LANE ingress protocol ip u32 "+roceOnly+" action pass random determ drop 30"))
 	cure := consult(t, "", "-timeout 30s "+server.Addr().String()).finds(t, towardsThePeer, "path-failed")
 	requireEOF(t, softRoCE.accept(t, server))
 
-	far.run(t, l.expand("tc qdisc delete dev LANE ingress"))
+	far.run(t, l.expand("tc filter delete dev LANE ingress"))
 	cured := consult(t, cure, "-timeout 30s "+server.Addr().String())
 	cured.isHealthy(t)
 	assert.Contains(t, cured.output, "completer_retry_err", "the cure shows the device's counters")
