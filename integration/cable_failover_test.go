@@ -335,36 +335,37 @@ func TestCableFullFailoverOfInterfaces(t *testing.T) {
 	}
 }
 
-// Each guest has a bond of two lanes, and a device on that.
+// Each guest's device is on a bond of the cable and a dead end. Lanes cannot be its slaves: the
+// kernel would look for their tag in each handshake, and Soft-RoCE does not report it.
 func TestCableFullFailoverOfBonds(t *testing.T) {
 	needFullRun(t)
 	far := farAgent(t)
 	requireNoQueuePairsLeft(t, far)
-	active, backup := newLane(t, far), newLane(t, far)
-	bond := lane{"bonded", active.nearHost, active.farHost, far}
+	const cable = testbed.Interface
+	bond := lane{"bonded", "10.1.0.1", "10.1.0.2", far}
 	for host, guest := range map[string]shell{bond.nearHost: run, bond.farHost: far.run} {
-		guest(t, deleteFirstDevice) // or it may claim the bond's address, as that of an upper interface
-		defer guest(t, addFirstDevice)
-		guest(t, "ip link add bonded up mtu 4200 type bond mode active-backup miimon 100 all_slaves_active 1")
-		defer guest(t, "ip link delete bonded") // and the device with it
-		for _, slave := range []lane{active, backup} {
-			guest(t, "ip address flush dev "+slave.name)
-			guest(t, "ip link set "+slave.name+" down")
-			guest(t, "ip link set "+slave.name+" master bonded")
+		for _, step := range []struct{ do, undo string }{
+			{deleteFirstDevice, addFirstDevice},
+			{"ip link set " + cable + " down", "ip link set " + cable + " up"},
+			{"ip link add nowhere type dummy", "ip link delete nowhere"},
+			{"ip link add bonded up mtu 4200 type bond mode active-backup miimon 100", "ip link delete bonded"},
+			{"ip link set " + cable + " master bonded", "ip link set " + cable + " nomaster"},
+			{"ip link set nowhere master bonded", "ip link set nowhere nomaster"},
+			{"ip address add " + host + "/24 dev bonded", "ip address flush dev bonded"},
+			{"rdma link add rxe1 type rxe netdev bonded", deleteSecondDevice},
+		} {
+			guest(t, step.do)
+			defer guest(t, step.undo)
 		}
-		guest(t, "ip address add "+host+"/24 dev bonded")
-		guest(t, "rdma link add rxe1 type rxe netdev bonded")
 	}
 	d := bond.startLoad(t, bond.farHost, easyPace/2)
 	d.movesTo(secondDevice)
 	for _, guest := range []shell{run, far.run} {
-		guest(t, "ip link set bonded type bond active_slave "+backup.name)
-		d.logPauses("with the other slave")
+		guest(t, "ip link set bonded type bond active_slave nowhere")
+		time.Sleep(time.Second)
+		guest(t, "ip link set bonded type bond active_slave "+cable)
+		d.logPauses("after a second on the other slave")
+		d.movesTo(secondDevice)
 	}
-	for _, guest := range []shell{run, far.run} {
-		guest(t, "ip link set "+active.name+" nomaster")
-	}
-	d.awaitEchoes()
-	d.movesTo(secondDevice)
 	d.finish(0, 1, 2)
 }
