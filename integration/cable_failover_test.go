@@ -256,7 +256,7 @@ func TestCableFullFailoverOfUnequalMTUs(t *testing.T) {
 	needFullRun(t)
 	l := newLane(t, farAgent(t))
 	l.far.run(t, "ip link set "+l.name+" mtu 1500")
-	restore := l.dropAtFarEnd(t, largeRoCE...)
+	restore := l.dropAtFarEnd(t, largeUDP...)
 	d := l.startLoad(t, l.farHost, easyPace/2)
 	d.movesTo(pathMTU)
 	restore()

@@ -352,7 +352,7 @@ func (l lane) lateAnswer(t *testing.T) {
 // The handshake's packets are small, and get through.
 func (l lane) unequalMTUs(t *testing.T) {
 	server := l.far.listener(t, l.anyPort(), ours...)
-	l.dropAtFarEnd(t, "match u16 0x0800 0x0800 at 2", "match u16 0x1000 0x1000 at 2") // by the IP length: 2 KiB and more
+	l.dropAtFarEnd(t, largeUDP...)
 	client, since := softRoCE.connect(t, server.Addr().String()), time.Now()
 	f := flowOver(t, client, softRoCE.accept(t, server))
 	requireSurvival(t, startFlow(t, server, rconn.QUIC))

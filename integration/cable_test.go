@@ -131,10 +131,14 @@ func (l lane) dropAtFarEnd(t *testing.T, selectors ...string) (restore func()) {
 	return l.dropArriving(t, l.far.run, selectors...)
 }
 
-const everyPacket, roceOnly = "match u32 0 0", "match ip protocol 17 0xff match ip dport 4791 0xffff"
+const (
+	everyPacket = "match u32 0 0"
+	udpOnly     = "match ip protocol 17 0xff"
+	roceOnly    = udpOnly + " match ip dport 4791 0xffff"
+)
 
-// largeRoCE goes by the IP length: 2 KiB and more.
-var largeRoCE = []string{roceOnly + " match u16 0x0800 0x0800 at 2", roceOnly + " match u16 0x1000 0x1000 at 2"}
+// largeUDP goes by the IP length: 2 KiB and more.
+var largeUDP = []string{udpOnly + " match u16 0x0800 0x0800 at 2", udpOnly + " match u16 0x1000 0x1000 at 2"}
 
 // cut loses every packet in both directions, and tells neither guest. One tc
 // process stays for the repair, since starting another could take a second.

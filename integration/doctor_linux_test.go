@@ -277,7 +277,7 @@ func TestCableDoctorCuresUnequalMTUs(t *testing.T) {
 
 	// A switch drops them.
 	far.run(t, "ip link set "+l.name+" mtu 4200")
-	l.dropAtFarEnd(t, largeRoCE...)
+	l.dropAtFarEnd(t, largeUDP...)
 	strict := consult(t, "", "-timeout 4s "+address)
 	cure := strict.finds(t, towardsThePeer, "mtu")
 	assert.Equal(t, &messageReport{Arrived: 1024, Lost: 2048}, strict.peer.Message)
