@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -134,7 +135,8 @@ func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
 		return nil, err
 	}
 	d.Expecting(d.lag.excusesPeer)
-	stopMeter := d.lag.start()
+	stopMeter := sync.OnceFunc(d.lag.start())
+	context.AfterFunc(ctx, stopMeter) // the request outlives its dials, and later lag excuses nobody
 	s, peer, err := d.request(ctx)
 	stopMeter()
 	if err != nil {
