@@ -199,7 +199,8 @@ func TestKernelDoctorFindsTCPElsewhere(t *testing.T) {
 	needKernel(t)
 	address := packageNet.listenerAt(t, testbed.IPv4+":0").Addr().String()
 	l, err := rdma.Transport{Family: rdma.RoCEAndInfiniBand}.Listen(bounded(t), address, transport.ListenOptions{
-		Options: transport.Options{Network: "tcp", WithTCP: true}, Control: new(control.Port), RDMAChanged: func(*fallback.Reason) {},
+		Options: transport.Options{Network: "tcp", WithTCP: true}, RDMAChanged: func(*fallback.Reason) {},
+		Control: control.NewPort(t.Context(), nil, nil), // no connection comes to it
 	})
 	require.NoError(t, err)
 	closeAtEnd(t, l)
