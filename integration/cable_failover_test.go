@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -301,7 +300,7 @@ func TestCableFullFailoverOfDevices(t *testing.T) {
 }
 
 // Soft-RoCE fails any queue pair that sends while its link is down, even the kernel's for
-// handshakes. Connections then stay on TCP until the device is replaced.
+// handshakes. So the way back depends on our sending no disconnect meanwhile.
 func TestCableFullFailoverOfInterfaces(t *testing.T) {
 	needFullRun(t)
 	far := farAgent(t)
@@ -325,10 +324,6 @@ func TestCableFullFailoverOfInterfaces(t *testing.T) {
 			time.Sleep(time.Second)
 			test.guest(t, d.expand(test.undo))
 			d.logPauses("after a second of that")
-			if strings.HasSuffix(test.change, " down") {
-				test.guest(t, deleteFirstDevice)
-				test.guest(t, addFirstDevice)
-			}
 			d.movesTo(firstDevice)
 			d.finish(0, 1, 2)
 		})

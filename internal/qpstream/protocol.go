@@ -50,6 +50,11 @@ func (s protocol) Release() {
 	if s.counted {
 		counters.Unregister(s.Stream)
 	}
+	s.Lock()
+	held := s.hangUpHeld
+	if s.Unlock(); held != nil {
+		<-held
+	}
 	_ = s.hangUp() // the outcome is settled, and nobody is left to tell
 }
 

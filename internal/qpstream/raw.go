@@ -240,6 +240,13 @@ func (r Raw) AwaitDeregistered() { r.s.registrar.flush() }
 // Registered returns the size of the stream's own regions.
 func (r Raw) Registered() int { return r.s.registered() }
 
+// HoldHangUp, in Upper.Ended, keeps the connection manager from telling the peer until release.
+func (r Raw) HoldHangUp() (release func()) {
+	held := make(chan struct{})
+	r.s.hangUpHeld = held
+	return sync.OnceFunc(func() { close(held) })
+}
+
 // Working reports whether the stream has not begun to end.
 func (r Raw) Working() bool { return r.s.CanSend() }
 

@@ -64,6 +64,8 @@ type Stream struct {
 	keepAlive keepAlive
 	watchdog  watchdog
 	upper     Upper // nil unless it is a carrier
+	// hangUpHeld, unless it is nil, is closed when the connection manager may tell the peer.
+	hangUpHeld chan struct{}
 	// early is what has completed before Start. On iWARP the kernel connects a dialler's
 	// QP before the dialler has seen the reply.
 	early []verbs.Completion

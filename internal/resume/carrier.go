@@ -67,7 +67,8 @@ type Carrier struct {
 	generation trunk.Generation
 	base       socket.Position
 	since      time.Time
-	lost       error // why it has ended
+	lost       error  // why it has ended
+	hangUp     func() // tells the peer's connection manager of that
 	// unannounced says that the peer's kernel has not acknowledged our switch. Until then an exit
 	// would leave the peer with no word to read this QP.
 	unannounced bool
@@ -96,7 +97,7 @@ type Carrier struct {
 // NewCarrier takes a QP over. The options and the gate may be nil.
 func NewCarrier(qp qpstream.Raw, options *Options, gate func(*Carrier) trunk.Gate) *Carrier {
 	s := qp.Stream()
-	c := &Carrier{mu: qp.Mutex(), options: options, reading: true}
+	c := &Carrier{mu: qp.Mutex(), options: options, reading: true, hangUp: func() {}}
 	c.alive, c.end = context.WithCancel(context.Background())
 	c.info = trunk.Info{
 		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Where: c.where,
@@ -172,6 +173,7 @@ func (c *Carrier) Close() {
 	c.closed = true
 	c.end()
 	c.qp.Close()
+	c.hangUp()
 	c.withdrawOffer()
 	if c.watch.stop(); c.control != nil {
 		c.control.close()

@@ -36,6 +36,9 @@ func (c upper) Ended(cause error) {
 		return
 	}
 	c.qp.Fail(c.lost)
+	// Soft-RoCE can make no more connections once its manager has sent on a link that is down.
+	// The peer hears of this over TCP, whose answer shows that the link is up.
+	c.hangUp = c.qp.HoldHangUp()
 	c.waiters.moveTo(nil)
 	c.phase.stop()
 	c.Confirmed()
@@ -72,6 +75,7 @@ func (c *Carrier) resumeAt(received offset) error {
 	c.backlog = append(c.qp.AppendKept(nil, taken), c.backlog...)[at-c.base-taken:]
 	// Its device or kernel may have acknowledged more, which is lost.
 	c.confirmed, c.unannounced, c.control.marks = at, false, nil
+	c.hangUp()
 	c.sendBacklog()
 	c.noteMove(c.options.Explain(c.lost))
 	if c.options.Dialler != nil {

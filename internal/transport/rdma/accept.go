@@ -37,7 +37,7 @@ func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 		// Neither matters if the peer has gone, or has been answered already.
 		_ = incoming.Reject(refusalFor(err).Marshal())
 		_ = connector.Close()
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && resumed == nil { // its move has been logged, and it will try again
 			l.options.Refused(incoming.RemoteAddr(), err)
 		}
 		return
