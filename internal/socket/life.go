@@ -122,7 +122,7 @@ func (s *Socket) ReceivedEOF() {
 // ReceivedGoodbye says that the peer has closed, and whether that was too soon for some
 // of the written bytes.
 func (s *Socket) ReceivedGoodbye(lost bool) {
-	s.peerEOF, s.lost = true, lost
+	s.peerEOF, s.lost = s.err == nil, lost // the answer to our reset is no EOF
 	s.peerLeft(closedInOrder)
 }
 

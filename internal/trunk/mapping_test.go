@@ -339,6 +339,7 @@ func TestBytesForABufferThatWasClosedResetTheirStream(t *testing.T) {
 		require.NoError(r, writeAt(client, noise[:page], 0))
 		synctest.Wait()
 		r.carriers[0].stop(false)
+		synctest.Wait()
 		r.requireRest(client, nil, syscall.ECONNRESET)
 		r.requireRest(server, nil, syscall.ECONNABORTED)
 		require.Equal(r, make([]byte, page), m.Bytes())
