@@ -177,10 +177,17 @@ var (
 // confirm waits for the reply, and sends the handshake's last message.
 func (r *request) confirm(ctx context.Context, outgoing *cm.Outgoing, device *verbs.Device, s *qpstream.Stream) error {
 	r.Waiting(cm.ErrUnreachable)
-	defer time.AfterFunc(transport.AnswerLimit/10, func() { r.Waiting(explainSilence(device)) }).Stop()
+	explained := make(chan struct{})
+	explain := time.AfterFunc(transport.AnswerLimit/10, func() {
+		r.Waiting(explainSilence(device))
+		close(explained)
+	})
 	bounded, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	reply, err := outgoing.Reply(bounded)
+	if !explain.Stop() {
+		<-explained // or it could replace what the dial waits for next
+	}
 	switch {
 	case err == nil:
 	case errors.Is(err, ctx.Err()):
