@@ -152,7 +152,7 @@ func runSchedule(t *testing.T, seed uint64) []*flow {
 	for _, f := range s.flows {
 		s.judge(f)
 	}
-	time.Sleep(10 * time.Minute)
+	time.Sleep(20 * time.Minute) // TCP sends again for over 15
 	assert.Zero(t, kernelOf(s.client).Usage())
 	assert.Zero(t, kernelOf(s.server).Usage())
 	return s.flows

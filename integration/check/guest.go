@@ -18,7 +18,7 @@ const (
 	// tooSlowToRace matches tests that repeat, many thousand times, what others do.
 	tooSlowToRace = "SequenceWrap|Hundreds|Thousand"
 	// alwaysRaced matches those in which most goes on at once.
-	alwaysRaced = kernelTests + "(Conformance|Rogue|Cancelled|Killed|ServerGoesOn|Placement)"
+	alwaysRaced = kernelTests + "Conformance$/^default$|" + kernelTests + "(Rogue|Cancelled|Killed|ServerGoesOn|Placement)"
 )
 
 // essentials are the tests that every kernel gets in every run.

@@ -240,7 +240,7 @@ func (r Raw) AwaitDeregistered() { r.s.registrar.flush() }
 // Registered returns the size of the stream's own regions.
 func (r Raw) Registered() int { return r.s.registered() }
 
-// HoldHangUp, in Upper.Ended, keeps the connection manager from telling the peer until release.
+// HoldHangUp keeps the connection manager from telling the peer until release. It is for Upper.Ended.
 func (r Raw) HoldHangUp() (release func()) {
 	held := make(chan struct{})
 	r.s.hangUpHeld = held

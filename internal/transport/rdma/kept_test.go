@@ -3,6 +3,7 @@ package rdma
 import (
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -87,7 +88,7 @@ func TestListingTCPCostsOnlyAGrantForEachQuarterOfTheRing(t *testing.T) {
 	for name, c := range map[string]struct {
 		size, count int
 		echo        bool
-	}{"round trips": {64, 2000, true}, "a stream": {64 << 10, 128, false}} {
+	}{"round trips": {64, 2000, true}, "a stream": {16 << 10, 512, false}} {
 		t.Run(name, func(t *testing.T) {
 			requests := map[bool]int{}
 			for _, listed := range []bool{false, true} {
@@ -100,6 +101,7 @@ func TestListingTCPCostsOnlyAGrantForEachQuarterOfTheRing(t *testing.T) {
 						if a.say(b, data); c.echo {
 							b.say(a, data)
 						}
+						synctest.Wait() // or what is merged would depend on the scheduler
 					}
 					requests[listed] = r.client.Requests() + r.server.Requests() - before
 				})
