@@ -7,6 +7,7 @@ import (
 	"encoding/xml"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,11 +27,11 @@ func TestMain(m *testing.M) {
 func TestEveryKindOfWorkRuns(t *testing.T) {
 	// The race detector would otherwise sleep a second as each worker exits.
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
-	o := options{pattern: regexp.MustCompile(`conns16/|http/1|grpc/1|open$`), rounds: 2, runTime: time.Millisecond}
-	rows := o.choose(nativeRows())
-	require.Len(t, rows, len(kinds))
+	o := options{pattern: regexp.MustCompile(`^shm/(conns8/|stream/64B|http/1|grpc/1|open$|busy|beside-bulk|paced)`), rounds: 2, runTime: time.Millisecond}
+	rows := o.choose(suites())[0].rows
+	require.Len(t, rows, len(kinds)+3)
 	require.NoError(t, o.measureAll(t.Context(), rows, func(r result) error {
-		assert.Len(t, r.Series, 3)
+		assert.Len(t, r.Series, 2)
 		for _, s := range r.Series {
 			assert.Len(t, s.Time, 2)
 		}
@@ -38,16 +39,27 @@ func TestEveryKindOfWorkRuns(t *testing.T) {
 	}))
 }
 
-func TestEveryTargetHasARow(t *testing.T) {
-	o := options{pattern: regexp.MustCompile(""), targetsOnly: true}
-	assert.Len(t, o.choose(nativeRows()), 7)
-	assert.Len(t, o.choose(guestRows()), 4)
+func TestEveryTargetHasItsRival(t *testing.T) {
+	for _, s := range suites() {
+		for _, r := range s.rows {
+			for rival := range r.targets {
+				assert.True(t, slices.ContainsFunc(r.contenders[1:], func(c contender) bool { return c.name == rival }), "%s: %s", r.name, rival)
+			}
+		}
+	}
+}
+
+func TestVerdictsJudgeEachFigure(t *testing.T) {
+	ours := series{Time: []float64{1, 1, 8}, CPU: []float64{3}, P99: 10, Share: []float64{0.25}}
+	rival := series{Time: []float64{4, 4, 4}, CPU: []float64{2}, P99: 8}
+	assert.Equal(t, "4, met; worst round 1, missed; p99 1.25 ≤ 2, met; CPU 1.50 ≤ 1.2, missed; share 0.25 ≥ 0.5, missed",
+		target{Speed: 4, WorstRound: 1, P99: 2, CPU: 1.2, Share: 0.5}.verdict(ours, rival))
 }
 
 func TestRatiosArePairedByRound(t *testing.T) {
-	r := result{Row: "shm/stream/1MiB", Work: workload{Kind: streaming, Size: 1000}, Target: 2.5, Series: []series{
+	r := result{Row: "shm/stream/1MiB", Work: workload{Kind: streaming, Size: 1000}, Series: []series{
 		{Name: "ours", Time: []float64{1000, 2000, 4000}, CPU: []float64{10, 20, 30}},
-		{Name: "a & b", Time: []float64{9000, 1000, 8000}, P99: 2e6},
+		{Name: "a & b", Time: []float64{9000, 1000, 8000}, P99: 2e6, Target: target{Speed: 2.5}},
 	}}
 	var table strings.Builder
 	printRow(&table, r)

@@ -3,7 +3,7 @@
 package main
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -15,8 +15,33 @@ import (
 // whether it ends its burst.
 const more, last = 0, 1
 
-func sendBurst(conn net.Conn, message []byte, count int) error {
+// coldBytes is several times any processor's cache.
+const coldBytes = 256 << 20
+
+// messages are one end's buffers, which it uses in turn.
+type messages struct {
+	memory   []byte
+	size, at int
+}
+
+func (w workload) messages() *messages {
+	total := w.Size
+	if w.Cold {
+		total = coldBytes
+	}
+	return &messages{memory: bytes.Repeat([]byte{last}, total), size: w.Size}
+}
+
+func (m *messages) next() []byte {
+	if m.at += m.size; m.at == len(m.memory) {
+		m.at = 0
+	}
+	return m.memory[m.at:][:m.size]
+}
+
+func (m *messages) sendBurst(conn net.Conn, count int) error {
 	for i := range count {
+		message := m.next()
 		if message[0] = more; i == count-1 {
 			message[0] = last
 		}
@@ -27,8 +52,9 @@ func sendBurst(conn net.Conn, message []byte, count int) error {
 	return nil
 }
 
-func receiveBurst(conn net.Conn, message []byte) (count int, err error) {
+func (m *messages) receiveBurst(conn net.Conn) (count int, err error) {
 	for {
+		message := m.next()
 		if _, err := io.ReadFull(conn, message); err != nil {
 			return count, err
 		}
@@ -38,52 +64,66 @@ func receiveBurst(conn net.Conn, message []byte) (count int, err error) {
 	}
 }
 
-func exchange(conn net.Conn, message []byte, count int) error {
-	if err := sendBurst(conn, message, count); err != nil {
+func (m *messages) exchange(conn net.Conn, count int) error {
+	if err := m.sendBurst(conn, count); err != nil {
 		return err
 	}
-	received, err := receiveBurst(conn, message)
+	received, err := m.receiveBurst(conn)
 	if err == nil && received != count {
 		return errors.New("the answer to a burst had another length")
 	}
 	return err
 }
 
-func answer(conn net.Conn, message []byte) error {
-	count, err := receiveBurst(conn, message)
+func (m *messages) answer(conn net.Conn) error {
+	count, err := m.receiveBurst(conn)
 	if err != nil {
 		return err
 	}
-	return sendBurst(conn, message, count)
+	return m.sendBurst(conn, count)
 }
 
 // serveBursts leaves a connection's failure for the client to report.
-func (j job) serveBursts(l net.Listener) error {
-	for {
+func (w workload) serveBursts(l net.Listener) error {
+	for first := true; ; first = false {
 		conn, err := l.Accept()
 		if err != nil {
 			return err
 		}
+		m := w.messages()
+		if first && w.Bulk {
+			m = bulk.messages()
+		}
 		go func() {
 			defer conn.Close()
-			for message := make([]byte, j.Work.Size); ; {
-				if answer(conn, message) != nil {
-					return
-				}
+			for m.answer(conn) == nil {
+				continue
 			}
 		}()
 	}
 }
 
+// bulk is one burst that never ends, on the first connection.
+var bulk = workload{Size: 256 << 10}
+
+func connectForBulk(c client) (write func() error, _ error) {
+	conn, err := c.dial()
+	message := make([]byte, bulk.Size)
+	return func() error {
+		_, err := conn.Write(message)
+		return err
+	}, err
+}
+
 // dialMany overlaps its dials, which are slow in the guest.
-func (j job) dialMany(count int) ([]net.Conn, error) {
+func (c client) dialMany(count int) ([]net.Conn, error) {
 	const atOnce = 8
 	conns, failures := make([]net.Conn, count), make([]error, atOnce)
 	var dialling sync.WaitGroup
 	for first := range atOnce {
 		dialling.Go(func() {
 			for i := first; i < count && failures[first] == nil; i += atOnce {
-				conns[i], failures[first] = j.dial(context.Background())
+				conns[i], failures[first] = c.dial()
 			}
 		})
 	}
@@ -91,22 +131,22 @@ func (j job) dialMany(count int) ([]net.Conn, error) {
 	return conns, errors.Join(failures...)
 }
 
-func (j job) connectForBursts() (lanes []lane, _ error) {
-	conns, err := j.dialMany(j.Work.Idle + j.Work.Parallel)
+func (w workload) connectForBursts(c client) (lanes []lane, _ error) {
+	conns, err := c.dialMany(w.Idle + w.Parallel)
 	if err != nil {
 		return nil, err
 	}
 	for i, conn := range conns {
-		message := make([]byte, j.Work.Size)
+		m := w.messages()
 		switch {
-		case i < j.Work.Idle:
-			go func() { _, _ = conn.Read(message) }()
-		case j.Work.Kind == roundTrip:
-			lanes = append(lanes, repeated(func() error { return exchange(conn, message, 1) }))
+		case i < w.Idle:
+			go func() { _, _ = conn.Read(m.next()) }()
+		case w.Kind == roundTrip:
+			lanes = append(lanes, w.repeated(func() error { return m.exchange(conn, 1) }))
 		default:
-			lanes = append(lanes, func(count int, _ *stopwatch) (int, error) {
-				burst := max(1, count/2)
-				return 2 * burst, exchange(conn, message, burst)
+			lanes = append(lanes, func(r *run, _ *stopwatch) (int, error) {
+				burst := max(1, r.count/r.lanes/2)
+				return 2 * burst, m.exchange(conn, burst)
 			})
 		}
 	}
@@ -114,11 +154,11 @@ func (j job) connectForBursts() (lanes []lane, _ error) {
 }
 
 // serveOpens takes one connection at a time, as testdata/opener.c does.
-func (j job) serveOpens(l net.Listener) error {
-	for message := make([]byte, j.Work.Size); ; {
+func (w workload) serveOpens(l net.Listener) error {
+	for m := w.messages(); ; {
 		conn, err := l.Accept()
 		if err == nil {
-			err = errors.Join(answer(conn, message), conn.Close())
+			err = errors.Join(m.answer(conn), conn.Close())
 		}
 		if err != nil {
 			return err
@@ -126,13 +166,13 @@ func (j job) serveOpens(l net.Listener) error {
 	}
 }
 
-func (j job) connectForOpens() ([]lane, error) {
-	message := make([]byte, j.Work.Size)
-	return []lane{repeated(func() error {
-		conn, err := j.dial(context.Background())
+func (w workload) connectForOpens(c client) ([]lane, error) {
+	m := w.messages()
+	return []lane{w.repeated(func() error {
+		conn, err := c.dial()
 		if err != nil {
 			return err
 		}
-		return errors.Join(exchange(conn, message, 1), conn.Close())
+		return errors.Join(m.exchange(conn, 1), conn.Close())
 	})}, nil
 }

@@ -18,48 +18,48 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 )
 
-func (j job) serveHTTP(l net.Listener) error {
-	body := make([]byte, j.Work.Size)
-	return http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }))
+func (w workload) serveHTTP(l net.Listener) error {
+	body := make([]byte, w.Size)
+	return http.Serve(l, http.HandlerFunc(func(to http.ResponseWriter, _ *http.Request) { _, _ = to.Write(body) }))
 }
 
-func (j job) connectForHTTP() ([]lane, error) {
-	client := http.Client{Transport: &http.Transport{
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return j.dial(ctx) },
-		MaxIdleConnsPerHost: j.Work.Parallel,
+func (w workload) connectForHTTP(c client) ([]lane, error) {
+	web := http.Client{Transport: &http.Transport{
+		DialContext:         func(context.Context, string, string) (net.Conn, error) { return c.dial() },
+		MaxIdleConnsPerHost: w.Parallel,
 	}}
-	return slices.Repeat([]lane{repeated(func() error {
-		response, err := client.Get("http://bench.invalid/") // the name is never looked up
+	return slices.Repeat([]lane{w.repeated(func() error {
+		response, err := web.Get("http://bench.invalid/") // the name is never looked up
 		if err != nil {
 			return err
 		}
 		size, err := io.Copy(io.Discard, response.Body)
-		if err == nil && size != int64(j.Work.Size) {
+		if err == nil && size != int64(w.Size) {
 			err = fmt.Errorf("the server answered %s, with %d bytes", response.Status, size)
 		}
 		return errors.Join(err, response.Body.Close())
-	})}, j.Work.Parallel), nil
+	})}, w.Parallel), nil
 }
 
 // service is what a gRPC call asks about. The health check needs no generated code.
-func (j job) service() string { return strings.Repeat("s", j.Work.Size) }
+func (w workload) service() string { return strings.Repeat("s", w.Size) }
 
-func (j job) serveGRPC(l net.Listener) error {
+func (w workload) serveGRPC(l net.Listener) error {
 	server, checks := grpc.NewServer(), health.NewServer()
-	checks.SetServingStatus(j.service(), grpc_health_v1.HealthCheckResponse_SERVING)
+	checks.SetServingStatus(w.service(), grpc_health_v1.HealthCheckResponse_SERVING)
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	return server.Serve(l)
 }
 
-func (j job) connectForGRPC() ([]lane, error) {
+func (w workload) connectForGRPC(c client) ([]lane, error) {
 	conn, err := grpc.NewClient("passthrough:///bench.invalid", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return j.dial(ctx) }))
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return c.dial() }))
 	if err != nil {
 		return nil, err
 	}
-	client, request := grpc_health_v1.NewHealthClient(conn), &grpc_health_v1.HealthCheckRequest{Service: j.service()}
-	return slices.Repeat([]lane{repeated(func() error {
-		_, err := client.Check(context.Background(), request)
+	checks, request := grpc_health_v1.NewHealthClient(conn), &grpc_health_v1.HealthCheckRequest{Service: w.service()}
+	return slices.Repeat([]lane{w.repeated(func() error {
+		_, err := checks.Check(context.Background(), request)
 		return err
-	})}, j.Work.Parallel), nil
+	})}, w.Parallel), nil
 }

@@ -12,8 +12,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
@@ -21,8 +24,29 @@ import (
 // resultPrefix starts each line of the guest's console that holds a result.
 const resultPrefix = "result: "
 
-// measureInGuest has this program, with the same flags, run the guest's rows in one boot.
-func (o options) measureInGuest(ctx context.Context, report func(result) error) error {
+// runAsGuest is the part of one guest.
+func (o options) runAsGuest(ctx context.Context, node testbed.Node, chosen []*suite) error {
+	const usualMemlock = 8 << 20
+	guests, prepare := 2, joinSMC
+	if node == testbed.Alone {
+		guests, prepare = 1, mountTracing
+	}
+	if err := errors.Join(prepare(), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: usualMemlock, Max: usualMemlock})); err != nil {
+		return err
+	}
+	if node == testbed.Second {
+		return serveAsAgent()
+	}
+	own := chosen[slices.IndexFunc(chosen, func(s *suite) bool { return s.guests == guests })]
+	return o.measureAll(ctx, own.rows, func(r result) error {
+		line, err := json.Marshal(r)
+		fmt.Printf("%s%s\n", resultPrefix, line)
+		return err
+	})
+}
+
+// measureInGuests has this program, with the same flags, run a suite in one boot.
+func (o options) measureInGuests(ctx context.Context, guests int, report func(result) error) error {
 	programs, err := os.MkdirTemp("", "rdmaconn-bench")
 	if err != nil {
 		return err
@@ -33,11 +57,11 @@ func (o options) measureInGuest(ctx context.Context, report func(result) error) 
 	}
 
 	console, guest := io.Pipe()
-	go func() {
-		guest.CloseWithError(testbed.Job{
-			Kernel: o.kernel, Programs: programs, Command: append([]string{"bench"}, os.Args[1:]...), Timeout: time.Hour, Console: guest,
-		}.Run(ctx))
-	}()
+	job := testbed.Job{Kernel: o.kernel, Programs: programs, Command: append([]string{"bench"}, os.Args[1:]...), Timeout: time.Hour, Console: guest}
+	if guests == 2 {
+		job.PeerCommand, job.SMC = job.Command, true
+	}
+	go func() { guest.CloseWithError(job.Run(ctx)) }()
 	var failures error
 	var chatter strings.Builder
 	for lines := bufio.NewReader(console); ; {

@@ -5,7 +5,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,12 +13,7 @@ import (
 	"os"
 	"runtime/pprof"
 	"strconv"
-	"sync"
 	"syscall"
-	"time"
-
-	"github.com/rdmaconn/rdmaconn/listener"
-	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 // jobVariable holds a job, and makes this program one of the workers.
@@ -33,52 +27,15 @@ type job struct {
 	Server string
 }
 
-// A carrier is a transport of the library, with no fallback, or a network of
-// package net. Both have their default settings, except for Dedicated.
-type carrier struct {
-	Library rconn.Transport
-	Network string
-	Host    string
-	// Dedicated gives each connection a queue pair or a segment of its own.
-	Dedicated bool
-}
-
-func (c carrier) config() rconn.Config {
-	return rconn.Config{Transports: []rconn.Transport{c.Library}, Dedicated: c.Dedicated}
-}
-
-func (c carrier) listen() (net.Listener, error) {
-	address := net.JoinHostPort(c.Host, "0")
-	switch c.Network {
-	case "":
-		config := listener.Config(c.config())
-		return config.Listen(context.Background(), "tcp", address)
-	case "unix":
-		address = fmt.Sprintf("@rdmaconn-bench-%d", os.Getpid())
-	}
-	return net.Listen(c.Network, address)
-}
-
-func (j job) dial(ctx context.Context) (net.Conn, error) {
-	if j.Over.Network == "" {
-		return (&rconn.Dialer{Config: j.Over.config()}).DialContext(ctx, "tcp", j.Server)
-	}
-	return new(net.Dialer).DialContext(ctx, j.Over.Network, j.Server)
-}
-
-// A lane is one of a client's parallel lines of work. It does about count
-// operations, and says how many.
-type lane func(count int, watch *stopwatch) (int, error)
-
 var kinds = map[kind]struct {
-	serve   func(job, net.Listener) error
-	connect func(job) ([]lane, error)
+	serve   func(workload, net.Listener) error
+	connect func(workload, client) ([]lane, error)
 }{
-	roundTrip: {job.serveBursts, job.connectForBursts},
-	streaming: {job.serveBursts, job.connectForBursts},
-	opening:   {job.serveOpens, job.connectForOpens},
-	httpCall:  {job.serveHTTP, job.connectForHTTP},
-	grpcCall:  {job.serveGRPC, job.connectForGRPC},
+	roundTrip: {workload.serveBursts, workload.connectForBursts},
+	streaming: {workload.serveBursts, workload.connectForBursts},
+	opening:   {workload.serveOpens, workload.connectForOpens},
+	httpCall:  {workload.serveHTTP, workload.connectForHTTP},
+	grpcCall:  {workload.serveGRPC, workload.connectForGRPC},
 }
 
 func work(encoded string) error {
@@ -109,16 +66,32 @@ func (j job) serve() error {
 	}
 	fmt.Println(l.Addr())
 	ended := make(chan error, 2)
-	go func() { ended <- kinds[j.Work.Kind].serve(j, l) }()
-	go func() {
-		_, err := io.Copy(io.Discard, input())
-		ended <- err
-	}()
+	go func() { ended <- kinds[j.Work.Kind].serve(j.Work, l) }()
+	go func() { ended <- computeWhenTold() }()
 	return <-ended
 }
 
+// computeWhenTold computes from one line of the input to the next, and so not while a rival runs.
+func computeWhenTold() error {
+	lines := bufio.NewScanner(input())
+	for lines.Scan() {
+		stop := inBackground(compute)
+		lines.Scan()
+		_ = stop() // computing cannot fail
+	}
+	return lines.Err()
+}
+
 func (j job) drive() error {
-	lanes, err := kinds[j.Work.Kind].connect(j)
+	c, err := j.Over.client(j.Server)
+	if err != nil {
+		return err
+	}
+	background, err := j.Work.background(c)
+	if err != nil {
+		return err
+	}
+	lanes, err := kinds[j.Work.Kind].connect(j.Work, c)
 	if err != nil {
 		return err
 	}
@@ -128,11 +101,15 @@ func (j job) drive() error {
 		if err != nil {
 			return err
 		}
+		stop := func() error { return nil }
+		if background != nil {
+			stop = inBackground(background)
+		}
 		s, err := runLanes(lanes, count)
-		if err != nil {
+		if err = errors.Join(err, stop(), c.check()); err != nil {
 			return err
 		}
-		line := fmt.Append(nil, s.operations, int64(s.elapsed))
+		line := fmt.Append(nil, s.operations, int64(s.elapsed), s.fewest)
 		for _, latency := range s.latencies {
 			line = strconv.AppendInt(append(line, ' '), int64(latency), 10)
 		}
@@ -141,58 +118,20 @@ func (j job) drive() error {
 	return counts.Err()
 }
 
+// background returns what a client repeats beside its runs, or nil.
+func (w workload) background(c client) (step func() error, _ error) {
+	switch {
+	case w.Busy:
+		return compute, nil
+	case w.Bulk:
+		return connectForBulk(c)
+	}
+	return nil, nil
+}
+
 // input waits on Go's poller. A thread that blocks in a read would hold one of
 // the scheduler's few processors until the runtime took it back.
 func input() io.Reader {
 	_ = syscall.SetNonblock(syscall.Stdin, true) // a blocking one works too
 	return os.NewFile(uintptr(syscall.Stdin), "stdin")
-}
-
-func runLanes(lanes []lane, count int) (total sample, _ error) {
-	count = max(1, count/len(lanes))
-	watches, done, failures := make([]*stopwatch, len(lanes)), make([]int, len(lanes)), make([]error, len(lanes))
-	for i := range watches {
-		watches[i] = newStopwatch(count, len(lanes), i)
-	}
-	var running sync.WaitGroup
-	start := time.Now()
-	for i, run := range lanes {
-		running.Go(func() { done[i], failures[i] = run(count, watches[i]) })
-	}
-	running.Wait()
-	total.elapsed = time.Since(start)
-	for i, watch := range watches {
-		total.operations += done[i]
-		total.latencies = append(total.latencies, watch.latencies...)
-	}
-	return total, errors.Join(failures...)
-}
-
-// A stopwatch times a sample of operations, because the clock is not free.
-type stopwatch struct {
-	stride, skip int
-	latencies    []time.Duration
-}
-
-func newStopwatch(count, lanes, index int) *stopwatch {
-	const minStride, maxSamples = 3, 4000
-	// An odd stride does not fall into step with a ring.
-	stride := max(minStride, count*lanes/maxSamples) | 1
-	return &stopwatch{stride, index % stride, make([]time.Duration, 0, count/stride+1)}
-}
-
-// repeated makes a lane of an operation.
-func repeated(operation func() error) lane {
-	return func(count int, watch *stopwatch) (_ int, err error) {
-		for i := 0; i < count && err == nil; i++ {
-			if watch.skip--; watch.skip >= 0 {
-				err = operation()
-				continue
-			}
-			start := time.Now()
-			err = operation()
-			watch.latencies, watch.skip = append(watch.latencies, time.Since(start)), watch.stride-1
-		}
-		return count, err
-	}
 }

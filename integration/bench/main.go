@@ -1,14 +1,13 @@
 //go:build linux
 
 // Bench measures the library beside its rivals: natively over shared memory, and
-// in a guest over Soft-RoCE. It prints Markdown. docs/reference/performance.md has the method.
+// in guests over Soft-RoCE. It prints Markdown. docs/reference/performance.md has the method.
 //
 //	go run ./integration/bench -run 'shm/rtt/64B$'
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -28,6 +27,7 @@ type options struct {
 	pattern     *regexp.Regexp
 	targetsOnly bool
 	list        bool
+	counts      bool
 	rounds      int
 	runTime     time.Duration
 	kernel      testbed.Kernel
@@ -56,14 +56,15 @@ func parseFlags() options {
 		o.pattern, err = regexp.Compile(text)
 		return err
 	})
-	flag.Func("kernel", "boot this kernel `series`, 6.12 or 6.1 (default 6.12)", func(name string) (err error) {
+	flag.Func("kernel", "boot this kernel `series`, 6.12, 6.1 or newest (default 6.12)", func(name string) (err error) {
 		o.kernel, err = testbed.ParseKernel(name)
 		return err
 	})
 	flag.BoolVar(&o.targetsOnly, "targets", false, "run only the rows that have a target")
 	flag.BoolVar(&o.list, "list", false, "print the rows' names, and run nothing")
-	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 21 for a row with a target, else 3)")
-	flag.DurationVar(&o.runTime, "time", 0, "the length of one run (default 150ms natively, 400ms in the guest)")
+	flag.BoolVar(&o.counts, "counts", false, "also count packets, system calls and wake-ups, in the rows that run in one guest")
+	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 11 for a row with a target, else 3)")
+	flag.DurationVar(&o.runTime, "time", 0, "the length of one run (default 150ms natively, 300ms in a guest)")
 	flag.StringVar(&o.chart, "chart", "", "draw the rows that have a target in this SVG `file`")
 	flag.StringVar(&o.profiles, "profile", "", "write the library's CPU profiles to this `directory`")
 	flag.Parse()
@@ -71,25 +72,23 @@ func parseFlags() options {
 }
 
 func (o options) run(ctx context.Context) error {
-	native, emulated := o.choose(nativeRows()), o.choose(guestRows())
-	switch {
+	chosen := o.choose(suites())
+	switch node := testbed.Node(os.Getenv(testbed.NodeEnv)); {
 	case flag.NArg() > 0:
 		return fmt.Errorf("there is no argument such as %q; see -help", flag.Arg(0))
 	case o.rounds < 0 || o.runTime < 0:
 		return errors.New("-rounds and -time cannot be negative")
-	case len(native)+len(emulated) == 0:
+	case len(chosen) == 0:
 		return fmt.Errorf("no row matches %q; -list shows them all", o.pattern)
 	case o.list:
-		for _, r := range slices.Concat(native, emulated) {
-			fmt.Println(r.name)
+		for _, s := range chosen {
+			for _, r := range s.rows {
+				fmt.Println(r.name)
+			}
 		}
 		return nil
-	case os.Getenv(testbed.Env) != "":
-		return o.measureAll(ctx, emulated, func(r result) error {
-			line, err := json.Marshal(r)
-			fmt.Printf("%s%s\n", resultPrefix, line)
-			return err
-		})
+	case node != "":
+		return o.runAsGuest(ctx, node, chosen)
 	}
 
 	var results []result
@@ -99,13 +98,15 @@ func (o options) run(ctx context.Context) error {
 		return o.saveProfiles(r)
 	}
 	var err error
-	if len(native) > 0 {
-		printHeading(os.Stdout, "Shared memory, natively")
-		err = o.measureAll(ctx, native, report)
+	for _, s := range chosen {
+		if printHeading(os.Stdout, s.title); s.guests == 0 {
+			err = errors.Join(err, o.measureAll(ctx, s.rows, report))
+		} else {
+			err = errors.Join(err, o.measureInGuests(ctx, s.guests, report))
+		}
 	}
-	if len(emulated) > 0 && ctx.Err() == nil {
-		printHeading(os.Stdout, "Soft-RoCE, emulated, on Linux "+string(o.kernel))
-		err = errors.Join(err, o.measureInGuest(ctx, report))
+	if o.counts {
+		printCounts(os.Stdout, results)
 	}
 	if o.chart != "" && err == nil {
 		err = os.WriteFile(o.chart, drawChart(results), 0o644)
@@ -113,8 +114,11 @@ func (o options) run(ctx context.Context) error {
 	return err
 }
 
-func (o options) choose(rows []row) []row {
-	return slices.DeleteFunc(rows, func(r row) bool { return !o.pattern.MatchString(r.name) || o.targetsOnly && r.target == 0 })
+func (o options) choose(all []*suite) []*suite {
+	return slices.DeleteFunc(all, func(s *suite) bool {
+		s.rows = slices.DeleteFunc(s.rows, func(r row) bool { return !o.pattern.MatchString(r.name) || o.targetsOnly && len(r.targets) == 0 })
+		return len(s.rows) == 0
+	})
 }
 
 // measureAll goes on after a failure, so that one row cannot cost a long run.

@@ -7,8 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // A contender is one way to do a row's work.
@@ -34,6 +37,7 @@ type session interface {
 // A sample is the outcome of one run.
 type sample struct {
 	operations int
+	fewest     int // that any lane did
 	elapsed    time.Duration
 	cpu        time.Duration   // of both processes; zero if it is not known
 	latencies  []time.Duration // of some of the operations
@@ -43,17 +47,18 @@ type sample struct {
 type result struct {
 	Row      string
 	Work     workload
-	Target   float64
 	Series   []series
 	Profiles map[end][]byte
 }
 
 // A series is one contender's figures, in nanoseconds.
 type series struct {
-	Name string
-	// Time and CPU are for one operation, and have an entry for each round.
-	Time, CPU []float64
-	P99       float64 // zero if too few operations were timed
+	Name   string
+	Target target
+	// These have an entry for each round. Time and CPU are for one operation.
+	Time, CPU, Share []float64
+	P99              float64 // zero if too few operations were timed
+	Counts           counts  // for one operation, if they were asked for
 }
 
 // rowLimit ends a row whose contender hangs.
@@ -67,7 +72,7 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 
 	var runners []*runner
 	for i, c := range r.contenders {
-		next := &runner{series: series{Name: c.name}, runTime: cmp.Or(o.runTime, r.runTime)}
+		next := &runner{series: series{Name: c.name, Target: r.targets[c.name]}, lanes: r.work.Parallel, runTime: cmp.Or(o.runTime, r.runTime)}
 		var err error
 		if next.session, err = c.start(ctx, task{r.work, i == 0 && o.profiles != ""}); err == nil {
 			err = next.warmUp()
@@ -79,8 +84,8 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 	}
 
 	rounds := 3
-	if r.target > 0 {
-		rounds = 21
+	if len(r.targets) > 0 {
+		rounds = 11
 	}
 	order := slices.Clone(runners)
 	for range cmp.Or(o.rounds, rounds) {
@@ -92,10 +97,14 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 		slices.Reverse(order)
 	}
 
-	measured := result{Row: r.name, Work: r.work, Target: r.target}
+	measured := result{Row: r.name, Work: r.work}
 	for i, next := range runners {
+		var uncounted error
+		if o.counts && testbed.Node(os.Getenv(testbed.NodeEnv)) == testbed.Alone {
+			next.Counts, uncounted = countsForOne(next.session, 3*next.count)
+		}
 		profiles, err := next.session.finish()
-		if err != nil {
+		if err = errors.Join(err, uncounted); err != nil {
 			return result{}, fmt.Errorf("%s: %w", next.Name, err)
 		}
 		if i == 0 {
@@ -112,6 +121,7 @@ type runner struct {
 	series
 	session   session
 	runTime   time.Duration
+	lanes     int
 	count     int
 	latencies []time.Duration
 }
@@ -155,6 +165,7 @@ func (r *runner) record() error {
 	if s.cpu > 0 {
 		r.CPU = append(r.CPU, float64(s.cpu)/float64(s.operations))
 	}
+	r.Share = append(r.Share, float64(s.fewest*r.lanes)/float64(s.operations))
 	r.latencies = append(r.latencies, s.latencies...)
 	return nil
 }

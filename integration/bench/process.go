@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // A process is a running program. It is killed when its context ends, or we do.
@@ -28,7 +30,7 @@ type process struct {
 func startProcess(ctx context.Context, env []string, program string, args ...string) (p *process, err error) {
 	p = &process{cmd: exec.CommandContext(ctx, program, args...)}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), env...), &p.stderr
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p.cmd.SysProcAttr = processAttributes()
 	if p.stdin, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -39,6 +41,19 @@ func startProcess(ctx context.Context, env []string, program string, args ...str
 	p.stdout = bufio.NewReader(stdout)
 	return p, p.cmd.Start()
 }
+
+// processAttributes take root away in a guest.
+func processAttributes() *syscall.SysProcAttr {
+	const nobody = 65534
+	attributes := &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if testbed.Node(os.Getenv(testbed.NodeEnv)) != "" {
+		attributes.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
+	}
+	return attributes
+}
+
+// tell leaves it to line to say why the process has died.
+func (p *process) tell(line string) { fmt.Fprintln(p.stdin, line) }
 
 // line returns the next line that the process prints.
 func (p *process) line() (string, error) {

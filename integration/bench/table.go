@@ -18,24 +18,29 @@ func printHeading(w io.Writer, title string) {
 
 func printRow(w io.Writer, r result) {
 	for i, s := range r.Series {
-		var name, speed, verdict string
+		var name, speed string
 		ratio, took := r.Series[0].speedBeside(s), spreadOf(s.Time)
 		if i == 0 {
 			name = "`" + r.Row + "`"
 		} else {
 			speed = "**" + figure(ratio.median) + "** " + ratio.bounds(1)
 		}
-		if i == 1 && r.Target > 0 {
-			verdict = fmt.Sprintf("%g, met", r.Target)
-			if ratio.median < r.Target {
-				verdict = fmt.Sprintf("%g, missed", r.Target)
-			}
-		}
 		scale, _ := timeUnit(took.median)
 		fmt.Fprintf(w, "| %s |\n", strings.Join([]string{
 			name, s.Name, duration(took.median) + " " + took.bounds(scale), rate(r.Work, took.median),
-			duration(s.P99), duration(spreadOf(s.CPU).median), speed, verdict,
+			duration(s.P99), duration(spreadOf(s.CPU).median), speed, s.Target.verdict(r.Series[0], s),
 		}, " | "))
+	}
+}
+
+func printCounts(w io.Writer, results []result) {
+	fmt.Fprintln(w, "\n| Work | By | Packets | System calls | Wake-ups |\n|---|---|--:|--:|--:|")
+	for _, r := range results {
+		for _, s := range r.Series {
+			if c := s.Counts; c != (counts{}) {
+				fmt.Fprintf(w, "| `%s` | %s | %.2f | %.2f | %.2f |\n", r.Row, s.Name, c.Packets, c.Calls, c.WakeUps)
+			}
+		}
 	}
 }
 

@@ -18,10 +18,21 @@ import (
 // workers are a server and a client that stay up for a whole row.
 //
 // The server prints its address. The client reads counts, and answers each with a
-// line: how many operations it did, how long they took, and then some of their
-// latencies, all in nanoseconds. Both end when their input does, with a profile as
+// line: how many operations it did, how long they took, the fewest that a lane did, and then some
+// of their latencies, all in nanoseconds. Both end when their input does, with a profile as
 // the rest of their output.
-type workers struct{ server, client *process }
+type workers struct {
+	server, client worker
+	busy           bool
+}
+
+// A worker is a process, here or in the second guest.
+type worker interface {
+	tell(line string)
+	line() (string, error)
+	finish() (rest []byte, _ error)
+	cpuTime() (time.Duration, error)
+}
 
 func inGo(name string, over carrier) contender {
 	return contender{name, func(ctx context.Context, t task) (session, error) {
@@ -29,20 +40,23 @@ func inGo(name string, over carrier) contender {
 		if err != nil {
 			return nil, err
 		}
-		return startWorkers(func(address string) (*process, error) {
+		return startWorkers(t, func(address string) (worker, error) {
 			encoded, err := json.Marshal(job{Work: t.workload, Over: over, Profile: t.profile, Server: address})
-			if err != nil {
+			switch {
+			case err != nil:
 				return nil, err
+			case address == "" && over.Host == testbed.PeerIPv4:
+				return startRemote(ctx, string(encoded))
 			}
 			return startProcess(ctx, []string{jobVariable + "=" + string(encoded)}, self)
 		})
 	}}
 }
 
-func besideIdle(over carrier, connections int) contender {
-	c := inGo(fmt.Sprintf("rdmaconn, %d idle", connections), over)
+// adjusted gives a contender other work than its row's.
+func adjusted(c contender, adjust func(*workload)) contender {
 	return contender{c.name, func(ctx context.Context, t task) (session, error) {
-		t.Idle = connections
+		adjust(&t.workload)
 		return c.start(ctx, t)
 	}}
 }
@@ -50,8 +64,8 @@ func besideIdle(over carrier, connections int) contender {
 // opener is built from testdata, because no packaged program opens rsockets in a loop.
 const opener = "opener"
 
-func startOpener(ctx context.Context, _ task) (session, error) {
-	return startWorkers(func(port string) (*process, error) {
+func startOpener(ctx context.Context, t task) (session, error) {
+	return startWorkers(t, func(port string) (worker, error) {
 		if port == "" {
 			return startProcess(ctx, nil, opener, testbed.IPv4)
 		}
@@ -60,8 +74,8 @@ func startOpener(ctx context.Context, _ task) (session, error) {
 }
 
 // startWorkers calls start with no address for the server, and then with the server's.
-func startWorkers(start func(address string) (*process, error)) (_ session, err error) {
-	var w workers
+func startWorkers(t task, start func(address string) (worker, error)) (_ session, err error) {
+	w := workers{busy: t.Busy}
 	if w.server, err = start(""); err != nil {
 		return nil, err
 	}
@@ -78,19 +92,19 @@ func startWorkers(start func(address string) (*process, error)) (_ session, err 
 }
 
 func (w workers) run(count int) (s sample, _ error) {
-	before, err := w.cpuTime()
-	if err != nil {
-		return s, err
+	if w.busy {
+		w.server.tell("compute")
+		defer w.server.tell("rest")
 	}
-	fmt.Fprintln(w.client.stdin, count) // if it has died, line says why
+	before, unknown := w.cpuTime()
+	w.client.tell(strconv.Itoa(count))
 	line, err := w.client.line()
 	if err != nil {
 		_, failure := w.server.finish()
 		return s, errors.Join(err, failure)
 	}
-	after, err := w.cpuTime()
-	if err != nil {
-		return s, err
+	if after, err := w.cpuTime(); err == nil && unknown == nil {
+		s.cpu = after - before
 	}
 
 	var numbers []time.Duration
@@ -104,7 +118,10 @@ func (w workers) run(count int) (s sample, _ error) {
 	if len(numbers) < 2 {
 		return s, fmt.Errorf("the client answered %q", line)
 	}
-	return sample{operations: int(numbers[0]), elapsed: numbers[1], cpu: after - before, latencies: numbers[2:]}, nil
+	if s.operations, s.elapsed = int(numbers[0]), numbers[1]; len(numbers) > 2 {
+		s.fewest, s.latencies = int(numbers[2]), numbers[3:]
+	}
+	return s, nil
 }
 
 func (w workers) cpuTime() (time.Duration, error) {

@@ -23,6 +23,8 @@ type Job struct {
 	// PeerCommand, if there is one, is run in a second guest at the other end of
 	// the cables. It must go on until that guest is switched off, when Command ends.
 	PeerCommand []string
+	// SMC loads the kernel's own sockets over RDMA, and leaves siw out.
+	SMC bool
 	// Timeout bounds the whole life of the guest, its boot included.
 	Timeout time.Duration
 	// Console takes all that the guests print. The second one's lines start with "peer: ".
@@ -32,7 +34,7 @@ type Job struct {
 // Run boots the guests and runs the job in them. The working directory must be
 // inside this module, from which the guest's first process is built.
 func (j Job) Run(ctx context.Context) error {
-	image, err := cachedImage(ctx, j.Kernel)
+	image, err := cachedImage(ctx, j.Kernel, j.SMC)
 	if err != nil {
 		return fmt.Errorf("building the image of Linux %s: %w", j.Kernel, err)
 	}

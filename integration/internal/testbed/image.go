@@ -18,14 +18,18 @@ func (i image) kernel() string  { return filepath.Join(string(i), "vmlinuz") }
 func (i image) modules() string { return filepath.Join(string(i), "modules") }
 
 // cachedImage returns the image of a kernel, which it builds on first use.
-func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
+func cachedImage(ctx context.Context, kernel Kernel, smc bool) (image, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
 	cache = filepath.Join(cache, "rdmaconn")
-	contents := strings.Join(kernel.modules(), " ")
-	if kernel.HasSIW() {
+	modules, siw := kernel.modules(), kernel.HasSIW() && !smc
+	if smc {
+		modules = append(modules, "smc")
+	}
+	contents := strings.Join(modules, " ")
+	if siw {
 		contents += " siw " + pauseParameter + pauseStatement
 	}
 	recipe := sha256.Sum256([]byte(contents))
@@ -53,10 +57,10 @@ func cachedImage(ctx context.Context, kernel Kernel) (image, error) {
 		return "", err
 	}
 	draft := image(filepath.Join(work, "image"))
-	if err := draft.fill(ctx, tree, kernel.modules()); err != nil {
+	if err := draft.fill(ctx, tree, modules); err != nil {
 		return "", err
 	}
-	if kernel.HasSIW() {
+	if siw {
 		if err := draft.addSIW(ctx, debian, kernel, tree); err != nil {
 			return "", err
 		}
