@@ -67,7 +67,10 @@ func (l yamuxListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return session.Accept()
+	if stream, err := session.Accept(); err == nil {
+		return stream, nil
+	}
+	return l.Listener.Accept() // the client has gone, and says so if it has failed
 }
 
 // A client makes the connections to one server.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -20,58 +19,63 @@ import (
 // counts are of a whole guest, which does nothing else. Unlike its times, they carry over to a card.
 type counts struct{ Packets, Calls, WakeUps float64 }
 
-const tracing = "/sys/kernel/tracing"
+// A meter has a counter on each CPU for each of its tracepoints.
+type meter map[string][]*os.File
 
-func mountTracing() error { return unix.Mount("tracefs", tracing, "tracefs", 0, "") }
+const (
+	tracing = "/sys/kernel/tracing"
+	// Soft-RoCE's packets reach no interface within one host, and so are counted apart.
+	packetSent, callMade, threadWoken = "net/net_dev_queue", "raw_syscalls/sys_enter", "sched/sched_wakeup"
+)
 
-// countsForOne takes a short run from a long one, which leaves out what it costs to start.
-func countsForOne(s session, operations int) (counts, error) {
-	var few, all sample
-	base, err := countsOf(func() (err error) { few, err = s.run(2); return err })
-	if err != nil {
-		return counts{}, err
-	}
-	total, err := countsOf(func() (err error) { all, err = s.run(operations + few.operations); return err })
-	more := float64(max(1, all.operations-few.operations))
-	return counts{(total.Packets - base.Packets) / more, (total.Calls - base.Calls) / more, (total.WakeUps - base.WakeUps) / more}, err
+// startMeter slows the guest down for good. The first counters have the kernel patch its own code,
+// which under emulation is safe only while one CPU runs.
+func startMeter() (meter, error) {
+	m := meter{}
+	setSecondCPU := func(online string) error { return os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0) }
+	return m, errors.Join(unix.Mount("tracefs", tracing, "tracefs", 0, ""), setSecondCPU("0"), m.open(0), setSecondCPU("1"), m.open(1))
 }
 
-func countsOf(run func() error) (c counts, err error) {
-	before, err := roceSent()
-	if err != nil {
-		return c, err
-	}
-	// Soft-RoCE's packets reach no interface within one host.
-	err = counting("net/net_dev_queue", &c.Packets, func() error {
-		return counting("raw_syscalls/sys_enter", &c.Calls, func() error { return counting("sched/sched_wakeup", &c.WakeUps, run) })
-	})
-	time.Sleep(20 * time.Millisecond) // the kernel keeps a reading for 10 ms
-	after, unread := roceSent()
-	c.Packets += float64(after - before)
-	return c, errors.Join(err, unread)
-}
-
-// counting adds up a tracepoint's hits on all CPUs during run.
-func counting(tracepoint string, total *float64, run func() error) error {
-	id, err := readNumber(filepath.Join(tracing, "events", tracepoint, "id"))
-	if err != nil {
-		return err
-	}
-	for cpu := range runtime.NumCPU() {
+func (m meter) open(cpu int) error {
+	for _, tracepoint := range []string{packetSent, callMade, threadWoken} {
+		id, err := readNumber(filepath.Join(tracing, "events", tracepoint, "id"))
+		if err != nil {
+			return err
+		}
 		fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, -1, cpu, -1, unix.PERF_FLAG_FD_CLOEXEC)
 		if err != nil {
 			return os.NewSyscallError("perf_event_open", err)
 		}
-		counter, rest := os.NewFile(uintptr(fd), tracepoint), run
-		defer counter.Close()
-		run = func() error {
-			var hits uint64
-			err := errors.Join(rest(), binary.Read(counter, binary.NativeEndian, &hits))
-			*total += float64(hits)
-			return err
-		}
+		m[tracepoint] = append(m[tracepoint], os.NewFile(uintptr(fd), tracepoint))
 	}
-	return run()
+	return nil
+}
+
+func (m meter) read() (counts, error) {
+	time.Sleep(20 * time.Millisecond) // the kernel keeps a reading of the device for 10 ms
+	sent, err := roceSent()
+	total := func(tracepoint string) (sum float64) {
+		for _, counter := range m[tracepoint] {
+			var hits uint64
+			err = errors.Join(err, binary.Read(counter, binary.NativeEndian, &hits))
+			sum += float64(hits)
+		}
+		return sum
+	}
+	c := counts{float64(sent) + total(packetSent), total(callMade), total(threadWoken)}
+	return c, err
+}
+
+// countsForOne takes a short run from a long one, which leaves out what it costs to start.
+func (m meter) countsForOne(s session, operations int) (counts, error) {
+	a, err1 := m.read()
+	short, err2 := s.run(2)
+	b, err3 := m.read()
+	long, err4 := s.run(operations + short.operations)
+	c, err5 := m.read()
+	each := func(a, b, c float64) float64 { return (c - b - (b - a)) / float64(max(1, long.operations-short.operations)) }
+	return counts{each(a.Packets, b.Packets, c.Packets), each(a.Calls, b.Calls, c.Calls), each(a.WakeUps, b.WakeUps, c.WakeUps)},
+		errors.Join(err1, err2, err3, err4, err5)
 }
 
 func roceSent() (uint64, error) {

@@ -27,11 +27,14 @@ const resultPrefix = "result: "
 // runAsGuest is the part of one guest.
 func (o options) runAsGuest(ctx context.Context, node testbed.Node, chosen []*suite) error {
 	const usualMemlock = 8 << 20
-	guests, prepare := 2, joinSMC
-	if node == testbed.Alone {
-		guests, prepare = 1, mountTracing
+	var err error
+	guests := 1
+	if node != testbed.Alone {
+		guests, err = 2, joinSMC()
+	} else if o.counts {
+		o.meter, err = startMeter()
 	}
-	if err := errors.Join(prepare(), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: usualMemlock, Max: usualMemlock})); err != nil {
+	if err := errors.Join(err, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: usualMemlock, Max: usualMemlock})); err != nil {
 		return err
 	}
 	if node == testbed.Second {

@@ -29,7 +29,11 @@ func (r *run) take(done int) bool {
 }
 
 func runLanes(lanes []lane, count int) (total sample, _ error) {
-	r := &run{count: max(count, len(lanes)), lanes: len(lanes)}
+	const leastEach = 8 // or a run would be mostly the start of its goroutines
+	if len(lanes) > 1 {
+		count = max(count, leastEach*len(lanes))
+	}
+	r := &run{count: count, lanes: len(lanes)}
 	r.left.Store(int64(r.count))
 	watches, done, failures := make([]*stopwatch, len(lanes)), make([]int, len(lanes)), make([]error, len(lanes))
 	for i := range watches {

@@ -33,6 +33,7 @@ type options struct {
 	kernel      testbed.Kernel
 	chart       string
 	profiles    string
+	meter       meter // nil except in a guest that counts
 }
 
 func main() {

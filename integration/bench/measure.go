@@ -7,11 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
-
-	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 )
 
 // A contender is one way to do a row's work.
@@ -100,8 +97,8 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 	measured := result{Row: r.name, Work: r.work}
 	for i, next := range runners {
 		var uncounted error
-		if o.counts && testbed.Node(os.Getenv(testbed.NodeEnv)) == testbed.Alone {
-			next.Counts, uncounted = countsForOne(next.session, 3*next.count)
+		if o.meter != nil {
+			next.Counts, uncounted = o.meter.countsForOne(next.session, 3*next.count)
 		}
 		profiles, err := next.session.finish()
 		if err = errors.Join(err, uncounted); err != nil {

@@ -197,7 +197,11 @@ func (s *suite) addRow(name string, w workload, targets map[string]target, conte
 			return
 		}
 	}
-	s.rows = append(s.rows, row{name, w, contenders, targets, s.runTime})
+	runTime := s.runTime
+	if w.Bulk || w.Pace > 0 { // they have few operations
+		runTime *= 2
+	}
+	s.rows = append(s.rows, row{name, w, contenders, targets, runTime})
 }
 
 func (w workload) name() string {

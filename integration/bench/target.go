@@ -29,7 +29,7 @@ func (t target) verdict(ours, rival series) string {
 	p99, cpu := ours.P99/rival.P99, spreadOf(ours.CPU).median/spreadOf(rival.CPU).median
 	judge(t.Speed, speed.median >= t.Speed, "")
 	judge(t.WorstRound, speed.low >= t.WorstRound, "worst round ")
-	judge(t.P99, p99 <= t.P99, fmt.Sprintf("p99 %.2f ≤ ", p99))
+	judge(t.P99, p99 > 0 && p99 <= t.P99, fmt.Sprintf("p99 %.2f ≤ ", p99))
 	judge(t.CPU, cpu <= t.CPU, fmt.Sprintf("CPU %.2f ≤ ", cpu))
 	judge(t.Share, share >= t.Share, fmt.Sprintf("share %.2f ≥ ", share))
 	return strings.Join(parts, "; ")
