@@ -17,12 +17,18 @@ func (q *qp) PostSend(requests []driver.SendRequest) (int, error) {
 	request, wqe := &requests[0], s.ring.Memory[s.offset():]
 	size := mlx.RoundUp(headers+uint(len(request.Inline)), mlx.Unit)
 	whole := mlx.RoundUp(size, blockSize)
-	if request.Op != driver.OpSend || len(request.Inline) == 0 || s.datagrams || whole > uint(len(wqe)) || s.room() == 0 {
+	op, immediate := mlx.OpSend, uint32(0)
+	if request.Op == driver.OpSendImmediate { // as a stream's are
+		op, immediate = mlx.OpcodeOf(driver.OpSendImmediate), request.Immediate
+	} else if request.Op != driver.OpSend {
+		return s.postChain(requests)
+	}
+	if len(request.Inline) == 0 || s.datagrams || whole > uint(len(wqe)) || s.room() == 0 {
 		return s.postChain(requests)
 	}
 	wqe = wqe[:whole]
 	first := (*block)(wqe)
-	*first.control() = s.control(mlx.OpSend, size, request.Flags, 0)
+	*first.control() = s.control(op, size, request.Flags, immediate)
 	*uverbs.View[mlx.BE32](first[controlSize:]) = mlx.Big32(mlx.InlineBit | uint32(len(request.Inline)))
 	s.push(request.ID, size)
 	copy(wqe[headers:], request.Inline)
