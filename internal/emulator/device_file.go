@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
@@ -161,8 +162,12 @@ func (f *deviceFile) MapRegisters(offset uint64, size int) (uverbs.Registers, er
 	memory := uverbs.NewPages(size)
 	mapped := f.noteMapped(memory)
 	return uverbs.Registers{Memory: memory, OnStore: func(offset int, stored []byte) {
+		begun := time.Now()
 		f.host.fabric.mu.Lock()
 		defer f.host.fabric.mu.Unlock()
+		if report := f.host.storeTimer; report != nil {
+			defer func() { report(time.Since(begun)) }()
+		}
 		if mapped.count == 0 {
 			// Linux would end the process too, and a test must not pass over it.
 			panic("emulator: a store to registers that are no longer mapped")

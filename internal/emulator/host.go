@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
@@ -30,6 +31,7 @@ type Host struct {
 	mappings   int
 
 	interceptor   interceptor[uverbs.Command]
+	storeTimer    func(time.Duration)
 	cmInterceptor interceptor[uverbs.CMCommand]
 
 	largestInline int

@@ -2,6 +2,7 @@ package emulator
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
@@ -26,4 +27,12 @@ func (h *Host) Intercept(before func(uverbs.Command) error) { h.interceptor.befo
 // InterceptCM is Intercept for the commands of rdma_cm.
 func (h *Host) InterceptCM(before func(uverbs.CMCommand) error) {
 	h.cmInterceptor.before.Store(&before)
+}
+
+// TimeStores has report told how long the adapter took over each store to a register. It is called
+// with the fabric's lock held.
+func (h *Host) TimeStores(report func(time.Duration)) {
+	h.fabric.mu.Lock()
+	defer h.fabric.mu.Unlock()
+	h.storeTimer = report
 }
