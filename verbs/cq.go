@@ -23,6 +23,7 @@ type CQ struct {
 
 	waiting chan struct{} // one Wait at a time: they share event and a deadline
 	channel uverbs.EventFile
+	thread  uverbs.ThreadFile // the same, or nil on an emulated device
 	event   uverbs.CompEvent
 
 	mu      sync.Mutex
@@ -60,7 +61,13 @@ func (cq *CQ) create(entries int, timestamps bool) error {
 	if err != nil {
 		return err
 	}
-	if cq.channel, err = device.file.Events(fd); err != nil {
+	if kernel, ok := device.file.DeviceFile.(uverbs.ThreadDevice); ok {
+		cq.thread, err = kernel.Completions(fd)
+		cq.channel = cq.thread
+	} else {
+		cq.channel, err = device.file.Events(fd)
+	}
+	if err != nil {
 		return err
 	}
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
@@ -172,6 +179,44 @@ func (cq *CQ) interruptOn(ctx context.Context) (undo func()) {
 			<-interrupted
 			_ = cq.channel.SetReadDeadline(time.Time{})
 		}
+	}
+}
+
+// WaitOnThread is Wait with the calling thread blocked in the kernel. That wakes faster than Go's
+// poller does, but can keep a processor from other goroutines, so the limit should be short. It gives
+// os.ErrDeadlineExceeded after that, and may return nil with no completion. It gives ErrNotOffered
+// on an emulated device, and ErrInvalid during another wait.
+func (cq *CQ) WaitOnThread(limit time.Duration) error {
+	if cq.thread == nil {
+		return fmt.Errorf("%w: an emulated device has no kernel to wait in", ErrNotOffered)
+	}
+	select {
+	case cq.waiting <- struct{}{}:
+		defer func() { <-cq.waiting }()
+	default:
+		return fmt.Errorf("%w: the CQ is being waited for", ErrInvalid)
+	}
+	err := cq.thread.ReadOnThread(uverbs.Bytes(&cq.event), limit)
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	switch {
+	case cq.err != nil:
+		return cq.err
+	case err == nil:
+		cq.backend.EventRead()
+	case errors.Is(err, uverbs.ErrInterrupted):
+		return nil
+	}
+	return err
+}
+
+// CanWaitOnThread reports whether WaitOnThread is offered.
+func (cq *CQ) CanWaitOnThread() bool { return cq.thread != nil }
+
+// Interrupt ends the present or the next WaitOnThread.
+func (cq *CQ) Interrupt() {
+	if cq.thread != nil {
+		cq.thread.Interrupt()
 	}
 }
 

@@ -86,8 +86,12 @@ func (a *attempt) hasTurn() bool { return a.out && !a.yielded.Load() }
 
 func (a *attempt) start() {
 	a.gone, a.out = make(chan struct{}), true
+	options := a.dial.DialOptions
+	if a == a.dial.attempts[0][0] {
+		options.Begun = a.dial.begun
+	}
 	netns.Go(func() (err error) {
-		a.conn, err = a.dial.Transports[a.turn].Dial(a.dial.ctx, a.remote, a, a.dial.DialOptions)
+		a.conn, err = a.dial.Transports[a.turn].Dial(a.dial.ctx, a.remote, a, options)
 		return err
 	}, a.end)
 }

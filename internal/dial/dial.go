@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 const (
@@ -60,6 +61,7 @@ type dial struct {
 	Plan
 	ctx     context.Context // ends with the dial
 	remotes []netip.AddrPort
+	begun   *trunk.Opening // for the first attempt
 	// lastTurn is when the last transport begins at the latest, or zero.
 	lastTurn time.Time
 
@@ -86,9 +88,14 @@ func (p Plan) Dial(ctx context.Context) (Outcome, error) {
 }
 
 func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
+	conn, begun := p.openAtOnce(ctx, remotes)
+	if conn != nil {
+		return Outcome{Conn: conn}
+	}
+	defer begun.Abandon()
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
-	d := &dial{Plan: p, ctx: ctx, remotes: remotes, claims: make(chan *attempt), ended: make(chan *attempt)}
+	d := &dial{Plan: p, ctx: ctx, remotes: remotes, begun: begun, claims: make(chan *attempt), ended: make(chan *attempt)}
 	d.tcp, d.yielded = make(chan struct{}), make(chan struct{}, 1)
 	if deadline, ok := ctx.Deadline(); ok {
 		// Well over half of the time is left to the last transport.
@@ -112,6 +119,15 @@ func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 		d.awaitCleanUp()
 	}
 	return outcome
+}
+
+// openAtOnce spares most dials on an open trunk their goroutine and timers.
+func (p Plan) openAtOnce(ctx context.Context, remotes []netip.AddrPort) (net.Conn, *trunk.Opening) {
+	first, ok := p.Transports[0].(transport.Opener)
+	if !ok || ctx.Err() != nil || remotes[0].Addr().IsUnspecified() || p.Transports[0].RuleOut(ctx, remotes[0]) != nil {
+		return nil, nil
+	}
+	return first.Open(ctx, remotes[0], p.DialOptions)
 }
 
 // awaitCleanUp lets a caller try again at once with the same port, or the same pinned

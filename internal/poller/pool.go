@@ -41,6 +41,7 @@ type Pool struct {
 	minEntries int
 	maxEntries int
 	limit      int // the device's
+	software   bool
 
 	// createMu is held while a CQ is made, so that a burst of connections makes one.
 	createMu sync.Mutex
@@ -55,6 +56,9 @@ type Pool struct {
 func NewPool(maxEntries int, createCQ func(entries int) (CQ, error)) *Pool {
 	return &Pool{createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), limit: maxEntries}
 }
+
+// ForSoftware says that the device is the kernel's own threads. It comes before Reserve.
+func (p *Pool) ForSoftware() { p.software = true }
 
 // NewUnboundedPool returns a pool whose slots share one CQ, which cannot overflow.
 func NewUnboundedPool(createCQ func() CQ) *Pool {
@@ -119,7 +123,7 @@ func (p *Pool) reserveInNewQueue(entries int) (Slot, error) {
 	if err != nil {
 		return Slot{}, err
 	}
-	q := startQueue(cq, size)
+	q := startQueue(cq, size, p.software)
 	slot := Slot{pool: p, queue: q, id: q.addSlot(entries), entries: entries}
 
 	p.mu.Lock()

@@ -12,13 +12,20 @@ type queue struct {
 	cq      CQ
 	entries int
 
-	callerPolling atomic.Bool  // a caller is busy-polling now
+	// software says that the device is the kernel's own threads, which a spin would keep from a CPU.
+	software bool
+
+	callerPolling atomic.Bool  // a caller is waiting for all now
 	callerPolled  atomic.Bool  // one has since the event loop last looked
 	subscribers   atomic.Int32 // how many are waiting and not polling
-	subscribed    chan struct{}
+	unsubscriber  func()
+	roused        chan struct{}
 	expecting     atomic.Int32 // how many slots have called ExpectUnasked
-	// callerYielder belongs to whoever has set callerPolling.
-	callerYielder yielder
+	// callerScheduler belongs to whoever has set callerPolling.
+	callerScheduler scheduler
+	// events is held by whoever arms the CQ and sleeps: the event loop, or a caller who naps.
+	// Nobody waits for it.
+	events sync.Mutex
 
 	// mu is held from a poll until its completions are handled, which keeps
 	// them in order whoever polls.
@@ -31,8 +38,12 @@ type queue struct {
 	failure  error
 }
 
-func startQueue(cq CQ, entries int) *queue {
-	q := &queue{cq: cq, entries: entries, subscribed: make(chan struct{}, 1), handlers: map[slotID]Handler{}}
+func startQueue(cq CQ, entries int, software bool) *queue {
+	q := &queue{
+		cq: cq, entries: entries, software: software,
+		roused: make(chan struct{}, 1), callerScheduler: newScheduler(), handlers: map[slotID]Handler{},
+	}
+	q.unsubscriber = q.unsubscribe
 	loop := newEventLoop(q)
 	go func() { q.fail(loop.run()) }()
 	return q
@@ -46,10 +57,15 @@ func (q *queue) close() error {
 
 func (q *queue) subscribe() {
 	if q.subscribers.Add(1) == 1 {
-		select {
-		case q.subscribed <- struct{}{}:
-		default:
-		}
+		q.rouse()
+	}
+}
+
+// rouse has an event loop that stands by think again.
+func (q *queue) rouse() {
+	select {
+	case q.roused <- struct{}{}:
+	default:
 	}
 }
 

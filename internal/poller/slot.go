@@ -18,6 +18,8 @@ type Slot struct {
 	id        slotID
 	entries   int
 	expecting bool
+	napper    Napper // may be nil
+	interrupt func()
 }
 
 // A slotID is the upper half of a request's ID. Completions are routed by that alone,
@@ -53,6 +55,12 @@ func (s *Slot) ExpectUnasked() {
 	s.expecting = true
 	s.queue.expecting.Add(1)
 }
+
+// Software reports whether the device is the kernel's own threads.
+func (s *Slot) Software() bool { return s.queue.software }
+
+// SetNapper lets the slot's callers nap. It comes before any Wait.
+func (s *Slot) SetNapper(n Napper) { s.napper, s.interrupt = n, n.Interrupt }
 
 // Drain handles at least the completions that are there when it is called.
 func (s *Slot) Drain() { s.queue.drain() }

@@ -228,7 +228,7 @@ func TestWatchdogTellsOfAStallUntilItEnds(t *testing.T) {
 				a.send([]byte("x"))
 				time.Sleep(2 * watchdogTick)
 				a.locked(func() { require.Zero(t, a.stalls) })
-				time.Sleep(4 * watchdogTick)
+				time.Sleep(4*watchdogTick + watchdogTick/2) // between two ticks
 				a.locked(func() {
 					require.Greater(t, a.stalls, 1)
 					require.True(t, a.raw.Stalled())

@@ -63,9 +63,9 @@ func (s protocol) Poll() {
 	s.slot.Drain()
 }
 
-func (s protocol) Wait(direction socket.Direction, woken <-chan struct{}) {
+func (s protocol) Wait(direction socket.Direction, waiter *socket.Waiter) {
 	s.qp.Wake()
-	s.slot.Wait(&s.policies[direction], woken)
+	s.slot.Wait(&s.policies[direction], waiter)
 }
 
 func (s protocol) AfterWrite() {

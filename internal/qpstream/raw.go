@@ -145,6 +145,9 @@ func (r Raw) Flush(urgent bool) (posted bool) {
 	out := &r.s.out
 	if urgent {
 		out.stopMerging()
+	} else if r.s.watch.some.Load() && out.merging() {
+		out.deferred++
+		return false // as the last progress has left it
 	}
 	before := out.posted
 	r.s.progress()
@@ -158,6 +161,20 @@ func (r Raw) Confirmed() socket.Position {
 		r.s.progress()
 	}
 	return r.s.out.queue.confirmed.Position
+}
+
+// Crowded reports whether more than so many bytes are unacknowledged, and then has a completion
+// follow. Otherwise it has the next bytes signalled, so that the QP need not run dry for that.
+func (r Raw) Crowded(limit int) bool {
+	out := &r.s.out
+	if int(out.written-out.queue.confirmed.Position) <= limit {
+		out.signalData = true
+		return false
+	}
+	if !out.queue.signalPending() {
+		r.Confirmed()
+	}
+	return true
 }
 
 // Posted returns the end of the bytes that the device has been given.

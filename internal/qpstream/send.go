@@ -27,8 +27,9 @@ type sendHalf struct {
 	// confirmUpTo is what somebody is waiting to have acknowledged.
 	confirmUpTo position
 	keeper
-	deferred int  // how often staged bytes were left to be merged, since any were posted
-	ended    bool // the EOF or the goodbye is queued
+	signalData bool // the next request with bytes
+	deferred   int  // how often staged bytes were left to be merged, since any were posted
+	ended      bool // the EOF or the goodbye is queued
 	// mayHaveRoom has progress wake the writer, which is best done after the doorbell.
 	mayHaveRoom bool
 
@@ -131,13 +132,17 @@ func (h *sendHalf) confirmationDue() bool {
 	return h.queue.signalledUpTo() < min(h.posted, h.confirmUpTo)
 }
 
+func (h *sendHalf) merging() bool {
+	return h.staged() < mergeLimit && h.posted >= h.urgent && h.queue.worthMerging()
+}
+
 // queueStaged queues the next run of the ring, unless that has to wait.
 func (h *sendHalf) queueStaged() bool {
 	staged := h.staged()
 	if staged == 0 {
 		return false
 	}
-	if staged < mergeLimit && h.posted >= h.urgent && h.queue.worthMerging() {
+	if h.merging() {
 		// That request's completion brings progress, so no timer is needed.
 		h.deferred++
 		return false
@@ -171,10 +176,10 @@ func (h *sendHalf) queueData(bytes []byte) {
 	}
 	// A writer who has outrun the QP gets something to merge behind. One whose
 	// bytes left at the first poll has not, and would pay for a completion each time.
-	if h.deferred > 1 || h.ringWantsSignal() {
+	if h.deferred > 1 || h.ringWantsSignal() || h.posted == h.confirmUpTo || h.signalData {
 		request.Flags = verbs.Signaled
 	}
-	h.deferred = 0
+	h.deferred, h.signalData = 0, false
 	h.add(request, segment)
 }
 

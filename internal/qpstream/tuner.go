@@ -61,6 +61,9 @@ func (t *tuner) grow(coming int) {
 		return
 	}
 	demand := t.pressure + coming
+	if !t.wantHeap && !t.largerDue(demand) {
+		return // as on nearly every call
+	}
 	due, likely := t.seek(demand, func(size int, onHeap bool) bool { return t.registrar.qp.CanAlloc(size, t.access, onHeap) })
 	switch {
 	case likely:
@@ -69,6 +72,15 @@ func (t *tuner) grow(coming int) {
 	case due:
 		t.pressure = -coming
 	}
+}
+
+func (t *tuner) largerDue(demand int) bool {
+	for _, step := range t.steps {
+		if step.size > t.size {
+			return demand >= step.after
+		}
+	}
+	return false
 }
 
 // seek calls take for each region that a demand calls for, the best first, until one

@@ -103,6 +103,9 @@ func NewCarrier(qp qpstream.Raw, options *Options, gate func(*Carrier) trunk.Gat
 		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Where: c.where,
 		MaxStreams: trunk.MaxStreams, Reserve: reserve, Inline: qp.MaxSend() - trunk.HeaderSize,
 	}
+	if qp.Slot().Software() { // a card posts in nanoseconds, and sends a full ring in 100 µs
+		c.info.DearFlush, c.info.Crowded = true, c.crowded
+	}
 	c.info.Peers, c.info.Peer = qp.Peer()
 	if c.use(qp); gate != nil {
 		c.info.Gate = gate(c)
@@ -208,6 +211,8 @@ func (c *Carrier) Room(wanted int) int {
 	}
 	return reserve + room
 }
+
+func (c *Carrier) crowded(limit int) bool { return c.phase.out == onQP && c.qp.Crowded(limit) }
 
 // Send implements trunk.Carrier.
 func (c *Carrier) Send(header, body []byte) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // waiters lets callers poll whichever QP the carrier has, without its lock. On TCP there is
@@ -62,10 +63,17 @@ func (c *Carrier) AfterWrite() {
 
 // Wait implements trunk.Carrier. A caller who sleeps through a move is woken all the same, by the
 // new QP's event loop.
-func (c *Carrier) Wait(policy *poller.Policy, woken <-chan struct{}) {
+func (c *Carrier) Wait(policy *poller.Policy, waiter *socket.Waiter) {
 	if qp := c.waiters.qp.Load(); qp != nil {
-		qp.Slot().Wait(policy, woken)
+		qp.Slot().Wait(policy, waiter)
 	} else {
-		<-woken
+		<-waiter.Woken()
+	}
+}
+
+// Glance implements trunk.Carrier.
+func (c *Carrier) Glance(policy *poller.Policy, waiter *socket.Waiter) {
+	if qp := c.waiters.qp.Load(); qp != nil {
+		qp.Slot().Glance(policy, waiter)
 	}
 }

@@ -56,8 +56,8 @@ type Position uint64
 type Poller interface {
 	// Poll takes in all that the peer has seen acknowledged.
 	Poll()
-	// Wait returns when it has received from woken.
-	Wait(_ Direction, woken <-chan struct{})
+	// Wait returns when it has received from the waiter's channel.
+	Wait(Direction, *Waiter)
 	// AfterWrite sees to it that bytes which are still queued will leave.
 	AfterWrite()
 	// Subscribe has news taken in as it comes, though nobody polls, until Unsubscribe.
@@ -79,7 +79,7 @@ const (
 type Unpolled struct{}
 
 // Wait sleeps.
-func (Unpolled) Wait(_ Direction, woken <-chan struct{}) { <-woken }
+func (Unpolled) Wait(_ Direction, w *Waiter) { <-w.Woken() }
 
 // Poll does nothing.
 func (Unpolled) Poll() {}

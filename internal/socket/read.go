@@ -27,7 +27,7 @@ func (s *Socket) waitReadable(p []byte) (filled int, _ error) {
 		}
 		s.readerWaiting, s.readerRoom = true, p
 		s.mu.Unlock()
-		s.protocol.Wait(Reading, s.Reader.Woken())
+		s.protocol.Wait(Reading, s.Reader.Waiter)
 		s.mu.Lock()
 		filled = len(p) - len(s.readerRoom)
 		s.readerWaiting, s.readerRoom = false, nil

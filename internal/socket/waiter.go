@@ -12,6 +12,7 @@ import (
 type Waiter struct {
 	woken   chan struct{}
 	expired atomic.Bool
+	onWake  atomic.Pointer[func()]
 
 	mu       sync.Mutex
 	deadline time.Time // zero unless the timer is running
@@ -28,10 +29,35 @@ func (w *Waiter) Woken() <-chan struct{} { return w.woken }
 
 // Wake never blocks.
 func (w *Waiter) Wake() {
+	call := w.takeOnWake()
+	if w.signal(); call == nil {
+		// The sleeper may have set it meanwhile, and found the channel empty.
+		if call = w.takeOnWake(); call == nil {
+			return
+		}
+		w.signal() // it may also have received already, and be in its next wait
+	}
+	(*call)()
+}
+
+func (w *Waiter) signal() {
 	select {
 	case w.woken <- struct{}{}:
 	default:
 	}
+}
+
+// OnWake has the next Wake call a function too, after it has sent. Any lock may be held then.
+func (w *Waiter) OnWake(call *func()) { w.onWake.Store(call) }
+
+// CancelOnWake reports whether it is in time to prevent that call.
+func (w *Waiter) CancelOnWake() (inTime bool) { return w.takeOnWake() != nil }
+
+func (w *Waiter) takeOnWake() *func() {
+	if w.onWake.Load() == nil {
+		return nil
+	}
+	return w.onWake.Swap(nil)
 }
 
 // Expired reports whether the deadline has passed.

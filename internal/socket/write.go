@@ -104,7 +104,7 @@ func (s *Socket) Writable() error {
 func (s *Socket) WaitWritable() {
 	s.writerWaiting = true
 	s.ProgressAndUnlock()
-	s.protocol.Wait(Writing, s.Writer.Woken())
+	s.protocol.Wait(Writing, s.Writer.Waiter)
 	s.mu.Lock()
 	s.writerWaiting = false
 }

@@ -103,6 +103,8 @@ func (o Options) Log(level slog.Level, message string, attributes ...slog.Attr) 
 // DialOptions are the options of a dial.
 type DialOptions struct {
 	Options
+	// Begun is what an Opener has left for this attempt, or nil.
+	Begun *trunk.Opening
 	// Address is what the user has dialled, before any look-up.
 	Address string
 	// Local is the address to dial from. The route chooses what it leaves open, or all if it is nil.

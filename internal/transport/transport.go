@@ -14,6 +14,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 // A Transport dials and listens. Its value is comparable, and safe for concurrent use.
@@ -34,6 +35,13 @@ type Transport interface {
 	// wraps a *fallback.Reason, the listener goes on without the transport where it can.
 	// It chooses a port if that is 0; TCPStack.Reserve gets one from the kernel.
 	Listen(ctx context.Context, address string, options ListenOptions) (Listener, error)
+}
+
+// An Opener is a Transport whose dials share trunks.
+type Opener interface {
+	// Open is Dial as far as that needs no parking, and no other attempt is out. It returns a
+	// connection, or what it has begun for Dial to go on with, or neither.
+	Open(ctx context.Context, remote netip.AddrPort, options DialOptions) (net.Conn, *trunk.Opening)
 }
 
 // Properties are all that packages rconn and listener know of a transport. A new one

@@ -16,7 +16,8 @@ type listenerRole struct {
 	// backlog only for this trunk, so a dialler that stalls holds up no other.
 	unconfirmed int
 	// refused counts the refusals that a reset could still cross.
-	refused int64
+	refused   int64
+	alertness alertness
 }
 
 func (t *listenerRole) receive(f frame) error {
@@ -50,6 +51,7 @@ func (t *listenerRole) receiveOpen(f frame) error {
 	if t.lastID++; t.count+len(t.out.loose) > t.info.MaxStreams+looseSlack || t.count == t.info.MaxStreams {
 		return violation("it opened more than %d streams at once", t.info.MaxStreams)
 	}
+	t.stayAlert()
 	s := t.newStream()
 	s.id, s.ownPort, s.peerMappings, t.streams[f.stream] = f.stream, f.port() == ownPort, f.mappings(), s
 	switch {
@@ -135,6 +137,7 @@ func (s *Stream) abandon() {
 }
 
 func (t *listenerRole) forgetting(s *Stream) {
+	t.stayAlert()
 	if t.dequeue(s); s.phase == admitted || s.phase == ready {
 		t.unconfirmed--
 		t.admitQueued()
@@ -158,5 +161,9 @@ func (t *listenerRole) retiring() {
 	}
 }
 
-func (t *listenerRole) ending(failure error)   { t.listener.remove(t, failure) }
+func (t *listenerRole) ending(failure error) {
+	t.relax()
+	t.listener.remove(t, failure)
+}
+
 func (*listenerRole) idleLimit() time.Duration { return 2 * IdleLimit }

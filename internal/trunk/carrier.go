@@ -47,10 +47,13 @@ type Carrier interface {
 	// Close hangs up, after delivering what was flushed.
 	Close()
 
+	// Glance is Wait, but returns rather than park. It needs no lock.
+	Glance(*poller.Policy, *socket.Waiter)
+
 	// These are as in socket.Poller.
 
 	Poll()
-	Wait(_ *poller.Policy, woken <-chan struct{})
+	Wait(*poller.Policy, *socket.Waiter)
 	AfterWrite()
 	Subscribe()
 	Unsubscribe()
@@ -60,6 +63,9 @@ type Carrier interface {
 type Handler interface {
 	// Ready says that there may be bytes, room or a confirmation. It needs the lock.
 	Ready()
+	// Offer is Ready for a carrier that will soon offer again what is left. That is bytes which
+	// their reader is about to take, with one copy less. It needs the lock.
+	Offer()
 	// Unanswered is for a carrier that cannot tell a pause from a peer that has been replaced.
 	// It says that nothing has followed a Solicit, so dials move to a new trunk, while open
 	// streams go on. It needs the lock.
@@ -87,6 +93,14 @@ type Info struct {
 	// Reserve is room that only final frames may take. With HeaderSize for each stream,
 	// Close always finds some.
 	Reserve int
+	// Burst is how much a writer who has had its turn may add out of turn, while its buffers are in
+	// the cache. It is for a carrier whose Room is exact, and that has news of it while an eighth is in use.
+	Burst int
+	// DearFlush says that a flush takes a system call and a kernel thread.
+	DearFlush bool
+	// Crowded, if it is set, reports whether a frame would wait behind more than so many bytes that
+	// are in flight. Fewer are then news. It needs the lock.
+	Crowded func(limit int) bool
 	// Inline is the largest body that counts as an inline send.
 	Inline int
 	// Where, if it is set, gives the present route, and why the bytes are on TCP if they are. It

@@ -233,12 +233,13 @@ func (c *testCarrier) Close() {
 	c.peer.wake()
 }
 
-func (*testCarrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }
+func (*testCarrier) Wait(_ *poller.Policy, waiter *socket.Waiter) { <-waiter.Woken() }
 
 func (c *testCarrier) Capacity() int { return c.link.capacity }
 
-func (*testCarrier) Solicit()     {}
-func (*testCarrier) AfterWrite()  {}
-func (*testCarrier) Poll()        {}
-func (*testCarrier) Subscribe()   {}
-func (*testCarrier) Unsubscribe() {}
+func (*testCarrier) Glance(*poller.Policy, *socket.Waiter) {}
+func (*testCarrier) Solicit()                              {}
+func (*testCarrier) AfterWrite()                           {}
+func (*testCarrier) Poll()                                 {}
+func (*testCarrier) Subscribe()                            {}
+func (*testCarrier) Unsubscribe()                          {}

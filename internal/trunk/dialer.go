@@ -40,6 +40,8 @@ type Request struct {
 	// its context ends only when no dial is waiting for it.
 	Connect func(context.Context) (Carrier, error)
 	Attempt Attempt
+	// Begun is what Open has left, or nil.
+	Begun *Opening
 	// Alive, if set, says that this dial's Connect is worth its time, and that of others that join it.
 	Alive func() bool
 	// Dedicated gives the stream a trunk of its own. OwnPort, which needs that, gives it the
@@ -64,9 +66,11 @@ const maxTries = 3
 // Dial opens a stream, on a trunk that is there if one has room.
 func (d *Dialer[Key]) Dial(ctx context.Context, key Key, r Request) (s *Stream, err error) {
 	for range maxTries {
-		if r.Dedicated {
+		switch s, err = r.Begun.take(), nil; {
+		case s != nil:
+		case r.Dedicated:
 			s, err = dedicatedStream(ctx, r)
-		} else {
+		default:
 			s, err = d.sharedStream(ctx, key, r)
 		}
 		if err == nil {

@@ -59,18 +59,18 @@ var withoutWaiting = func() context.Context {
 	return ended
 }()
 
+func (t *Trunk) passesAtOnce() bool {
+	return t.info.Gate == nil || t.info.Gate.(DiallerGate).Pass(withoutWaiting) == nil
+}
+
 // pass reports false if the trunk takes no more streams.
 func (t *Trunk) pass(ctx context.Context, attempt Attempt) bool {
-	if t.info.Gate == nil {
-		return true
-	}
-	gate := t.info.Gate.(DiallerGate)
-	if gate.Pass(withoutWaiting) == nil {
+	if t.passesAtOnce() {
 		return true
 	}
 	attempt.Expecting(unexcused)
 	defer attempt.Expecting(excused)
-	err := gate.Pass(ctx)
+	err := t.info.Gate.(DiallerGate).Pass(ctx)
 	if err != nil && ctx.Err() == nil {
 		t.retireNow()
 	}

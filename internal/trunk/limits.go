@@ -53,6 +53,11 @@ const (
 	// maxHeadroom is what larger ones leave free for it, and for control frames, or else an
 	// eighth of the carrier. It is also the least that is worth a frame of theirs.
 	maxHeadroom = 4 << 10
+	// readerGrace is how many offers of its bytes wait for a reader who is streaming.
+	readerGrace = 16
+	// Large writes keep to politeFlight bytes in flight, if another stream has made a small one
+	// within the last politeSpan.
+	politeFlight, politeSpan = 96 << 10, 2 << 20
 	// turn is what a stream sends while others wait.
 	turn = 16 << 10
 )

@@ -82,14 +82,20 @@ func (s *Stream) open(ctx context.Context, attempt Attempt) error {
 		s.owe(frameConfirm)
 		err = s.awaitPhase(ctx, open)
 	}
+	if err != nil {
+		s.withdraw()
+	}
+	return err
+}
+
+func (s *Stream) withdraw() {
 	switch {
-	case err == nil || s.forgotten:
+	case s.forgotten:
 	case s.id == 0:
 		s.trunk.forget(s, nil)
 	default:
 		s.finish(frameReset)
 	}
-	return err
 }
 
 // awaitPhase lets go of the lock while it waits.
@@ -106,7 +112,7 @@ func (s *Stream) awaitPhase(ctx context.Context, wanted phase) error {
 			return context.Cause(ctx)
 		}
 		s.Unlock()
-		s.trunk.carrier.Wait(&s.policies[socket.Reading], s.Reader.Woken())
+		s.trunk.carrier.Wait(&s.policies[socket.Reading], s.Reader.Waiter)
 		s.Lock()
 	}
 	return nil

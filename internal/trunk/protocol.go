@@ -1,6 +1,7 @@
 package trunk
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/socket"
@@ -21,8 +22,14 @@ func (s protocol) Receive(p []byte) int {
 func (s protocol) Discard() { s.consumed(s.unread.Drop(s.unread.Len())) }
 
 func (s protocol) Send(p []byte, offset int, _ bool) int {
+	if out := &s.trunk.out; len(p) <= SmallWrite {
+		out.caller, out.politeUntil = s.id, out.sent+politeSpan
+	}
 	if p = p[offset:]; len(p) > SmallWrite && !s.overdrawn && s.trunk.out.sending.first != nil {
-		return 0 // it waits for its turn
+		if s.burst -= len(p); s.burst < 0 {
+			s.burst = 0
+			return 0 // it waits for its turn
+		}
 	}
 	return s.trunk.sendData(s.Stream, p, maxBody)
 }
@@ -32,6 +39,7 @@ func (s protocol) Progress() {
 		s.writeShut = true
 		s.owe(frameEOF)
 	}
+	s.noteResumed()
 	s.noteWriter()
 	s.trunk.progress()
 }
@@ -39,7 +47,11 @@ func (s protocol) Progress() {
 // Confirm first takes in what has arrived: a peer that has closed drops what it is sent.
 func (s protocol) Confirm() socket.Mark {
 	if !s.Is(socket.Closed) {
-		s.trunk.receive(nil)
+		s.trunk.receive(nil, false)
+	} else if s.trunk.out.ending.has(s.Stream) && !s.PeerClosed() {
+		// Asked for before the final frame is flushed, its confirmation needs no further request.
+		s.trunk.sendControl()
+		s.trunk.carrier.Confirmed()
 	}
 	return socket.Mark{Position: s.lastData, Ended: s.Is(socket.ShutWrite)}
 }
@@ -86,11 +98,15 @@ func (protocol) Release() {}
 
 func (s protocol) Poll() { s.trunk.carrier.Poll() }
 
-func (s protocol) Wait(direction socket.Direction, woken <-chan struct{}) {
-	if direction == socket.Reading && s.streaming.Load() && s.pull() {
-		return
+func (s protocol) Wait(direction socket.Direction, waiter *socket.Waiter) {
+	streaming := s.streaming.Load()
+	if direction == socket.Writing || !streaming || !s.pull() {
+		s.trunk.carrier.Wait(&s.policies[direction], waiter)
 	}
-	s.trunk.carrier.Wait(&s.policies[direction], woken)
+	// A goroutine that moves bulk seldom parks, and one that it has woken is queued behind it.
+	if woke := &s.trunk.wokeCaller; (streaming || direction == socket.Writing) && woke.Load() && woke.Swap(false) {
+		runtime.Gosched()
+	}
 }
 
 // pull takes from the carrier no more than the reader has room for, and reports whether
@@ -100,7 +116,7 @@ func (s protocol) pull() bool {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	before := s.received
-	s.trunk.receive(s.Stream)
+	s.trunk.receive(s.Stream, true)
 	return s.received != before
 }
 

@@ -19,30 +19,59 @@ type inbound struct {
 	frames  uint64
 }
 
-// receive hands what has arrived to the streams. With a reader, it stops when that is full.
-func (t *Trunk) receive(reader *Stream) {
+// receive hands what has arrived to the streams. With a reader, it stops when that is full. If it is
+// patient, it also stops at bytes whose reader is expected back.
+func (t *Trunk) receive(reader *Stream, patient bool) {
 	if t.state == ended {
 		return
 	}
 	// Only so much, or a fast peer could keep the lock held for ever.
-	for left := t.carrier.Buffered(); left > 0 && (reader == nil || reader.ReaderHasRoom()); {
+	for left := t.carrier.Buffered(); left > 0; {
 		bytes := t.carrier.Peek()
-		n, err := t.take(bytes[:min(len(bytes), left)], reader)
-		t.carrier.Consume(n)
-		if left -= n; err != nil {
+		n, stopped, err := t.takeRun(bytes[:min(len(bytes), left)], reader, patient)
+		if n > 0 {
+			t.carrier.Consume(n)
+		}
+		if err != nil {
 			t.end(err)
+		}
+		if left -= n; stopped {
 			return
 		}
 	}
 }
 
+// takeRun reads small frames by the run, and large ones singly, so that the peer soon has their room.
+func (t *Trunk) takeRun(bytes []byte, reader *Stream, patient bool) (total int, stopped bool, _ error) {
+	for in := &t.in; total < min(len(bytes), turn); {
+		if reader != nil && !reader.ReaderHasRoom() || patient && in.body > 0 && in.mapping == nil && in.stream.expectReader() {
+			return total, true, nil
+		}
+		n, err := t.take(bytes[total:], patient)
+		if total += n; err != nil {
+			return total, true, err
+		}
+	}
+	return total, false, nil
+}
+
+// expectReader reports whether a stream's reader, whose buffer has just been filled, may have a
+// little longer to come back. Other streams' frames wait meanwhile, hence the count.
+func (s *Stream) expectReader() bool {
+	if s == nil || s.grace == 0 || s.ReaderHasRoom() || s.unread.Len() > 0 {
+		return false
+	}
+	s.grace--
+	return true
+}
+
 // take reads a part of one frame, and returns its length.
-func (t *Trunk) take(bytes []byte, reader *Stream) (int, error) {
+func (t *Trunk) take(bytes []byte, patient bool) (int, error) {
 	in := &t.in
 	if in.body > 0 && in.mapping != nil {
 		return in.place(bytes), nil
 	} else if in.body > 0 {
-		n := in.stream.deliver(bytes[:min(len(bytes), in.body)], reader)
+		n := in.stream.deliver(bytes[:min(len(bytes), in.body)], patient)
 		in.body -= n
 		return n, nil
 	}
@@ -74,7 +103,7 @@ func (t *Trunk) receiveIfWhole() error {
 }
 
 // deliver takes a part of a data frame, and returns how much. A nil stream drops it.
-func (s *Stream) deliver(bytes []byte, reader *Stream) int {
+func (s *Stream) deliver(bytes []byte, patient bool) int {
 	if s == nil || s.finishing() {
 		return len(bytes) // the count in our close says that these were not taken
 	}
@@ -82,10 +111,12 @@ func (s *Stream) deliver(bytes []byte, reader *Stream) int {
 	if s.Is(socket.ShutRead) {
 		consumed = len(bytes)
 	} else if s.unread.Len() == 0 {
-		consumed = s.Fill(bytes)
+		if consumed = s.Fill(bytes); consumed > 0 {
+			s.noteAwake()
+		}
 	}
-	if s == reader && consumed > 0 {
-		bytes = bytes[:consumed]
+	if patient && consumed > 0 && s.streaming.Load() {
+		bytes, s.grace = bytes[:consumed], readerGrace
 	}
 	if consumed < len(bytes) {
 		s.unread.Append(bytes[consumed:])
@@ -97,7 +128,10 @@ func (s *Stream) deliver(bytes []byte, reader *Stream) int {
 }
 
 func (t *Trunk) receiveFrame(f frame, body []byte) error {
-	s := t.streams[f.stream]
+	s := t.in.stream // that of the last data, as it often is
+	if s == nil || s.id != f.stream {
+		s = t.streams[f.stream]
+	}
 	switch {
 	case f.kind == frameNote && t.info.Gate != nil:
 		return t.info.Gate.Receive(body)
@@ -151,8 +185,12 @@ func (t *Trunk) receiveData(s *Stream, f frame) error {
 	if t.in.body, t.in.stream = f.value, s; !s.finishing() && s.window.growIfFull() {
 		s.owe(frameWindow)
 	}
-	if large := f.value >= turn; large != s.streaming.Load() {
+	large := f.value >= turn
+	if large != s.streaming.Load() {
 		s.streaming.Store(large)
+	}
+	if !large && s.ReaderWaiting() && !t.wokeCaller.Load() {
+		t.wokeCaller.Store(true)
 	}
 	return nil
 }

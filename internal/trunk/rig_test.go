@@ -261,6 +261,7 @@ func (p *rawPeer) Ready() {
 func (p *rawPeer) Failed(error) { p.Close() }
 
 func (*rawPeer) Unanswered() {}
+func (p *rawPeer) Offer()    { p.Ready() }
 func (*rawPeer) Moved()      {}
 
 // Released wakes the sender.

@@ -22,6 +22,10 @@ type outbound struct {
 	starved   bool            // as the carrier was last told
 	solicit   bool
 	batches   uint64
+	// The stream of the latest small write, and where that stops mattering.
+	caller      streamID
+	politeUntil socket.Position
+	cork        cork
 }
 
 // A looseFrame belongs to no stream that we know: a refuse, the retire or a note.
@@ -67,14 +71,19 @@ func (t *Trunk) progress() {
 // flush reports whether there is more room already.
 func (t *Trunk) flush(starved bool) (more bool) {
 	out := &t.out
-	if out.flushed == out.sent && !starved && !out.starved {
+	if !starved && !out.starved && (out.flushed == out.sent || out.cork.holds(int(out.sent-out.flushed))) {
 		return false
 	}
 	if out.flushed != out.sent {
 		out.batches++
 	}
-	out.flushed, out.starved = out.sent, starved
-	if more = t.carrier.Flush(starved); out.solicit {
+	out.flushed, out.starved, out.cork.pressing = out.sent, starved, false
+	if out.cork.since.IsZero() {
+		more = t.carrier.Flush(starved)
+	} else {
+		out.cork.release(func() { more = t.carrier.Flush(starved) })
+	}
+	if out.solicit {
 		out.solicit = false
 		t.carrier.Solicit()
 	}
@@ -101,6 +110,9 @@ func (t *Trunk) room(body, keep int) int {
 func (t *Trunk) send(f frame, body []byte) {
 	f.encode((*[HeaderSize]byte)(t.out.header[:]))
 	t.carrier.Send(t.out.header[:HeaderSize], body)
+	if f.kind != frameData || len(body) > SmallWrite {
+		t.out.cork.pressing = true
+	}
 	t.out.sent += socket.Position(HeaderSize + len(body))
 }
 
@@ -183,6 +195,11 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 	if length <= 0 || t.state == ended || s.owes.has(frameMap) {
 		return 0
 	}
+	if len(p) > SmallWrite && t.mustBePolite(s) {
+		if length = min(length, 2*turn); t.info.Crowded(politeFlight) {
+			return 0
+		}
+	}
 	if length = t.fitting(s, length, len(p) > SmallWrite, 0); length == 0 {
 		return 0
 	}
@@ -195,6 +212,11 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 		s.largeFrames++
 	}
 	return length
+}
+
+// mustBePolite reports whether another stream is making calls, which would wait behind this one's bulk.
+func (t *Trunk) mustBePolite(s *Stream) bool {
+	return t.info.Crowded != nil && t.out.sent < t.out.politeUntil && t.out.caller != s.id && !s.overdrawn
 }
 
 // fitting returns how many of so many bytes a frame can have behind a small body, or 0 if
@@ -220,6 +242,8 @@ func (t *Trunk) sendTurns() {
 		most := turn
 		if sending.last == s {
 			most = maxBody
+		} else if kept := t.carrier.Capacity() / 8 * 7; t.info.Burst > 0 && t.room(kept, 0) < kept {
+			return // the rest is for those who have just had their turns
 		}
 		if s.canPlace() && t.place(s, most) == 0 {
 			return
@@ -229,6 +253,7 @@ func (t *Trunk) sendTurns() {
 			if taken == 0 {
 				return
 			}
+			s.burst = t.info.Burst
 			if s.Took(taken); taken >= turn {
 				t.flush(t.out.starved) // the peer reads this piece while we copy the next
 			}

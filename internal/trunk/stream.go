@@ -31,6 +31,7 @@ type Stream struct {
 	forgotten           bool
 
 	credit    int // what the peer's window has room for
+	burst     int // what it may still write out of turn
 	overdrawn bool
 	written   uint64
 	placed    uint64 // by WriteAt
@@ -42,6 +43,8 @@ type Stream struct {
 	unread   socket.Buffer
 	peeked   int // how many of those a peeker has seen
 	received uint64
+	awake    bool  // its reader is one that the cork waits for
+	grace    uint8 // how many more offers may be left for the reader
 
 	mappings     *mappings // nil until either end maps a buffer
 	peerMappings int

@@ -14,6 +14,7 @@ package trunk
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/counters"
@@ -61,6 +62,8 @@ type Trunk struct {
 
 	out outbound
 	in  inbound
+	// wokeCaller says that a small frame has gone to a blocked reader. It needs no lock.
+	wokeCaller atomic.Bool
 
 	ended   counters.Counters // of the streams that are forgotten
 	started int
@@ -124,7 +127,12 @@ func (t *Trunk) start() {
 type handler struct{ *Trunk }
 
 func (t handler) Ready() {
-	t.receive(nil)
+	t.receive(nil, false)
+	t.progress()
+}
+
+func (t handler) Offer() {
+	t.receive(nil, true)
 	t.progress()
 }
 

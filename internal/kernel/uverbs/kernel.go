@@ -95,6 +95,24 @@ type EventFile interface {
 	SetReadDeadline(time.Time) error
 }
 
+// A ThreadFile can also be read with the calling thread blocked in the kernel. It has one reader at a time.
+type ThreadFile interface {
+	EventFile
+	// ReadOnThread can give os.ErrDeadlineExceeded or ErrInterrupted.
+	ReadOnThread(record []byte, limit time.Duration) error
+	// Interrupt ends the present or the next such read.
+	Interrupt()
+}
+
+// A ThreadDevice is a DeviceFile whose completion channels can be ThreadFiles.
+type ThreadDevice interface {
+	// Completions is Events for such a channel.
+	Completions(fd int32) (ThreadFile, error)
+}
+
+// ErrInterrupted ends a ReadOnThread with no record.
+var ErrInterrupted = errors.New("the wait was interrupted")
+
 // A CMFile is an open rdma_cm device. Command and Migrate give EACCES unless the
 // calling thread has the very credentials that opened the file.
 type CMFile interface {

@@ -99,4 +99,5 @@ func (c *carrier) Consume(n int) {
 // Expedite has no other way to the peer.
 func (*carrier) Expedite() bool { return false }
 
-func (*carrier) Wait(_ *poller.Policy, woken <-chan struct{}) { <-woken }
+func (*carrier) Glance(*poller.Policy, *socket.Waiter)        {}
+func (*carrier) Wait(_ *poller.Policy, waiter *socket.Waiter) { <-waiter.Woken() }

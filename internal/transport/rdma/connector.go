@@ -95,7 +95,11 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qp
 		return nil, err
 	}
 	framing := c.family.framing(c.dialled)
-	qp, err := c.createQP(slot.CQ().(*verbs.CQ), framing.Capacity(c.sizes.Capacity())) // poolOf made it
+	cq := slot.CQ().(*verbs.CQ) // poolOf made it
+	if cq.CanWaitOnThread() {
+		slot.SetNapper(napper{cq})
+	}
+	qp, err := c.createQP(cq, framing.Capacity(c.sizes.Capacity()))
 	if err != nil {
 		slot.Free()
 		return nil, err
@@ -146,3 +150,8 @@ func (c *connector) onEvent(event verbs.Event) {
 		c.lose(errors.New(event.Type.String()))
 	}
 }
+
+// napper implements poller.Napper. A CQ's failure is for its event loop to report.
+type napper struct{ *verbs.CQ }
+
+func (n napper) Nap(limit time.Duration) bool { return n.WaitOnThread(limit) == nil }

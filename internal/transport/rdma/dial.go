@@ -33,6 +33,10 @@ type trunkKey struct {
 	path              cm.PathOptions
 }
 
+func keyOf(family Family, remote netip.AddrPort, o transport.DialOptions) trunkKey {
+	return trunkKey{family, o.Local.AddrPort().Addr(), remote, netns.CurrentID(), o.WithTCP, o.Rsockets, o.KeepAlive, o.Sizes, o.Path}
+}
+
 var (
 	errNoAnswer = fmt.Errorf("%w: the listener is stopped, or its backlog is full", cm.ErrUnreachable)
 	errUnproven = errors.New("the server on the RDMA port is a C program or an older release, or does not list tcp")
@@ -72,15 +76,14 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 	defer cancel()
 	ownPort := d.Local.AddrPort().Port() != 0
 	d.dedicated = d.Dedicated || ownPort || d.onlyBare
-	key := trunkKey{
-		d.family, d.Local.AddrPort().Addr(), d.remote, netns.CurrentID(), d.WithTCP, d.Rsockets, d.KeepAlive, d.Sizes, d.Path,
-	}
+	key := keyOf(d.family, d.remote, d.DialOptions)
 	for {
 		d.lag.reset(time.Now()) // until its handshake runs, the meter counts as late
 		d.Expecting(d.lag.excusesPeer)
 		d.Waiting(errNoAnswer)
 		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
 			Options: trunkOptions(d.Sizes), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
+			Begun: d.Begun,
 		})
 		switch {
 		case err == nil:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -53,11 +54,24 @@ func (s *stack) poolOf(conn *cm.Conn, family Family) (*verbs.Device, *qpstream.P
 	}
 	if s.pools[device] == nil {
 		scale := family.requests()
-		s.pools[device] = qpstream.NewPool(poller.NewPool(device.Limits().CQEntries/scale, func(entries int) (poller.CQ, error) {
+		cqs := poller.NewPool(device.Limits().CQEntries/scale, func(entries int) (poller.CQ, error) {
 			return device.CreateCQ(entries * scale)
-		}))
+		})
+		if isSoftware(device.Info()) {
+			cqs.ForSoftware()
+		}
+		s.pools[device] = qpstream.NewPool(cqs)
 	}
 	return device, s.pools[device], nil
+}
+
+func isSoftware(info verbs.DeviceInfo) bool {
+	for backend := range driver.Backends() {
+		if backend.Name == info.Driver {
+			return backend.Software
+		}
+	}
+	return false
 }
 
 // portVersion changes whenever the state or the addresses of a device's ports do.

@@ -18,6 +18,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 // Transport implements transport.Transport with one family of devices: those of the
@@ -63,6 +64,18 @@ func (t Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt tran
 	s, err := d.run(ctx)
 	if err != nil {
 		return nil, err
+	}
+	return netconn.New(options.Network, t.Family.Transport(), s), nil
+}
+
+// Open implements transport.Opener.
+func (t Transport) Open(ctx context.Context, remote netip.AddrPort, options transport.DialOptions) (net.Conn, *trunk.Opening) {
+	if options.Dedicated || options.Local.AddrPort().Port() != 0 || ctx.Value(bareKey{}) != nil {
+		return nil, nil
+	}
+	s, begun := HostOf(ctx).trunks.Open(ctx, keyOf(t.Family, remote, options))
+	if s == nil {
+		return nil, begun
 	}
 	return netconn.New(options.Network, t.Family.Transport(), s), nil
 }

@@ -58,6 +58,10 @@ func newCarrier(conn *net.UnixConn, s segment, ours side, local, remote netip.Ad
 			MaxStreams: reserve / trunk.HeaderSize, Reserve: reserve, Inline: apart,
 		},
 	}
+	if s.ring >= sharedRing {
+		c.info.Burst = s.ring.bytes() / 4
+	}
+	c.slot.SetNapper(&c.watch)
 	c.raw, _ = conn.SyscallConn() // it fails only for a nil socket
 	return c, nil
 }
@@ -80,8 +84,9 @@ func (c *carrier) run() {
 		if _, err := c.socket.Read(packet); err != nil {
 			break
 		}
-		c.watch.alert()
-		c.slot.Drain() // the event loop may be standing by
+		if !c.watch.alert() {
+			c.slot.Drain() // the event loop is standing by
+		}
 	}
 	c.Fail(errHungUp)
 	c.release()
@@ -100,8 +105,11 @@ func (c *carrier) release() {
 func (c *carrier) Complete([]verbs.Completion) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.closed {
-		c.handler.Ready()
+	if c.closed {
+		return
+	}
+	if c.handler.Offer(); !c.closed && c.in.buffered() > 0 {
+		c.watch.again()
 	}
 }
 
@@ -170,12 +178,25 @@ func (c *carrier) Flush(starved bool) (more bool) {
 
 // wakePeer follows the store that is news.
 func (c *carrier) wakePeer() {
-	if c.peer.attentive.Load() == 0 && c.peer.attentive.Swap(1) == 0 {
-		c.Solicit()
+	if c.peer.attention.Load() == attentive {
+		return
+	}
+	switch c.peer.attention.Swap(attentive) {
+	case asleep:
+		c.ring()
+	case napping:
+		wakeSleeper(&c.peer.attention)
 	}
 }
 
-func (c *carrier) Solicit() { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
+func (c *carrier) ring() { _ = c.raw.Control(sendDoorbell) } // a closed socket has nobody to wake
+
+// Solicit follows a Flush, whose wake-up is enough for a peer that is subscribed.
+func (c *carrier) Solicit() {
+	if c.peer.subscribed.Load() == 0 {
+		c.ring()
+	}
+}
 
 func (c *carrier) Confirmed() socket.Position { return c.flushed }
 func (*carrier) Expedite() bool               { return false }
@@ -193,16 +214,35 @@ func (c *carrier) Consume(n int) {
 	}
 }
 
+// Poll goes past the poller, whose offers can leave bytes in the ring.
 func (c *carrier) Poll() {
-	c.watch.start()
-	c.slot.Drain()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed && c.handler != nil {
+		c.handler.Ready()
+	}
 }
 
-func (c *carrier) Wait(policy *poller.Policy, woken <-chan struct{}) {
+func (c *carrier) Glance(policy *poller.Policy, waiter *socket.Waiter) {
 	c.watch.start()
-	c.slot.Wait(policy, woken)
+	c.slot.Glance(policy, waiter)
 }
 
-func (*carrier) AfterWrite()    {}
-func (c *carrier) Subscribe()   { c.slot.Subscribe() }
-func (c *carrier) Unsubscribe() { c.slot.Unsubscribe() }
+func (c *carrier) Wait(policy *poller.Policy, waiter *socket.Waiter) {
+	c.watch.start()
+	c.slot.Wait(policy, waiter)
+}
+
+func (*carrier) AfterWrite() {}
+
+// The word is set only within the subscription, whose end is followed by one more poll.
+
+func (c *carrier) Subscribe() {
+	c.slot.Subscribe()
+	c.watch.addSubscribers(1)
+}
+
+func (c *carrier) Unsubscribe() {
+	c.watch.addSubscribers(-1)
+	c.slot.Unsubscribe()
+}

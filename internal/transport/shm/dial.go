@@ -48,8 +48,16 @@ type trunkKey struct {
 
 var trunks trunk.Dialer[trunkKey]
 
+func (d Dialer) key(remote netip.AddrPort) trunkKey {
+	return trunkKey{d, remote, netns.CurrentID(), os.Geteuid()}
+}
+
 // Dial makes one attempt.
 func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*trunk.Stream, error) {
+	return d.goOn(ctx, remote, attempt, nil)
+}
+
+func (d Dialer) goOn(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, begun *trunk.Opening) (*trunk.Stream, error) {
 	if err := checkLimits(d.Sizes); err != nil {
 		return nil, err
 	}
@@ -61,9 +69,9 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 
 	ownPort := d.Local.Port() != 0
 	d.Dedicated = d.Dedicated || ownPort
-	return trunks.Dial(ctx, trunkKey{d, remote, netns.CurrentID(), os.Geteuid()}, trunk.Request{
+	return trunks.Dial(ctx, d.key(remote), trunk.Request{
 		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
-		Alive: p.alive,
+		Alive: p.alive, Begun: begun,
 		Connect: func(ctx context.Context) (trunk.Carrier, error) {
 			attempt.Expecting(p.alive) // again, if the dial has lost an earlier trunk
 			defer p.start()()

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -22,11 +23,14 @@ const (
 type queue struct {
 	events chan struct{}
 	closed chan struct{}
+	// waiting is set during a Wait, which a poll follows.
+	waiting atomic.Bool
 
 	mu sync.Mutex
 	// While armed is set, no carrier is attentive unless its doorbell has been rung.
 	armed   bool
 	watched []*watch
+	napper  *watch // nil unless a caller naps
 	// swept is what the last sweep found. The next waits until all that has been
 	// handed out, so no carrier can crowd the others out.
 	swept  []verbs.Completion
@@ -76,7 +80,7 @@ func (q *queue) dropQuiet() {
 		}
 		// Both stores come before the last look: whoever has news later sees one.
 		w.watched.Store(false)
-		w.own.attentive.Store(0)
+		w.own.attention.Store(asleep)
 		if w.hasNews() {
 			w.watched.Store(true)
 			return false
@@ -91,12 +95,37 @@ func (q *queue) Arm() error {
 	q.armed = true
 	for _, w := range q.watched {
 		w.quiet += armCost
-		w.own.attentive.Store(0)
+		w.own.attention.Store(asleep)
 	}
 	return nil
 }
 
+func (q *queue) disarm() {
+	q.armed = false
+	for _, w := range q.watched {
+		w.own.attention.Store(attentive)
+	}
+}
+
+// wake reports whether anybody was asleep.
+func (q *queue) wake() bool {
+	switch {
+	case q.napper != nil:
+		q.napper.endNap()
+		return true
+	case q.armed:
+		q.disarm() // one doorbell is enough
+		select {
+		case q.events <- struct{}{}:
+		default:
+		}
+	}
+	return q.waiting.Load()
+}
+
 func (q *queue) Wait(ctx context.Context) error {
+	q.waiting.Store(true)
+	defer q.waiting.Store(false)
 	select {
 	case <-q.events:
 		return nil
@@ -120,6 +149,6 @@ func (q *queue) add(w *watch) {
 	w.quiet = 0
 	w.watched.Store(true)
 	if !q.armed {
-		w.own.attentive.Store(1)
+		w.own.attention.Store(attentive)
 	}
 }

@@ -56,12 +56,12 @@ func TestRoomIsNewsOnlyToTheStarved(t *testing.T) {
 func TestQuietCarrierIsLeftToItsDoorbell(t *testing.T) {
 	q := newQueue()
 	w := watchedBy(q, 1)
-	require.NotZero(t, w.own.attentive.Load())
+	require.NotZero(t, w.own.attention.Load())
 	for range quietLimit + 1 {
 		poll(t, q, 1)
 	}
 	require.Empty(t, q.watched)
-	require.Zero(t, w.own.attentive.Load())
+	require.Zero(t, w.own.attention.Load())
 
 	require.NoError(t, q.Arm())
 	w.own.head.Add(1)

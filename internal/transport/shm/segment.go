@@ -61,13 +61,21 @@ type words struct {
 	_    [apart - 4]byte
 	tail atomic.Uint32
 	_    [apart - 4]byte
-	// attentive is zero if the owner must be woken for news. The peer that sets it rings
-	// the doorbell.
-	attentive atomic.Uint32
+	// attention says how the owner is to be told of news. The peer that tells it sets attentive.
+	attention atomic.Uint32
 	_         [apart - 4]byte
 	// starved is not zero while room in the peer's ring is news to the owner.
 	starved atomic.Uint32
+	// subscribed is not zero while the owner takes news in as it comes, though no caller waits.
+	subscribed atomic.Uint32
 }
+
+// The values of attention.
+const (
+	asleep    = iota // ring the doorbell
+	attentive        // it will look by itself
+	napping          // wake the word, as a futex
+)
 
 // side says which words and ring are ours.
 type side int

@@ -343,7 +343,7 @@ func (l testListener) exposedPair() (client, server *trunk.Stream, exposed segme
 	})
 	require.NoError(l.t, err)
 	return l.adopt(client), l.accept(), segment{unsafe.Slice((*byte)(again), size), minRing}, func() {
-		c.Solicit()
+		c.ring()
 		c.Complete(nil)
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 var errUnsupported = errors.New("the shm transport needs Linux")
@@ -22,5 +24,8 @@ func addressSpaceLimit() uint64             { return 0 }
 func peerUser(syscall.RawConn) (int, error)              { return 0, errUnsupported }
 func sendDoorbell(uintptr)                               {}
 func sendWithFile(*net.UnixConn, []byte, *os.File) error { return errUnsupported }
+
+func sleepOn(*atomic.Uint32, uint32, time.Duration) bool { return false }
+func wakeSleeper(*atomic.Uint32)                         {}
 
 func receiveWithFile(*net.UnixConn, int) ([]byte, *os.File, error) { return nil, nil, errUnsupported }

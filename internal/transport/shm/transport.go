@@ -10,6 +10,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
+	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
 
 const transportName = "shm"
@@ -25,11 +26,24 @@ func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
 
 // Dial implements transport.Transport.
 func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	s, err := Dialer{Local: options.Local.AddrPort(), Sizes: options.Sizes, Dedicated: options.Dedicated}.Dial(ctx, remote, attempt)
+	s, err := diallerFor(options).goOn(ctx, remote, attempt, options.Begun)
 	if err != nil {
 		return nil, err
 	}
 	return netconn.New(options.Network, transportName, s), nil
+}
+
+// Open implements transport.Opener. No trunk has the key of a dial that needs its own.
+func (Transport) Open(ctx context.Context, remote netip.AddrPort, options transport.DialOptions) (net.Conn, *trunk.Opening) {
+	s, begun := trunks.Open(ctx, diallerFor(options).key(remote))
+	if s == nil {
+		return nil, begun
+	}
+	return netconn.New(options.Network, transportName, s), nil
+}
+
+func diallerFor(options transport.DialOptions) Dialer {
+	return Dialer{Local: options.Local.AddrPort(), Sizes: options.Sizes, Dedicated: options.Dedicated}
 }
 
 // Reason implements transport.Transport.

@@ -1,0 +1,115 @@
+package uverbs
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A channelFile is a completion channel. It implements ThreadFile.
+//
+// Go's poller would wake a thread for each event, even one that ReadOnThread takes. So it watches
+// only an epoll of our own, which the channel leaves for as long as it is read that way.
+type channelFile struct {
+	*os.File // the epoll
+	// epoll keeps all three descriptors open during a call, since the others are closed after it.
+	epoll              syscall.RawConn
+	channel, interrupt int
+
+	// These are made once, so that a wait allocates nothing.
+	tryRead         func(epoll uintptr) bool
+	block, postWake func(epoll uintptr)
+
+	// These are the reader's.
+	watched bool
+	record  []byte
+	limit   unix.Timespec
+	outcome error
+}
+
+func (*deviceFile) Completions(fd int32) (ThreadFile, error) {
+	interrupt, noEventfd := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	epoll, noEpoll := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	// os.NewFile hands a descriptor to Go's poller only if it does not block.
+	if err := cmp.Or(noEventfd, noEpoll, unix.SetNonblock(int(fd), true), unix.SetNonblock(epoll, true)); err != nil {
+		_, _, _ = unix.Close(int(fd)), unix.Close(interrupt), unix.Close(epoll) // any but the first may be -1
+		return nil, fmt.Errorf("opening a completion channel: %w", err)
+	}
+	c := &channelFile{File: os.NewFile(uintptr(epoll), "RDMA completions"), channel: int(fd), interrupt: interrupt}
+	c.epoll, _ = c.SyscallConn() // it fails only for a nil file
+	c.tryRead = func(epoll uintptr) bool {
+		if c.outcome = c.watch(int(epoll), true); c.outcome == nil {
+			_, c.outcome = unix.Read(c.channel, c.record)
+		}
+		return !errors.Is(c.outcome, unix.EAGAIN)
+	}
+	c.block = func(epoll uintptr) {
+		if c.outcome = c.watch(int(epoll), false); c.outcome == nil {
+			c.outcome = c.readBlocking()
+		}
+	}
+	c.postWake = func(uintptr) {
+		var one [8]byte
+		binary.NativeEndian.PutUint64(one[:], 1)
+		_, _ = unix.Write(c.interrupt, one[:]) // its count cannot overflow
+	}
+	return c, nil
+}
+
+func (c *channelFile) watch(epoll int, wanted bool) error {
+	if c.watched == wanted {
+		return nil
+	}
+	if c.watched = wanted; wanted {
+		return unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, c.channel, &unix.EpollEvent{Events: unix.EPOLLIN})
+	}
+	return unix.EpollCtl(epoll, unix.EPOLL_CTL_DEL, c.channel, nil)
+}
+
+func (c *channelFile) Read(record []byte) (int, error) {
+	c.record = record
+	if err := cmp.Or(c.epoll.Read(c.tryRead), c.outcome); err != nil {
+		return 0, err
+	}
+	return len(record), nil
+}
+
+func (c *channelFile) ReadOnThread(record []byte, limit time.Duration) error {
+	c.record, c.limit = record, unix.NsecToTimespec(int64(limit))
+	return cmp.Or(c.epoll.Control(c.block), c.outcome)
+}
+
+func (c *channelFile) readBlocking() error {
+	files := [...]unix.PollFd{{Fd: int32(c.channel), Events: unix.POLLIN}, {Fd: int32(c.interrupt), Events: unix.POLLIN}}
+	switch ready, err := unix.Ppoll(files[:], &c.limit, nil); {
+	case errors.Is(err, unix.EINTR):
+		return ErrInterrupted
+	case err != nil:
+		return err
+	case ready == 0:
+		return os.ErrDeadlineExceeded
+	case files[0].Revents == 0:
+		var count [8]byte
+		_, _ = unix.Read(c.interrupt, count[:]) // it is readable, and nobody else reads it
+		return ErrInterrupted
+	}
+	_, err := unix.Read(c.channel, c.record)
+	return err
+}
+
+func (c *channelFile) Interrupt() { _ = c.epoll.Control(c.postWake) } // a closed file has no reader
+
+// Close of a file that Go polls waits for the calls that are using it.
+func (c *channelFile) Close() error {
+	c.Interrupt()
+	if err := c.File.Close(); err != nil {
+		return err
+	}
+	return errors.Join(unix.Close(c.channel), unix.Close(c.interrupt))
+}
