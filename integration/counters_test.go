@@ -24,3 +24,21 @@ func counters(t *testing.T) deviceCounters {
 	require.Len(t, links, 1)
 	return deviceCounters{links[0].Sends, links[0].Receives}
 }
+
+// rstream has one request each way. Ours may add a tenth, which publish the window.
+func TestKernelRoundTripIsOneRequestEachWay(t *testing.T) {
+	needKernel(t)
+	if !inOwnProcess(t) { // where no earlier trunk comes to its end
+		return
+	}
+	const rounds = 500
+	n := guestLab(t)
+	l := n.listener(t)
+	client, server := n.connect(t, l.Addr().String()), n.accept(t, l)
+	before, message := counters(t), make([]byte, 64)
+	for range rounds {
+		require.NoError(t, passOn(client, server, message, func() {}))
+		require.NoError(t, passOn(server, client, message, func() {}))
+	}
+	require.InDelta(t, 2*rounds, counters(t).receives-before.receives, rounds/5)
+}

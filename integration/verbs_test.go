@@ -2,6 +2,8 @@ package integration
 
 import (
 	"context"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -65,6 +67,36 @@ func TestKernelSendAndWrite(t *testing.T) {
 	}, server.completion())
 	assert.Equal(t, source[:30_000], server.memory.Bytes()[1000:31_000])
 	assert.Equal(t, verbs.Written, client.completion().Kind)
+}
+
+func TestKernelWaitOnThread(t *testing.T) {
+	client, server := rawPair(t)
+	cq := server.cq
+	require.True(t, cq.CanWaitOnThread())
+	// The two ways to wait take turns, since each must leave the channel fit for the other.
+	for _, wait := range slices.Repeat([]func() error{
+		func() error { return cq.WaitOnThread(patience) },
+		func() error { return cq.Wait(bounded(t)) },
+	}, 3) {
+		server.receive(1)
+		require.NoError(t, cq.Arm())
+		waiting := onceBlocked(wait)
+		client.send(verbs.SendRequest{Op: verbs.OpSend})
+		require.NoError(t, waiting())
+		require.Equal(t, verbs.Received, server.completion().Kind)
+	}
+
+	require.NoError(t, cq.Arm())
+	require.ErrorIs(t, waitOnThreadPastSignals(cq), os.ErrDeadlineExceeded)
+	cq.Interrupt()
+	require.NoError(t, cq.WaitOnThread(time.Hour))
+}
+
+func waitOnThreadPastSignals(cq *verbs.CQ) (err error) {
+	for tries := 0; tries < 100 && err == nil; tries++ {
+		err = cq.WaitOnThread(time.Millisecond)
+	}
+	return err
 }
 
 func TestKernelWriteOutsideARegionFails(t *testing.T) {

@@ -32,7 +32,9 @@ const (
 // which under emulation is safe only while one CPU runs.
 func startMeter() (meter, error) {
 	m := meter{}
-	setSecondCPU := func(online string) error { return os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0) }
+	setSecondCPU := func(online string) error {
+		return os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0)
+	}
 	return m, errors.Join(unix.Mount("tracefs", tracing, "tracefs", 0, ""), setSecondCPU("0"), m.open(0), setSecondCPU("1"), m.open(1))
 }
 
@@ -73,7 +75,9 @@ func (m meter) countsForOne(s session, operations int) (counts, error) {
 	b, err3 := m.read()
 	long, err4 := s.run(operations + short.operations)
 	c, err5 := m.read()
-	each := func(a, b, c float64) float64 { return (c - b - (b - a)) / float64(max(1, long.operations-short.operations)) }
+	each := func(a, b, c float64) float64 {
+		return (c - b - (b - a)) / float64(max(1, long.operations-short.operations))
+	}
 	return counts{each(a.Packets, b.Packets, c.Packets), each(a.Calls, b.Calls, c.Calls), each(a.WakeUps, b.WakeUps, c.WakeUps)},
 		errors.Join(err1, err2, err3, err4, err5)
 }

@@ -30,7 +30,7 @@ func packagesToRace(ctx context.Context) ([]string, error) {
 }
 
 func benchmarkPostAndPoll(ctx context.Context) error {
-	cmd := environment{}.command(ctx, "go", "test", "-run=^$", "-bench=PostAndPoll", "-benchtime=1000000x", oracle)
+	cmd := environment{}.command(ctx, "go", "test", "-run=^$", "-bench=PostAndPoll|OwnCost", "-benchtime=1000000x", "-p=1", oracle, "./integration")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd.Run()
 }

@@ -89,7 +89,7 @@ func (o options) steps() (steps []step) {
 		steps = []step{{"recording the API", recordAPI}}
 	case o.bench:
 		if o.only == "" {
-			steps = []step{{"post and poll beside the vendors' providers", benchmarkPostAndPoll}}
+			steps = []step{{"post and poll beside the vendors' providers, and our own cost", benchmarkPostAndPoll}}
 		}
 		on(o.kernels, "benchmarks, natively and", o.benchmark)
 	case strings.Contains(o.only, "Cable"):

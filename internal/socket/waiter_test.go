@@ -1,6 +1,8 @@
 package socket
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,4 +40,22 @@ func TestPastAndDistantDeadlines(t *testing.T) {
 	w.timerFired()
 	assert.False(t, w.Expired())
 	w.Set(time.Time{})
+}
+
+func TestOnWakeIsCalledOnceOrCancelled(t *testing.T) {
+	w, rounds := NewWaiter(), 20_000
+	var calls atomic.Int32
+	count := func() { calls.Add(1) }
+	cancelled := 0
+	var waking sync.WaitGroup
+	for range rounds {
+		waking.Go(w.Wake)
+		w.OnWake(&count)
+		if <-w.Woken(); w.CancelOnWake() {
+			cancelled++
+		}
+	}
+	waking.Wait()
+	assert.Equal(t, rounds, cancelled+int(calls.Load()))
+	assert.NotZero(t, calls.Load())
 }

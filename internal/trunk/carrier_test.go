@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,6 +25,9 @@ type link struct {
 	seed  uint64
 	// placing gives both ends a testPlacer, and gated a testGate.
 	placing, gated bool
+	// dearFlush, crowding and burst are as in Info. With glancing, a Glance lasts until it is woken.
+	dearFlush, crowding, glancing bool
+	burst                         int
 }
 
 var errHungUp = &socket.Error{Errno: syscall.ECONNRESET, Cause: "the peer has hung up"}
@@ -46,6 +50,8 @@ type testCarrier struct {
 	placer  *testPlacer
 	gate    *testGate
 
+	subscribers atomic.Int32
+
 	mu               sync.Mutex
 	closed, released bool
 	flushes          int
@@ -55,7 +61,7 @@ func (l link) connect() (dialling, listening *testCarrier) {
 	l.capacity = cmp.Or(l.capacity, 1<<20)
 	info := Info{
 		Local: netip.MustParseAddrPort("192.0.2.1:40000"), Remote: netip.MustParseAddrPort("192.0.2.2:80"),
-		MaxStreams: cmp.Or(l.maxStreams, MaxStreams),
+		MaxStreams: cmp.Or(l.maxStreams, MaxStreams), DearFlush: l.dearFlush, Burst: l.burst,
 	}
 	if l.shared {
 		info.Reserve = l.capacity / 4
@@ -70,6 +76,9 @@ func (l link) connect() (dialling, listening *testCarrier) {
 		c.placer, c.gate = newTestPlacer(c), new(testGate)
 		if l.placing {
 			c.info.Placer = c.placer
+		}
+		if l.crowding {
+			c.info.Crowded = c.crowded
 		}
 		if l.gated {
 			c.info.Gate = c.gate
@@ -136,6 +145,14 @@ func (c *testCarrier) tell(handler Handler, random *rand.Rand) bool {
 		return false
 	}
 	over := c.arrive(random)
+	for range random.IntN(3) { // as shm's carrier does
+		if c.link.shared && !c.closed {
+			handler.Offer()
+		}
+	}
+	if c.closed {
+		return true
+	}
 	if handler.Ready(); over && !c.closed {
 		handler.Failed(errHungUp)
 	}
@@ -198,6 +215,11 @@ func (c *testCarrier) Flush(bool) (more bool) {
 	return false
 }
 
+func (c *testCarrier) crowded(limit int) bool {
+	defer c.use(c.out).Unlock()
+	return c.out.sent-c.out.arrived > limit
+}
+
 func (*testCarrier) Expedite() bool { return false }
 
 func (c *testCarrier) Confirmed() socket.Position {
@@ -237,9 +259,14 @@ func (*testCarrier) Wait(_ *poller.Policy, waiter *socket.Waiter) { <-waiter.Wok
 
 func (c *testCarrier) Capacity() int { return c.link.capacity }
 
-func (*testCarrier) Glance(*poller.Policy, *socket.Waiter) {}
-func (*testCarrier) Solicit()                              {}
-func (*testCarrier) AfterWrite()                           {}
-func (*testCarrier) Poll()                                 {}
-func (*testCarrier) Subscribe()                            {}
-func (*testCarrier) Unsubscribe()                          {}
+func (c *testCarrier) Glance(_ *poller.Policy, waiter *socket.Waiter) {
+	if c.link.glancing {
+		<-waiter.Woken()
+	}
+}
+
+func (*testCarrier) Solicit()       {}
+func (*testCarrier) AfterWrite()    {}
+func (*testCarrier) Poll()          {}
+func (c *testCarrier) Subscribe()   { c.subscribers.Add(1) }
+func (c *testCarrier) Unsubscribe() { c.subscribers.Add(-1) }

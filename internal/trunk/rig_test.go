@@ -68,6 +68,7 @@ func (r *rig) finish() {
 			c.fail()
 		}
 		assert.Zero(r, c.placer.Registered()+c.peer.placer.Registered(), "a mapping is left")
+		assert.Zero(r, c.subscribers.Load()+c.peer.subscribers.Load(), "a subscription is left")
 	}
 	assert.Empty(r, r.dialer.groups)
 	assert.Empty(r, r.listener.trunks)

@@ -46,6 +46,10 @@ func TestSeededSchedules(t *testing.T) {
 		l := link{
 			capacity: pick(random, 16<<10, 20_011, 256<<10), maxStreams: pick(random, 3, 16, 0), shared: seed%3 == 0,
 			delay: pick(random, 0, time.Microsecond, 50*time.Microsecond), piece: pick(random, 0, 3000, 50_000), seed: seed,
+			dearFlush: seed%2 == 1, crowding: seed%4 == 1,
+		}
+		if l.shared && l.capacity == 256<<10 {
+			l.burst = l.capacity / 4
 		}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			over(t, l, func(r *rig) {
