@@ -26,6 +26,8 @@ const (
 	// lateLimit is how long an attempt is waited for when all later transports have
 	// failed. It lets the kernel repeat a lost RDMA request once.
 	lateLimit = 5 * time.Second
+	// openLimit is about the longest that an Opener takes. It does not watch the context.
+	openLimit = 25 * time.Millisecond
 	// cleanUpLimit is how long a dial that has failed waits for its attempts to leave.
 	cleanUpLimit = 20 * time.Millisecond
 )
@@ -124,6 +126,9 @@ func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 // openAtOnce spares most dials on an open trunk their goroutine and timers.
 func (p Plan) openAtOnce(ctx context.Context, remotes []netip.AddrPort) (net.Conn, *trunk.Opening) {
 	first, ok := p.Transports[0].(transport.Opener)
+	if deadline, set := ctx.Deadline(); set && time.Until(deadline) < openLimit {
+		return nil, nil
+	}
 	if !ok || ctx.Err() != nil || remotes[0].Addr().IsUnspecified() || p.Transports[0].RuleOut(ctx, remotes[0]) != nil {
 		return nil, nil
 	}

@@ -119,6 +119,7 @@ func (s *Slot) nap(b *backoff, waiter Waiter) (done bool) {
 	}
 	defer q.returnEvents()
 	const mostEvents = 16 // that bring the caller nothing
+	begun := time.Now()
 	for events := 0; events < mostEvents && q.subscribers.Load() == 0; events++ {
 		load := q.callerScheduler.survey()
 		if load.runnable || q.cq.Arm() != nil {
@@ -129,7 +130,7 @@ func (s *Slot) nap(b *backoff, waiter Waiter) (done bool) {
 			return true
 		}
 		waiter.OnWake(&s.interrupt)
-		inTime := len(woken) > 0 || s.napper.Nap(q.napLimit(load))
+		inTime := len(woken) > 0 || s.napper.Nap(max(0, q.napLimit(load)-time.Since(begun)))
 		waiter.CancelOnWake()
 		q.drain()
 		if done = received(woken); done || !inTime {

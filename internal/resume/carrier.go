@@ -250,8 +250,12 @@ func (c *Carrier) refill() {
 	}
 }
 
-// Solicit has nothing to do, since a listener's event loop looks often enough.
-func (*Carrier) Solicit() {}
+// Solicit need not wake the peer, since a listener's event loop looks often enough.
+func (c *Carrier) Solicit() {
+	if c.phase.out == onQP && c.qp.Staged() > 0 {
+		c.qp.Flush(true)
+	}
+}
 
 // Confirmed implements trunk.Carrier. It counts what the peer's device or kernel has
 // acknowledged. Its library need not have run.

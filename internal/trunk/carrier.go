@@ -31,7 +31,8 @@ type Carrier interface {
 	// Flush lets the peer see all that was sent. If starved is set, more room is news; Flush
 	// then reports whether there is some already.
 	Flush(starved bool) (more bool)
-	// Solicit has the peer look at once, though none of its callers is waiting.
+	// Solicit follows a Flush. It has the bytes leave and the peer look at once, though no caller at
+	// either end is waiting.
 	Solicit()
 	// Confirmed returns how many bytes would outlive this process. Unless that is all that
 	// were sent, it has more confirmed, and that is news.

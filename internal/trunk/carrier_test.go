@@ -52,9 +52,9 @@ type testCarrier struct {
 
 	subscribers atomic.Int32
 
-	mu               sync.Mutex
-	closed, released bool
-	flushes          int
+	mu                sync.Mutex
+	closed, released  bool
+	flushes, solicits int
 }
 
 func (l link) connect() (dialling, listening *testCarrier) {
@@ -265,7 +265,7 @@ func (c *testCarrier) Glance(_ *poller.Policy, waiter *socket.Waiter) {
 	}
 }
 
-func (*testCarrier) Solicit()       {}
+func (c *testCarrier) Solicit()     { c.solicits++ }
 func (*testCarrier) AfterWrite()    {}
 func (*testCarrier) Poll()          {}
 func (c *testCarrier) Subscribe()   { c.subscribers.Add(1) }

@@ -5,7 +5,7 @@ import "time"
 const (
 	// maxCorked is the most that waits for others.
 	maxCorked = 8 << 10
-	// A cork lasts at most as long as corkFlushes would take, up to longestCork.
+	// The next read or write ends a hold that has taken as long as corkFlushes would, or longestCork.
 	corkFlushes, longestCork = 32, 5 * time.Millisecond
 	// After one that was kept far longer by a slow program, corkRest flushes go without.
 	corkRest = 256

@@ -19,10 +19,10 @@ func (r *rig) together(write func()) {
 	synctest.Wait()
 }
 
-func (c *testCarrier) flushCount() int {
+func (c *testCarrier) flushCount() [2]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.flushes
+	return [2]int{c.flushes, c.solicits}
 }
 
 func TestReadersThatAnswerTogetherShareAFlush(t *testing.T) {
@@ -47,7 +47,7 @@ func TestReadersThatAnswerTogetherShareAFlush(t *testing.T) {
 		}
 		require.Equal(r, before, server.flushCount())
 		r.write(servers[count-1], []byte("x"))
-		require.Equal(r, before+1, server.flushCount())
+		require.Equal(r, [2]int{before[0] + 1, before[1] + 1}, server.flushCount())
 		for _, s := range clients {
 			_, err := s.Read(make([]byte, 1))
 			require.NoError(r, err)

@@ -81,7 +81,10 @@ func (t *Trunk) flush(starved bool) (more bool) {
 	if out.cork.since.IsZero() {
 		more = t.carrier.Flush(starved)
 	} else {
-		out.cork.release(func() { more = t.carrier.Flush(starved) })
+		out.cork.release(func() {
+			more = t.carrier.Flush(starved)
+			t.carrier.Solicit() // the writers have left, and cannot see to bytes that the carrier holds back
+		})
 	}
 	if out.solicit {
 		out.solicit = false

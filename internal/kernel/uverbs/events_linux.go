@@ -74,15 +74,21 @@ func (c *channelFile) watch(epoll int, wanted bool) error {
 
 func (c *channelFile) Read(record []byte) (int, error) {
 	c.record = record
-	if err := cmp.Or(c.epoll.Read(c.tryRead), c.outcome); err != nil {
+	if err := c.epoll.Read(c.tryRead); err != nil {
 		return 0, err
+	}
+	if c.outcome != nil {
+		return 0, c.outcome
 	}
 	return len(record), nil
 }
 
 func (c *channelFile) ReadOnThread(record []byte, limit time.Duration) error {
 	c.record, c.limit = record, unix.NsecToTimespec(int64(limit))
-	return cmp.Or(c.epoll.Control(c.block), c.outcome)
+	if err := c.epoll.Control(c.block); err != nil {
+		return err
+	}
+	return c.outcome
 }
 
 func (c *channelFile) readBlocking() error {

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,6 +31,8 @@ type carrier struct {
 	info    trunk.Info
 	slot    poller.Slot
 	watch   watch
+	// rung says that what has come may be an open, which must not wait behind another stream's reader.
+	rung atomic.Bool
 
 	mu      sync.Mutex
 	handler trunk.Handler
@@ -84,7 +87,7 @@ func (c *carrier) run() {
 		if _, err := c.socket.Read(packet); err != nil {
 			break
 		}
-		if !c.watch.alert() {
+		if c.rung.Store(true); !c.watch.alert() {
 			c.slot.Drain() // the event loop is standing by
 		}
 	}
@@ -108,7 +111,9 @@ func (c *carrier) Complete([]verbs.Completion) {
 	if c.closed {
 		return
 	}
-	if c.handler.Offer(); !c.closed && c.in.buffered() > 0 {
+	if c.rung.Load() && c.rung.Swap(false) {
+		c.handler.Ready()
+	} else if c.handler.Offer(); !c.closed && c.in.buffered() > 0 {
 		c.watch.again()
 	}
 }

@@ -91,8 +91,9 @@ func (w *watch) Nap(limit time.Duration) (woken bool) {
 	defer q.mu.Unlock()
 	if woken = !w.stopped; woken && q.armed && !w.interrupted && w.own.attention.CompareAndSwap(asleep, napping) {
 		q.napper = w
+		word := &w.own.attention // under the lock, since Go's check for nil reads the segment
 		q.mu.Unlock()
-		woken = sleepOn(&w.own.attention, napping, limit)
+		woken = sleepOn(word, napping, limit)
 		q.mu.Lock()
 	}
 	q.napper, w.interrupted = nil, false
