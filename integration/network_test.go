@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/nettest"
 
+	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/dial"
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
@@ -195,7 +196,7 @@ func setAcceptDeadline(t testing.TB, l net.Listener, fromNow time.Duration) {
 func (n network) adopt(t testing.TB, conn net.Conn, err error) halfCloser {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	require.Equal(t, n.transport, transportOf(conn))
+	require.Equal(t, n.transport, transportOf(conn), "the reason: %v", fallback.ReasonOf(conn))
 	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
 	return conn.(halfCloser)
 }

@@ -64,7 +64,7 @@ func TestCorkIsGoneWhenTheWokenReadersHaveRun(t *testing.T) {
 			clients = append(clients, client)
 			serving.Go(func() {
 				_, err := server.Read(make([]byte, 1))
-				if assert.NoError(r, err); i%2 == 0 { // the others never write
+				if assert.NoError(r, err) && i%2 == 0 { // the others never write
 					r.write(server, []byte("y"))
 				}
 			})

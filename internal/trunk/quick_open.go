@@ -34,15 +34,16 @@ func (d *Dialer[Key]) Open(ctx context.Context, key Key) (*Stream, *Opening) {
 		if !t.passesAtOnce() {
 			continue
 		}
-		if s := t.beginStream(Request{}); s == nil {
+		s := t.beginStream(Request{})
+		if s == nil {
 			continue
-		} else if s.openAtOnce(ctx) {
-			return s, nil
-		} else {
-			begun := new(Opening)
-			begun.stream.Store(s)
-			return nil, begun
 		}
+		if s.openAtOnce(ctx) {
+			return s, nil
+		}
+		begun := new(Opening)
+		begun.stream.Store(s)
+		return nil, begun
 	}
 	return nil, nil
 }
