@@ -159,6 +159,7 @@ func (n network) runCases(t *testing.T, length caseTraits) {
 			together = append(together, c)
 		}
 	}
+	tooMuch() // making it can stop the whole process for seconds, and a dial would then leave RDMA
 	// Not t.Parallel, because the usual memlock limit must do with any number of cores.
 	n.runAtOnce(t, 4, together)
 	n.runAtOnce(t, 1, apart)
