@@ -219,11 +219,13 @@ func (c *carrier) Consume(n int) {
 	}
 }
 
-// Poll goes past the poller, whose offers can leave bytes in the ring.
+// Poll serves the other carriers too, since the peer may be in this very process.
 func (c *carrier) Poll() {
+	c.watch.start()
+	c.slot.Drain()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.closed && c.handler != nil {
+	if !c.closed && c.in.buffered() > 0 { // an offer has left them
 		c.handler.Ready()
 	}
 }
