@@ -22,9 +22,22 @@ const (
 )
 
 // essentials are the tests that every kernel gets in every run.
-var essentials = []string{
-	"TestKernelExample", "TestKernelRstream",
-	"TestKernelConformance/default", "TestKernelConformance/dedicated", "TestKernelConformance/bare",
+var essentials = []string{"TestKernelExample", "TestKernelRstream", "TestKernelConformance/default"}
+
+// onlyInFull are the guests' tests that would take the usual run past a quarter of an hour.
+var onlyInFull = []string{
+	"TestKernelRstreamPastTheSequenceWrap", "TestKernelThousandConnectionsLeaveNothing",
+	"TestKernelHundredsOfConnectionsFitTheUsualMemlock", "TestKernelConformanceWithTLS",
+	"TestKernelConformance/rdma_alone_on_IPv6", "TestKernelExitLosesNothing/rdma_alone", "TestKernelExitLosesNothing/bare",
+	"TestCableDoctorCuresUnequalMTUs", "TestCableDoctorLeadsToAWorkingPeer",
+}
+
+// skipping adds those to a pattern, unless the run is a full one or has chosen its tests.
+func (o options) skipping(pattern string) string {
+	if o.full || o.only != "" {
+		return pattern
+	}
+	return pattern + "|" + exactly(onlyInFull)
 }
 
 // exactly matches the named tests and their subtests.
@@ -51,7 +64,7 @@ type boot struct {
 }
 
 func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
-	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests), "-test.skip", beyond(kernel))
+	return o.test(ctx, boot{kernel: kernel}, "-test.run", cmp.Or(o.only, kernelTests), "-test.skip", o.skipping(beyond(kernel)))
 }
 
 func (o options) testEssentials(ctx context.Context, kernel testbed.Kernel) error {
@@ -65,7 +78,7 @@ func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
 func (o options) testOnCable(ctx context.Context, kernel testbed.Kernel) error {
 	// The parallel tests mostly wait, so one core takes them all.
 	return o.test(ctx, boot{kernel: kernel, cable: true},
-		"-test.run", cmp.Or(o.only, cableTests), "-test.skip", o.choose(cableTests+"Full", "^$"), "-test.parallel", "64")
+		"-test.run", cmp.Or(o.only, cableTests), "-test.skip", o.skipping(o.choose(cableTests+"Full", "^$")), "-test.parallel", "64")
 }
 
 func (o options) test(ctx context.Context, b boot, args ...string) error {
