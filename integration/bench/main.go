@@ -64,7 +64,7 @@ func parseFlags() options {
 	flag.BoolVar(&o.targetsOnly, "targets", false, "run only the rows that have a target")
 	flag.BoolVar(&o.list, "list", false, "print the rows' names, and run nothing")
 	flag.BoolVar(&o.counts, "counts", false, "also count packets, system calls and wake-ups, in the rows that run in one guest")
-	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 11 for a row with a target, else 3)")
+	flag.IntVar(&o.rounds, "rounds", 0, "run each contender this many times (default 7)")
 	flag.DurationVar(&o.runTime, "time", 0, "the length of one run (default 150ms natively, 300ms in a guest)")
 	flag.StringVar(&o.chart, "chart", "", "draw the rows that have a target in this SVG `file`")
 	flag.StringVar(&o.profiles, "profile", "", "write the library's CPU profiles to this `directory`")

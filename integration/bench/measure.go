@@ -80,10 +80,7 @@ func (o options) measure(ctx context.Context, r row) (result, error) {
 		runners = append(runners, next)
 	}
 
-	rounds := 3
-	if len(r.targets) > 0 {
-		rounds = 11
-	}
+	const rounds = 7
 	order := slices.Clone(runners)
 	for range cmp.Or(o.rounds, rounds) {
 		for _, next := range order {

@@ -198,7 +198,7 @@ func (s *suite) addRow(name string, w workload, targets map[string]target, conte
 		}
 	}
 	runTime := s.runTime
-	if w.Bulk || w.Pace > 0 { // they have few operations
+	if w.Bulk || w.Pace > 0 || w.Parallel >= 200 { // each connection has few operations
 		runTime *= 2
 	}
 	s.rows = append(s.rows, row{name, w, contenders, targets, runTime})
