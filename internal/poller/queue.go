@@ -21,8 +21,9 @@ type queue struct {
 	unsubscriber  func()
 	roused        chan struct{}
 	expecting     atomic.Int32 // how many slots have called ExpectUnasked
-	// callerScheduler belongs to whoever has set callerPolling.
+	// These belong to whoever has set callerPolling.
 	callerScheduler scheduler
+	newcomers       Policy
 	// events is held by whoever arms the CQ and sleeps: the event loop, or a caller who naps.
 	// Nobody waits for it.
 	events sync.Mutex

@@ -35,8 +35,11 @@ type Napper interface {
 // caller at a time uses it, and the zero value is ready.
 type Policy struct {
 	tight, spinning, napping backoff
-	waits                    uint8
+	waits, led               uint8
 }
+
+// firstWaits is how many of a connection's go by what the queue has learned from such waits.
+const firstWaits = 4
 
 // YieldEvery is how many waits may pass before a caller who never has to park makes way for others.
 const YieldEvery = 64
@@ -79,6 +82,10 @@ func received(woken <-chan struct{}) bool {
 func (s *Slot) lead(p *Policy, waiter Waiter) (done bool) {
 	q, woken := s.queue, waiter.Woken()
 	scheduler := &q.callerScheduler
+	if p.led < firstWaits { // or each short connection would have to learn for itself
+		p.led++
+		p = &q.newcomers
+	}
 	if p.waits++; p.waits%YieldEvery == 0 && !scheduler.yield().spare {
 		return false // only parking lets a thread look at the network
 	}
