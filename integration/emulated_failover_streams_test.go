@@ -193,6 +193,21 @@ func TestEmulatedFailoverShowsThePresentState(t *testing.T) {
 }
 
 // The link is so slow that each step of the move, and of the way back, has its turn.
+// Close waits for an EOF alone less long than it takes to find a stall.
+func TestEmulatedEOFOutlivesAnExitJustAfterACut(t *testing.T) {
+	atEachEnd(t, func(r *failoverRig, host, _ *rconntest.Host) {
+		own, peers := r.openAt(host)
+		write(r.t, own, farewell)
+		requireRead(r.t, peers, farewell)
+		require.NoError(r.t, own.(*rconn.Conn).Drain(r.t.Context()))
+		r.link().CutRDMA()
+		require.NoError(r.t, own.Close())
+		host.Kill()
+		r.link().Restore()
+		requireEOF(r.t, peers)
+	})
+}
+
 func TestEmulatedFailoverLosesNothingAtCloseAndExit(t *testing.T) {
 	const delay = 50 * time.Millisecond
 	for turn := range 36 {

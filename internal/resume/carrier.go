@@ -264,7 +264,7 @@ func (c *Carrier) Confirmed() socket.Position {
 		c.confirmed = max(c.confirmed, c.base+c.qp.Confirmed())
 	}
 	if c.control != nil && !c.closed && c.confirmed < c.written {
-		if c.control.spilled > c.base+c.qp.Posted() {
+		if c.control.spilled > c.base+c.qp.Confirmed() {
 			c.Expedite() // the peer is still away, and no further Close need find that out
 		}
 		c.control.watchAcknowledgements()

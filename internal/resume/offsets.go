@@ -40,6 +40,11 @@ func (o *offsets) settle(taken socket.Position) {
 	}
 }
 
+// placedBeyond reports whether a placed frame ends after a position that is not before Taken.
+func (o *offsets) placedBeyond(at socket.Position) bool {
+	return len(o.placed) > 0 && o.placed[len(o.placed)-1].to > at
+}
+
 // of returns the offset of a byte that comes after all placed frames.
 func (o *offsets) of(at socket.Position) offset { return offset(at - o.skipped - o.pending) }
 

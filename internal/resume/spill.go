@@ -47,7 +47,7 @@ func (s *spill) take(received offset) (bytes []byte) {
 	return bytes
 }
 
-// Expedite implements trunk.Carrier. It spills what the peer has no room for: that goes over the
+// Expedite implements trunk.Carrier. It spills what the peer's device has not had: that goes over the
 // control connection as well, where the peer's kernel takes it though its process is stopped.
 func (c *Carrier) Expedite() (sent bool) {
 	if c.control == nil || c.phase.out != onQP {
@@ -55,7 +55,13 @@ func (c *Carrier) Expedite() (sent bool) {
 	}
 	posted := c.base + c.qp.Posted()
 	from := max(posted, c.control.spilled)
-	if c.confirmed < posted || from == c.written {
+	if c.confirmed < posted { // the path has failed, and the process may exit before the trunk moves
+		from = max(c.confirmed, c.base+c.qp.Taken(), c.control.spilled)
+		if c.unannounced || c.offsets.placedBeyond(from) || c.written-from > maxStaged {
+			return false
+		}
+	}
+	if from == c.written {
 		return false
 	}
 	bytes := c.qp.AppendKept(nil, from-c.base)
