@@ -106,10 +106,14 @@ func (l lane) anyPort() string { return l.farHost + ":0" }
 
 // impair applies netem's options to both directions.
 func (l lane) impair(t *testing.T, options string) {
-	command := "tc qdisc add dev " + l.name + " root netem " + options
+	command := "tc qdisc replace dev " + l.name + " root netem " + options
 	run(t, command)
 	l.far.run(t, command)
 }
+
+// prepareCut comes before any traffic. While a qdisc is being added a packet can be refused, and
+// Soft-RoCE then fails its queue pair at once. Changing one is safe.
+func (l lane) prepareCut(t *testing.T) { run(t, "tc qdisc add dev "+l.name+" root netem loss 0%") }
 
 // A shell runs a command in one of the guests.
 type shell func(t testing.TB, commandLine string) (output string)
@@ -159,8 +163,8 @@ func (l lane) cut(t *testing.T) (repair func()) {
 		require.NoError(t, err)
 		require.NoError(t, inBackground(func() error { return failureOf(lines.ReadString('\n')) })())
 	}
-	do("filter add dev LANE ingress u32 " + everyPacket + " action drop\nqdisc add dev LANE root netem loss 100%\n")
-	return func() { do("qdisc delete dev LANE root\nfilter delete dev LANE ingress\n") }
+	do("filter add dev LANE ingress u32 " + everyPacket + " action drop\nqdisc replace dev LANE root netem loss 100%\n")
+	return func() { do("qdisc change dev LANE root netem loss 0%\nfilter delete dev LANE ingress\n") }
 }
 
 // requireNoQueuePairsLeft looks at both guests once the test and its subtests have ended.
