@@ -153,17 +153,23 @@ func (cq *CQ) Wait(ctx context.Context) error {
 		defer cq.interruptOn(ctx)()
 	}
 	_, err := cq.channel.Read(uverbs.Bytes(&cq.event))
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	switch {
-	case cq.err != nil:
-		return cq.err
-	case err == nil:
-		cq.backend.EventRead()
-	case ctx.Err() != nil:
+	if failure := cq.endWait(err == nil); failure != nil {
+		return failure
+	}
+	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return err
+}
+
+// endWait tells the back end of an event that has been read, unless the queue has failed meanwhile.
+func (cq *CQ) endWait(eventRead bool) (failure error) {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if cq.err == nil && eventRead {
+		cq.backend.EventRead()
+	}
+	return cq.err
 }
 
 // interruptOn turns the end of ctx into a deadline for the channel's reader.
@@ -197,14 +203,10 @@ func (cq *CQ) WaitOnThread(limit time.Duration) error {
 		return fmt.Errorf("%w: the CQ is being waited for", ErrInvalid)
 	}
 	err := cq.thread.ReadOnThread(uverbs.Bytes(&cq.event), limit)
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	switch {
-	case cq.err != nil:
-		return cq.err
-	case err == nil:
-		cq.backend.EventRead()
-	case errors.Is(err, uverbs.ErrInterrupted):
+	if failure := cq.endWait(err == nil); failure != nil {
+		return failure
+	}
+	if errors.Is(err, uverbs.ErrInterrupted) {
 		return nil
 	}
 	return err

@@ -52,12 +52,8 @@ func (d Dialer) key(remote netip.AddrPort) trunkKey {
 	return trunkKey{d, remote, netns.CurrentID(), os.Geteuid()}
 }
 
-// Dial makes one attempt.
-func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt) (*trunk.Stream, error) {
-	return d.goOn(ctx, remote, attempt, nil)
-}
-
-func (d Dialer) goOn(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, begun *trunk.Opening) (*trunk.Stream, error) {
+// Dial makes one attempt, which goes on with what Open has begun unless that is nil.
+func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, begun *trunk.Opening) (*trunk.Stream, error) {
 	if err := checkLimits(d.Sizes); err != nil {
 		return nil, err
 	}

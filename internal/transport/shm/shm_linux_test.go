@@ -80,7 +80,7 @@ func (l testListener) at(ip string) netip.AddrPort {
 }
 
 func (l testListener) dial(d Dialer, ip string) (*trunk.Stream, error) {
-	s, err := d.Dial(l.t.Context(), l.at(ip), transport.SoleAttempt)
+	s, err := d.Dial(l.t.Context(), l.at(ip), transport.SoleAttempt, nil)
 	if err == nil {
 		l.adopt(s)
 	}

@@ -26,7 +26,7 @@ func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
 
 // Dial implements transport.Transport.
 func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	s, err := diallerFor(options).goOn(ctx, remote, attempt, options.Begun)
+	s, err := diallerFor(options).Dial(ctx, remote, attempt, options.Begun)
 	if err != nil {
 		return nil, err
 	}
