@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,7 +25,7 @@ func main() {
 		os.Exit(2)
 	}
 	verdict := testbed.Passed
-	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, startCPUs, runJob} {
+	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, useTCP, startCPUs, runJob} {
 		if err := step(); err != nil {
 			verdict = err.Error()
 			showKernelLog()
@@ -146,6 +147,25 @@ func makeNetwork() error {
 		"rdma link add "+testbed.Device+" type rxe netdev "+testbed.Interface,
 	) {
 		if err := run(strings.Fields(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// useTCP has the kernel make the secrets of its first connections, after which it patches its code.
+func useTCP() error {
+	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+		l, err := net.Listen("tcp", address)
+		if err != nil {
+			return err
+		}
+		conn, err := net.Dial("tcp", l.Addr().String())
+		if err != nil {
+			return err
+		}
+		// The listener resets the connection, which so leaves nothing behind.
+		if err := errors.Join(l.Close(), conn.Close()); err != nil {
 			return err
 		}
 	}
