@@ -171,14 +171,12 @@ func (l lane) outage(t *testing.T, length time.Duration) {
 }
 
 func (l lane) cutForASecond(t *testing.T) {
-	l.prepareCut(t)
 	flows := l.flows(t, l.far)
 	l.outage(t, time.Second)
 	requireSurvival(t, flows...)
 }
 
 func (l lane) cutForGood(t *testing.T) {
-	l.prepareCut(t)
 	flows := l.busyAndIdleFlows(t, l.far)
 	l.cut(t)
 	since := time.Now()

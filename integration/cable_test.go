@@ -98,6 +98,7 @@ func newLane(t *testing.T, far agent) lane {
 		// Now, because an interface refuses packets while it gets a qdisc. Soft-RoCE fails any
 		// queue pair that sends just then, even the kernel's, which all lanes need for handshakes.
 		guest(t, "tc qdisc add dev "+l.name+" ingress")
+		guest(t, "tc qdisc add dev "+l.name+" root netem loss 0%")
 	}
 	return l
 }
@@ -110,10 +111,6 @@ func (l lane) impair(t *testing.T, options string) {
 	run(t, command)
 	l.far.run(t, command)
 }
-
-// prepareCut comes before any traffic. While a qdisc is being added a packet can be refused, and
-// Soft-RoCE then fails its queue pair at once. Changing one is safe.
-func (l lane) prepareCut(t *testing.T) { run(t, "tc qdisc add dev "+l.name+" root netem loss 0%") }
 
 // A shell runs a command in one of the guests.
 type shell func(t testing.TB, commandLine string) (output string)
