@@ -13,19 +13,22 @@ import (
 // counts those that have immediate data.
 type deviceCounters struct {
 	sends, receives int
+	// packets has acknowledgements too.
+	packets int
 }
 
 func counters(t *testing.T) deviceCounters {
 	var links []struct {
 		Sends    int `json:"rdma_sends"`
 		Receives int `json:"rdma_recvs"`
+		Packets  int `json:"sent_pkts"`
 	}
 	require.NoError(t, json.Unmarshal([]byte(run(t, "rdma -j statistic show link "+testbed.Device+"/1")), &links))
 	require.Len(t, links, 1)
-	return deviceCounters{links[0].Sends, links[0].Receives}
+	return deviceCounters{links[0].Sends, links[0].Receives, links[0].Packets}
 }
 
-// rstream has one request each way. Ours may add a tenth, which publish the window.
+// rstream has one request each way, and its acknowledgement. Ours may add a tenth, which publish the window.
 func TestKernelRoundTripIsOneRequestEachWay(t *testing.T) {
 	needKernel(t)
 	if !inOwnProcess(t) { // where no earlier trunk comes to its end
@@ -40,5 +43,7 @@ func TestKernelRoundTripIsOneRequestEachWay(t *testing.T) {
 		require.NoError(t, passOn(client, server, message, func() {}))
 		require.NoError(t, passOn(server, client, message, func() {}))
 	}
-	require.InDelta(t, 2*rounds, counters(t).receives-before.receives, rounds/5)
+	after := counters(t)
+	require.InDelta(t, 2*rounds, after.receives-before.receives, rounds/5)
+	require.InDelta(t, 4*rounds, after.packets-before.packets, 2*rounds/5)
 }

@@ -30,7 +30,7 @@ func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
 			requireRead(t, server, noise(size))
 		}
 		after := counters(t)
-		return deviceCounters{after.sends - before.sends, after.receives - before.receives}
+		return deviceCounters{sends: after.sends - before.sends, receives: after.receives - before.receives}
 	}
 	assert.InDelta(t, rounds, traffic(64).sends, strays)
 	large := traffic(32 << 10)

@@ -28,14 +28,10 @@ const (
 	packetSent, callMade, threadWoken = "net/net_dev_queue", "raw_syscalls/sys_enter", "sched/sched_wakeup"
 )
 
-// startMeter slows the guest down for good. The first counters have the kernel patch its own code,
-// which under emulation is safe only while one CPU runs.
+// startMeter slows the guest down for good. The first counters have the kernel patch its own code.
 func startMeter() (meter, error) {
 	m := meter{}
-	setSecondCPU := func(online string) error {
-		return os.WriteFile("/sys/devices/system/cpu/cpu1/online", []byte(online), 0)
-	}
-	return m, errors.Join(unix.Mount("tracefs", tracing, "tracefs", 0, ""), setSecondCPU("0"), m.open(0), setSecondCPU("1"), m.open(1))
+	return m, errors.Join(unix.Mount("tracefs", tracing, "tracefs", 0, ""), onOneCPU(func() error { return m.open(0) }), m.open(1))
 }
 
 func (m meter) open(cpu int) error {

@@ -48,6 +48,13 @@ func (o options) runAsGuest(ctx context.Context, node testbed.Node, chosen []*su
 	})
 }
 
+// onOneCPU is for work that has a guest's kernel patch its own code, which under emulation is safe
+// only while one CPU runs.
+func onOneCPU(work func() error) error {
+	const online = "/sys/devices/system/cpu/cpu1/online"
+	return errors.Join(os.WriteFile(online, []byte("0"), 0), work(), os.WriteFile(online, []byte("1"), 0))
+}
+
 // measureInGuests has this program, with the same flags, run a suite in one boot.
 func (o options) measureInGuests(ctx context.Context, guests int, report func(result) error) error {
 	programs, err := os.MkdirTemp("", "rdmaconn-bench")

@@ -35,6 +35,8 @@ type workload struct {
 	Cold bool
 	// Busy adds a goroutine that computes to each process, and Bulk a connection that streams.
 	Busy, Bulk bool
+	// Quota gives each process a quarter of a core.
+	Quota bool
 	// Pace, unless it is 0, is the time from one operation to the next.
 	Pace time.Duration
 }
@@ -123,6 +125,12 @@ func guestSuite() *suite {
 		s.add(r.work, map[string]target{r.rival: {Speed: r.speed}, byYamux: {Speed: 1.3}})
 	}
 	s.addOthers()
+	for _, w := range []workload{one(roundTrip, small), many(64, roundTrip, small)} {
+		inGuest := carrier{Library: rconn.SHM, Host: testbed.IPv4}
+		w.Quota = true
+		s.addRow("quota/"+w.name(), w, nil, inGo("rdmaconn", ours), s.rivals(w)[0])
+		s.addRow("quota/shm/"+w.name(), w, nil, inGo("rdmaconn", inGuest), s.rivals(w)[0])
+	}
 	s.addRow("raw/rtt64B", one(roundTrip, small), nil, inGo("rdmaconn", ours), contender{"perftest", startPerftest})
 	s.addRow("raw/stream1MiB", one(streaming, large), nil, inGo("rdmaconn", ours), contender{"perftest", startPerftest})
 	return s
@@ -198,7 +206,7 @@ func (s *suite) addRow(name string, w workload, targets map[string]target, conte
 		}
 	}
 	runTime := s.runTime
-	if w.Bulk || w.Pace > 0 || w.Parallel >= 200 { // each connection has few operations
+	if w.Bulk || w.Quota || w.Pace > 0 || w.Parallel >= 200 { // each connection has few operations
 		runTime *= 2
 	}
 	s.rows = append(s.rows, row{name, w, contenders, targets, runTime})

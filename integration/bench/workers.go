@@ -48,7 +48,11 @@ func inGo(name string, over carrier) contender {
 			case address == "" && over.Host == testbed.PeerIPv4:
 				return startRemote(ctx, string(encoded))
 			}
-			return startProcess(ctx, []string{jobVariable + "=" + string(encoded)}, self)
+			p, err := startProcess(ctx, []string{jobVariable + "=" + string(encoded)}, self)
+			if err == nil && t.Quota {
+				err = p.putUnderQuota()
+			}
+			return p, err
 		})
 	}}
 }
