@@ -103,6 +103,9 @@ func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error
 	return nil
 }
 
+// IsSoftware reports whether the device is the kernel's own threads, as Soft-RoCE is.
+func (d *Device) IsSoftware() bool { return d.software }
+
 func (d *Device) nextVector() uint32 { return d.lastVector.Add(1) % d.vectors }
 
 // Info identifies the device.

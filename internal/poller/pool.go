@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -28,12 +29,16 @@ type CQ interface {
 	Close() error
 }
 
-// Each new CQ is twice the size of the one before, within these bounds, unless one slot
-// needs more. A card's CQ is pinned memory, so larger steps would crowd out queue pairs.
+// After the first few, each new CQ is twice the size of the one before, within these bounds, unless
+// one slot needs more. A card's CQ is pinned memory, so larger steps would crowd out queue pairs.
 const (
 	minQueueEntries = 1<<10 - 1
 	maxQueueEntries = 1<<15 - 1
 )
+
+// Parallelism is how many CQs a device's QPs are spread over, and how many trunks a busy peer gets.
+// Bytes are copied under the lock of each. Four cores copy as fast as 100 Gb/s.
+func Parallelism() int { return min(max(runtime.GOMAXPROCS(0)/4, 1), 4) }
 
 // A Pool is the completion queues of one device.
 type Pool struct {
@@ -42,6 +47,7 @@ type Pool struct {
 	maxEntries int
 	limit      int // the device's
 	software   bool
+	width      int // how many queues are made before any is shared, and kept when they are empty
 
 	// createMu is held while a CQ is made, so that a burst of connections makes one.
 	createMu sync.Mutex
@@ -54,16 +60,21 @@ type Pool struct {
 
 // NewPool returns a pool for a device whose CQs hold up to maxEntries.
 func NewPool(maxEntries int, createCQ func(entries int) (CQ, error)) *Pool {
-	return &Pool{createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), limit: maxEntries}
+	return &Pool{createCQ: createCQ, minEntries: minQueueEntries, maxEntries: min(maxEntries, maxQueueEntries), limit: maxEntries, width: 1}
 }
 
 // ForSoftware says that the device is the kernel's own threads. It comes before Reserve.
 func (p *Pool) ForSoftware() { p.software = true }
 
-// NewUnboundedPool returns a pool whose slots share one CQ, which cannot overflow.
+// Spread has the pool make some CQs before it shares one, each on a completion vector of its own. It
+// comes before Reserve.
+func (p *Pool) Spread() { p.width = Parallelism() }
+
+// NewUnboundedPool returns a pool whose CQs cannot overflow.
 func NewUnboundedPool(createCQ func() CQ) *Pool {
 	p := NewPool(math.MaxInt32, func(int) (CQ, error) { return createCQ(), nil })
 	p.minEntries, p.maxEntries = math.MaxInt32, math.MaxInt32
+	p.Spread()
 	return p
 }
 
@@ -75,14 +86,18 @@ func (p *Pool) Reserve(entries int) (Slot, error) {
 	if err := p.retain(); err != nil {
 		return Slot{}, err
 	}
-	if slot, found := p.reserveVacant(entries); found {
+	if slot, found := p.reserveVacant(entries, p.width); found {
 		return slot, nil
 	}
 	slot, err := p.reserveInNewQueue(entries)
-	if err != nil {
-		p.release()
+	if err == nil {
+		return slot, nil
 	}
-	return slot, err
+	if slot, found := p.reserveVacant(entries, 0); found {
+		return slot, nil
+	}
+	p.release()
+	return Slot{}, err
 }
 
 // retain keeps the pool, and so its device, open until release.
@@ -101,21 +116,28 @@ func (p *Pool) release() {
 	p.slots--
 }
 
-func (p *Pool) reserveVacant(entries int) (_ Slot, found bool) {
+// reserveVacant takes the queue with the fewest slots among the first few, or else a later one. It
+// shares none until there are as many as are wanted.
+func (p *Pool) reserveVacant(entries, wanted int) (_ Slot, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, q := range p.queues {
-		if q.hasRoom(entries) {
-			return Slot{pool: p, queue: q, id: q.addSlot(entries), entries: entries}, true
+	var best *queue
+	fewest := math.MaxInt
+	for i, q := range p.queues {
+		if slots, room := q.vacancy(entries); room && slots < fewest && (best == nil || i < p.width) {
+			best, fewest = q, slots
 		}
 	}
-	return Slot{}, false
+	if best == nil || fewest > 0 && len(p.queues) < wanted {
+		return Slot{}, false
+	}
+	return Slot{pool: p, queue: best, id: best.addSlot(entries), entries: entries}, true
 }
 
 func (p *Pool) reserveInNewQueue(entries int) (Slot, error) {
 	p.createMu.Lock()
 	defer p.createMu.Unlock()
-	if slot, found := p.reserveVacant(entries); found {
+	if slot, found := p.reserveVacant(entries, p.width); found {
 		return slot, nil
 	}
 	size := max(p.nextSize(), entries)
@@ -138,7 +160,7 @@ func (p *Pool) nextSize() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	entries := p.minEntries
-	for _, q := range p.queues {
+	for _, q := range p.queues[min(p.width-1, len(p.queues)):] {
 		entries = max(entries, 2*q.entries+1)
 	}
 	return min(entries, p.maxEntries)
@@ -148,8 +170,8 @@ func (p *Pool) nextSize() int {
 func (p *Pool) free(s *Slot) {
 	p.mu.Lock()
 	empty, failed := s.queue.removeSlot(s.id, s.entries)
-	// The first queue stays, for a program that has one connection at a time.
-	unneeded := empty && (failed || s.queue != p.queues[0])
+	// The first queues stay, for a program whose connections come and go.
+	unneeded := empty && (failed || slices.Index(p.queues, s.queue) >= p.width)
 	if unneeded {
 		p.queues = slices.DeleteFunc(p.queues, func(q *queue) bool { return q == s.queue })
 	}

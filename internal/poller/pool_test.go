@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -112,4 +113,28 @@ func TestRetireFailsHandlersThatAttachLaterToo(t *testing.T) {
 		slots[1].Free()
 		require.True(t, pool.Retire(removed))
 	})
+}
+
+func TestSlotsSpreadOverSomeCQsAndShareWhenNoMoreCanBeMade(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(64))
+	for available, want := range map[int][]int{9: {2, 2, 1, 1}, 2: {3, 3}} {
+		pool := NewPool(10_000, func(entries int) (CQ, error) {
+			if available--; available < 0 {
+				return nil, errors.New("no memory")
+			}
+			assert.Equal(t, minQueueEntries, entries)
+			return quietCQ{nil, make(chan struct{})}, nil
+		})
+		pool.Spread()
+		for range 6 {
+			_, err := pool.Reserve(10)
+			require.NoError(t, err)
+		}
+		var slots []int
+		for _, usage := range pool.Usage() {
+			slots = append(slots, usage.Slots)
+		}
+		assert.Equal(t, want, slots)
+		require.NoError(t, pool.Close())
+	}
 }

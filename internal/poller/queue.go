@@ -133,10 +133,10 @@ func (q *queue) failLocked(cause error) {
 	}
 }
 
-func (q *queue) hasRoom(entries int) bool {
+func (q *queue) vacancy(entries int) (slots int, room bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.failure == nil && entries <= q.entries-q.reserved
+	return len(q.handlers), q.failure == nil && entries <= q.entries-q.reserved
 }
 
 func (q *queue) addSlot(entries int) slotID {

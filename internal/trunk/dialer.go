@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/netns"
 )
@@ -20,6 +21,7 @@ type Dialer[Key comparable] struct {
 type group struct {
 	trunks    []*Trunk   // replaced, never edited
 	handshake *handshake // nil unless one is under way
+	nextSpare time.Time
 }
 
 // A handshake makes a trunk for all the dials that come meanwhile.
@@ -39,7 +41,9 @@ type Request struct {
 	// Connect makes a carrier. It runs in the caller's network namespace, but
 	// its context ends only when no dial is waiting for it.
 	Connect func(context.Context) (Carrier, error)
-	Attempt Attempt
+	// ConnectSpare is Connect for a trunk that no dial waits for, and may outlast this one.
+	ConnectSpare func(context.Context) (Carrier, error)
+	Attempt      Attempt
 	// Begun is what Open has left, or nil.
 	Begun *Opening
 	// Alive, if set, says that this dial's Connect is worth its time, and that of others that join it.
@@ -111,7 +115,10 @@ func dedicatedStream(ctx context.Context, r Request) (*Stream, error) {
 func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*Stream, error) {
 	for mayBeStale := true; ; {
 		r.Attempt.Expecting(excused)
-		trunks := d.trunks(key)
+		trunks, wantsSpare := d.trunks(key)
+		if wantsSpare {
+			d.addSpare(key, r)
+		}
 		for _, t := range trunks {
 			if !t.pass(ctx, r.Attempt) {
 				continue
@@ -143,13 +150,14 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 	}
 }
 
-func (d *Dialer[Key]) trunks(key Key) []*Trunk {
+// trunks has the one to try first at its head.
+func (d *Dialer[Key]) trunks(key Key) (trunks []*Trunk, wantsSpare bool) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	if g := d.groups[key]; g != nil {
-		return g.trunks
+		trunks, wantsSpare = g.trunks, g.wantsSpare()
 	}
-	return nil
+	d.mu.Unlock()
+	return byLoad(trunks), wantsSpare
 }
 
 // Has reports whether there is a trunk under any key that matches.
@@ -184,27 +192,30 @@ func (d *Dialer[Key]) handshake(key Key, tried []*Trunk, r Request) (_ *handshak
 		ctx, cancel := context.WithCancel(context.Background())
 		h := &handshake{alive: r.Alive, cancel: cancel, done: make(chan struct{})}
 		g.handshake = h
-		netns.Go(func() error { return d.connect(ctx, key, h, r) }, func(err error) { d.finish(key, h, err) })
+		netns.Go(func() (err error) {
+			h.trunk, err = d.connect(ctx, key, r)
+			return err
+		}, func(err error) { d.finish(key, h, err) })
 	}
 	g.handshake.waiters++
 	return g.handshake, joined
 }
 
-func (d *Dialer[Key]) connect(ctx context.Context, key Key, h *handshake, r Request) (err error) {
-	h.trunk, err = connect(ctx, r, func(retired *Trunk) {
+func (d *Dialer[Key]) connect(ctx context.Context, key Key, r Request) (*Trunk, error) {
+	t, err := connect(ctx, r, func(retired *Trunk) {
 		d.change(key, func(g *group) {
 			g.trunks = slices.DeleteFunc(slices.Clone(g.trunks), func(t *Trunk) bool { return t == retired })
 		})
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	h.trunk.mu.Lock()
-	defer h.trunk.mu.Unlock()
-	if h.trunk.state == active {
-		d.change(key, func(g *group) { g.trunks = append(slices.Clip(g.trunks), h.trunk) })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.state == active {
+		d.change(key, func(g *group) { g.trunks = append(slices.Clip(g.trunks), t) })
 	}
-	return nil
+	return t, nil
 }
 
 // Retire has every trunk hang up when it has no streams.

@@ -30,7 +30,11 @@ func (o *Opening) Abandon() {
 // Open is Dial for a trunk that is there, and a listener that answers before the caller would
 // have to park. It needs no goroutine and no timer. Otherwise it returns what it has begun, or nothing.
 func (d *Dialer[Key]) Open(ctx context.Context, key Key) (*Stream, *Opening) {
-	for _, t := range d.trunks(key) {
+	trunks, wantsSpare := d.trunks(key)
+	if wantsSpare {
+		return nil, nil
+	}
+	for _, t := range trunks {
 		if !t.passesAtOnce() {
 			continue
 		}

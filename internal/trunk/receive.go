@@ -185,6 +185,7 @@ func (t *Trunk) receiveData(s *Stream, f frame) error {
 	if t.in.body, t.in.stream = f.value, s; !s.finishing() && s.window.growIfFull() {
 		s.owe(frameWindow)
 	}
+	t.carried(f.value)
 	large := f.value >= turn
 	if large != s.streaming.Load() {
 		s.streaming.Store(large)

@@ -103,7 +103,7 @@ func (claim) Expecting(func() bool) {}
 func (c claim) Claim() error        { return c() }
 
 func (r *rig) request() Request {
-	return Request{Options: r.options, Connect: r.connect, Attempt: claim(func() error { return nil })}
+	return Request{Options: r.options, Connect: r.connect, ConnectSpare: r.connect, Attempt: claim(func() error { return nil })}
 }
 
 func (r *rig) adopt(s *Stream, err error) (*Stream, error) {

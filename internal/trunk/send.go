@@ -209,7 +209,7 @@ func (t *Trunk) sendData(s *Stream, p []byte, most int) int {
 	t.sendFor(s, frameData, length, p[:length])
 	s.credit, s.written = s.credit-length, s.written+uint64(length)
 	s.lastData, s.lastFrame = t.out.sent, t.out.sent
-	if length <= t.info.Inline {
+	if t.carried(length); length <= t.info.Inline {
 		s.smallFrames++
 	} else {
 		s.largeFrames++

@@ -60,8 +60,9 @@ type Trunk struct {
 	fruitless int
 	idle      *time.Timer
 
-	out outbound
-	in  inbound
+	out  outbound
+	in   inbound
+	load load
 	// wokeCaller says that a small frame has gone to a blocked reader. It needs no lock.
 	wokeCaller atomic.Bool
 

@@ -55,6 +55,7 @@ type dial struct {
 	tcp       transport.TCPStack
 	dedicated bool
 	onlyBare  bool
+	spare     bool // its trunk is for later dials
 	resuming  resumption
 
 	begun            time.Time
@@ -83,7 +84,7 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 		d.Waiting(errNoAnswer)
 		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
 			Options: trunkOptions(d.Sizes), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
-			Begun: d.Begun,
+			Begun: d.Begun, ConnectSpare: d.connectSpare,
 		})
 		switch {
 		case err == nil:
@@ -161,6 +162,11 @@ func (d *dial) connect(ctx context.Context) (trunk.Carrier, error) {
 	return carrier, nil
 }
 
+func (d *dial) connectSpare(ctx context.Context) (trunk.Carrier, error) {
+	spare := &dial{Attempt: transport.SoleAttempt, DialOptions: d.DialOptions, host: d.host, family: d.family, remote: d.remote, tcp: d.tcp, spare: true}
+	return spare.connect(ctx)
+}
+
 func findingOf(peer rsocket.Hello, family Family) finding {
 	switch {
 	case !peer.Extended():
@@ -208,6 +214,9 @@ func (d *dial) accept(peer rsocket.Hello) error {
 	if !d.onlyBare {
 		d.host.findings.note(d.remote, found)
 	}
+	if d.spare && !d.mayShare(found) {
+		return errUnshared
+	}
 	if err := d.yieldToTCP(found); err != nil {
 		return err
 	}
@@ -253,7 +262,7 @@ func (d *dial) newProver(carrier *resume.Carrier) *control.Prover {
 		Claim:  d.Claim,
 		Proven: func(conn net.Conn) { carrier.SetControl(newControlSocket(conn, tcp, settings)) },
 	}
-	if d.WithTCP {
+	if d.WithTCP && !d.spare {
 		options.Plain = d.keepPlain
 	}
 	return control.NewProver(control.Ends{Dialler: carrier.Info().Local, Listener: carrier.Info().Remote}, options)

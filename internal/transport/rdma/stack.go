@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
-	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/poller"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -17,9 +16,13 @@ import (
 // silence, for us to close it.
 const rescanEvery = 2 * time.Second
 
+// ampleMemlock has room for further CQs. Below it, they would take that of peers.
+const ampleMemlock = 64 << 20
+
 // A stack is a connection manager and the CQs of its devices.
 type stack struct {
 	*cm.Manager
+	host     verbs.Host
 	openings openings
 
 	mu     sync.Mutex
@@ -34,7 +37,7 @@ func openStack(host verbs.Host) (*stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stack{Manager: manager, pools: map[*verbs.Device]*qpstream.Pool{}, portEvents: map[*verbs.Device]*atomic.Uint64{}}
+	s := &stack{Manager: manager, host: host, pools: map[*verbs.Device]*qpstream.Pool{}, portEvents: map[*verbs.Device]*atomic.Uint64{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rescan = time.AfterFunc(rescanEvery, s.letGoOfRemovedDevices)
@@ -57,21 +60,15 @@ func (s *stack) poolOf(conn *cm.Conn, family Family) (*verbs.Device, *qpstream.P
 		cqs := poller.NewPool(device.Limits().CQEntries/scale, func(entries int) (poller.CQ, error) {
 			return device.CreateCQ(entries * scale)
 		})
-		if isSoftware(device.Info()) {
+		if device.IsSoftware() {
 			cqs.ForSoftware()
+		}
+		if s.host.MemlockLimit() >= ampleMemlock {
+			cqs.Spread()
 		}
 		s.pools[device] = qpstream.NewPool(cqs)
 	}
 	return device, s.pools[device], nil
-}
-
-func isSoftware(info verbs.DeviceInfo) bool {
-	for backend := range driver.Backends() {
-		if backend.Name == info.Driver {
-			return backend.Software
-		}
-	}
-	return false
 }
 
 // portVersion changes whenever the state or the addresses of a device's ports do.

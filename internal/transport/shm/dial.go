@@ -73,6 +73,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 			defer p.start()()
 			return d.connect(ctx, remote)
 		},
+		ConnectSpare: func(ctx context.Context) (trunk.Carrier, error) { return d.connect(ctx, remote) },
 	})
 }
 
