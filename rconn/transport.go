@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -74,6 +75,9 @@ type Config struct {
 	// after about Idle + Count × Interval. Other queue pairs, and QUIC, take only Idle,
 	// as the time between their probes.
 	KeepAliveConfig net.KeepAliveConfig
+	// Control is as in net.ListenConfig: it is called with a listener's TCP socket, before that
+	// is bound. In a Dialer it stands for Dialer.Control, if that is nil.
+	Control func(network, address string, c syscall.RawConn) error
 
 	// The options from here to AckTimeout are for a *Conn, and TCP and QUIC ignore
 	// them. Zero gives the default, and the two ends need not agree. One that is

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/cm"
@@ -26,6 +27,7 @@ type Config[Name ~string] struct {
 	Transports                []Name
 	KeepAlive                 time.Duration
 	KeepAliveConfig           net.KeepAliveConfig
+	Control                   func(network, address string, c syscall.RawConn) error
 	SendDepth, ReceiveDepth   int
 	InlineSize                int
 	SendBuffer, ReceiveBuffer int
