@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -54,8 +55,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		}
 		return nil
 	})
-	err := root.Run(ctx, append([]string{root.Name}, args...))
-	if err != nil {
+	err := root.Run(ctx, append([]string{root.Name}, detachValues(args)...))
+	if err != nil && !errors.Is(err, errSilent) {
 		fmt.Fprintln(stderr, "rconn:", escape(explain(err)))
 	}
 	return statusOf(err)

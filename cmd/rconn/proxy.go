@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -131,23 +130,4 @@ func (p *proxy) join(ctx context.Context, client, target connection) (sent, rece
 		}
 	}
 	return relay.forth.bytes.Load(), relay.back.bytes.Load(), err
-}
-
-// awaitIdle returns an error once no byte has moved for the limit, or up to a
-// quarter more. It looks now and then, so that copying need not touch a timer.
-func (r *relay) awaitIdle(ctx context.Context, limit time.Duration) error {
-	ticker := time.NewTicker(max(limit/8, time.Millisecond))
-	defer ticker.Stop()
-	seen, since := int64(0), time.Now()
-	for time.Since(since) < limit {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-		}
-		if bytes := r.forth.bytes.Load() + r.back.bytes.Load(); bytes != seen {
-			seen, since = bytes, time.Now()
-		}
-	}
-	return fmt.Errorf("idle for %v", limit)
 }

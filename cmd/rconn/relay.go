@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync/atomic"
 	"syscall"
@@ -28,6 +29,7 @@ type relay struct {
 type flow struct {
 	from, to duplex
 	bytes    atomic.Int64
+	writing  atomic.Bool
 	ended    atomic.Bool // set before the half-close
 }
 
@@ -72,11 +74,13 @@ func (f *flow) copy(bufferSize size, opposite *flow) error {
 	for {
 		n, readErr := f.from.Read(buffer)
 		if n > 0 {
+			f.writing.Store(true)
 			written, err := f.to.Write(buffer[:n])
 			f.bytes.Add(int64(written))
 			if err != nil {
 				return writeError{err}
 			}
+			f.writing.Store(false)
 		}
 		switch {
 		case readErr == nil:
@@ -93,4 +97,31 @@ func (f *flow) copy(bufferSize size, opposite *flow) error {
 		}
 		return nil
 	}
+}
+
+// An idleError says for how long no byte has moved.
+type idleError time.Duration
+
+func (e idleError) Error() string { return fmt.Sprint("idle for ", time.Duration(e)) }
+
+// holdsBytes reports whether some have been read, and are not yet written.
+func (r *relay) holdsBytes() bool { return r.forth.writing.Load() || r.back.writing.Load() }
+
+// awaitIdle returns an error once no byte has moved for the limit, or up to a
+// quarter more. It looks now and then, so that copying need not touch a timer.
+func (r *relay) awaitIdle(ctx context.Context, limit time.Duration) error {
+	ticker := time.NewTicker(max(limit/8, time.Millisecond))
+	defer ticker.Stop()
+	seen, since := int64(0), time.Now()
+	for time.Since(since) < limit {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		if bytes := r.forth.bytes.Load() + r.back.bytes.Load(); bytes != seen {
+			seen, since = bytes, time.Now()
+		}
+	}
+	return idleError(limit)
 }

@@ -37,6 +37,9 @@ func (e statusError) Unwrap() error { return e.error }
 
 var errInterrupted = statusError{statusInterrupted, errors.New("interrupted")}
 
+// errSilent is a failure of which only the exit status tells.
+var errSilent = errors.New("failed")
+
 func usagef(format string, args ...any) error {
 	return statusError{statusUsage, fmt.Errorf(format, args...)}
 }
