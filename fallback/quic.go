@@ -3,6 +3,7 @@ package fallback
 import (
 	"context"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
@@ -58,3 +59,31 @@ func (c *QUICConn) SetReadDeadline(t time.Time) error { return c.conn().SetReadD
 
 // SetWriteDeadline sets the deadline of present and future Writes.
 func (c *QUICConn) SetWriteDeadline(t time.Time) error { return c.conn().SetWriteDeadline(t) }
+
+// SetLinger is as in rconn.Conn.
+func (c *QUICConn) SetLinger(seconds int) error { return c.conn().SetLinger(seconds) }
+
+// SetNoDelay has no effect, as in rconn.Conn.
+func (c *QUICConn) SetNoDelay(noDelay bool) error { return c.conn().SetNoDelay(noDelay) }
+
+// SetKeepAlive is as in rconn.Conn.
+func (c *QUICConn) SetKeepAlive(on bool) error { return c.conn().SetKeepAlive(on) }
+
+// SetKeepAlivePeriod is as in rconn.Conn.
+func (c *QUICConn) SetKeepAlivePeriod(idle time.Duration) error {
+	return c.conn().SetKeepAlivePeriod(idle)
+}
+
+// SetKeepAliveConfig is as in rconn.Conn, but a peer that is stopped does not answer.
+func (c *QUICConn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
+	return c.conn().SetKeepAliveConfig(config)
+}
+
+// SetReadBuffer is as in rconn.Conn.
+func (c *QUICConn) SetReadBuffer(bytes int) error { return c.conn().SetReadBuffer(bytes) }
+
+// SetWriteBuffer has no effect, as in rconn.Conn.
+func (c *QUICConn) SetWriteBuffer(bytes int) error { return c.conn().SetWriteBuffer(bytes) }
+
+// SyscallConn is for pools that peek, as in rconn.Conn.
+func (c *QUICConn) SyscallConn() (syscall.RawConn, error) { return c.conn().SyscallConn() }

@@ -11,7 +11,6 @@ import (
 	"reflect"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -187,15 +186,6 @@ func (n network) netBuffers(t *testing.T) {
 	assert.EqualValues(t, len(whole), count)
 	assert.Empty(t, buffers)
 	requireRead(t, server, whole)
-}
-
-// Pools peek at a descriptor if they find one, and discard the connection if that fails.
-func (n network) onlyASocketIsASyscallConn(t *testing.T) {
-	client, _ := n.pair(t)
-	_, isSocket := client.(*net.TCPConn)
-	_, hasDescriptor := client.(syscall.Conn)
-	assert.Equal(t, n.isSocket() && !n.emulatedTCP, isSocket)
-	assert.Equal(t, isSocket, hasDescriptor)
 }
 
 // The HTTP sessions check what net/http makes of it.

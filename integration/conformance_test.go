@@ -56,6 +56,8 @@ const (
 	needsCut
 	// needsReset leaves out bare rsockets, whose protocol has no such message.
 	needsReset
+	// needsDescriptor leaves out emulated TCP, and Windows.
+	needsDescriptor
 )
 
 // conformanceCases starts with the 34 things that programs assume of TCP, by number.
@@ -107,7 +109,14 @@ var conformanceCases = []conformanceCase{
 	{"27 contexts bound only the call", network.contextsBoundOnlyTheCall, ordinary},
 	{"27 dial errors", network.dialErrors, alone},
 	{"27 a port in use", network.portInUse, alone},
-	{"28 only a socket is a syscall.Conn", network.onlyASocketIsASyscallConn, ordinary},
+	{"28 a pool's peek sees the EOF, and takes no byte", network.peekSeesWhatASocketWould, needsDescriptor},
+	{"28 MySQL's pool loses no statement", network.mysqlPoolLosesNoStatement, needsDescriptor},
+	{"28 raw I/O loses no byte", network.rawIOLosesNothing, needsDescriptor},
+	{"28 a TCP socket copies from it", network.socketCopiesFromIt, needsDescriptor},
+	{"29 it has a socket's options", network.hasASocketsOptions, ordinary},
+	{"29 no linger resets", network.noLingerResets, needsReset},
+	{"29 a linger delivers", network.lingerDelivers, ordinary},
+	{"29 the read buffer can be made larger", network.readBufferGrows, needsReset},
 	{"29 gRPC keep-alive needs no TCPConn", network.grpcKeepAlive, ordinary},
 	{"29 gRPC notices a vanished host", network.grpcNoticesAVanishedHost, needsCut | long | alone},
 	{"30 HTTP carries files", network.httpFiles, ordinary},
@@ -168,6 +177,7 @@ func (n network) runCases(t *testing.T, length caseTraits) {
 func (n network) canRun(c conformanceCase) bool {
 	return (c.traits&needsNames == 0 || n.resolving != nil) &&
 		(c.traits&needsChild == 0 || n.childDials != "" && canStopProcesses) &&
+		(c.traits&needsDescriptor == 0 || runtime.GOOS != "windows" && (!n.emulatedTCP || !n.isSocket())) &&
 		(c.traits&needsCut == 0 || n.cut != nil) &&
 		(c.traits&needsReset == 0 || !n.bare)
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/testutil/testcert"
-	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 func startRedis(t *testing.T) *database {
@@ -40,9 +39,9 @@ func (n network) testRedis(t *testing.T, server *database) {
 
 const noRetries = -1
 
-func (n network) newRedisClient(t *testing.T, proxy *databaseProxy, retries int) *redis.Client {
+func (n network) newRedisClient(t *testing.T, proxy *databaseProxy) *redis.Client {
 	client := redis.NewClient(&redis.Options{
-		Addr: proxy.address, Dialer: n.dial, PoolSize: poolSize, MaxRetries: retries, ContextTimeoutEnabled: true,
+		Addr: proxy.address, Dialer: n.dial, PoolSize: poolSize, MaxRetries: noRetries, ContextTimeoutEnabled: true,
 		DialTimeout: patience, ReadTimeout: patience, PoolTimeout: patience,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	})
@@ -52,7 +51,7 @@ func (n network) newRedisClient(t *testing.T, proxy *databaseProxy, retries int)
 
 func (n network) redisPoolIsReused(t *testing.T, server *database) {
 	proxy := startDatabaseProxy(t, n.listener(t), server)
-	client, ctx := n.newRedisClient(t, proxy, noRetries), bounded(t)
+	client, ctx := n.newRedisClient(t, proxy), bounded(t)
 	overPool(t, 60, func(i int) error {
 		key, value := fmt.Sprint("key ", i), noise(i*i*i)
 		err := client.Set(ctx, key, value, 0).Err()
@@ -65,7 +64,7 @@ func (n network) redisPoolIsReused(t *testing.T, server *database) {
 
 func (n network) redisStreams(t *testing.T, server *database) {
 	const messages = 200
-	client, ctx := n.newRedisClient(t, startDatabaseProxy(t, n.listener(t), server), noRetries), bounded(t)
+	client, ctx := n.newRedisClient(t, startDatabaseProxy(t, n.listener(t), server)), bounded(t)
 	subscription := client.Subscribe(ctx, "news")
 	defer subscription.Close()
 	_, err := subscription.Receive(ctx) // the confirmation
@@ -86,7 +85,7 @@ func (n network) redisStreams(t *testing.T, server *database) {
 }
 
 func (n network) redisCancel(t *testing.T, server *database) {
-	client, ctx := n.newRedisClient(t, startDatabaseProxy(t, n.listener(t), server), noRetries), bounded(t)
+	client, ctx := n.newRedisClient(t, startDatabaseProxy(t, n.listener(t), server)), bounded(t)
 	require.NoError(t, client.Ping(ctx).Err())
 	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
@@ -112,22 +111,13 @@ func fillRedisPool(t *testing.T, client *redis.Client) {
 	}
 }
 
-// On a socket, go-redis peeks for EOF before it uses an idle connection. Elsewhere
-// each stale connection costs one attempt.
+// Before it uses an idle connection, go-redis peeks for EOF.
 func (n network) redisRestart(t *testing.T, server *database) {
 	proxy := startDatabaseProxy(t, n.listener(t), server)
-	retrying, plain := n.newRedisClient(t, proxy, poolSize), n.newRedisClient(t, proxy, noRetries)
-	fillRedisPool(t, retrying)
-	fillRedisPool(t, plain)
+	client := n.newRedisClient(t, proxy)
+	fillRedisPool(t, client)
 	server.restartUnder(t, proxy)
-
-	require.NoError(t, retrying.Ping(bounded(t)).Err())
-	if n.transport != rconn.TCP {
-		for range poolSize {
-			require.Error(t, plain.Ping(bounded(t)).Err())
-		}
-	}
-	require.NoError(t, plain.Ping(bounded(t)).Err())
+	require.NoError(t, client.Ping(bounded(t)).Err())
 }
 
 func TestRedisExample(t *testing.T) {

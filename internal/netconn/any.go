@@ -144,22 +144,3 @@ func Protect(ctx context.Context, network string, conn net.Conn, handshake secur
 	c.use(protected)
 	return conn, nil
 }
-
-// protectedTCP is no *tls.Conn, so that programs treat it as they do the other
-// transports' connections.
-type protectedTCP struct {
-	connection
-	socket secure.Socket
-}
-
-// connection is the part of Conn that users see.
-type connection interface {
-	net.Conn
-	CloseRead() error
-	CloseWrite() error
-	Drain(context.Context) error
-	core() *Conn
-}
-
-// NetConn returns the socket, for its options. To read or write it breaks the connection.
-func (c *protectedTCP) NetConn() net.Conn { return c.socket }

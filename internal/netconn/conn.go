@@ -21,6 +21,7 @@ type Stream interface {
 	CloseWrite() error
 	Reset()
 	Drain(context.Context) error
+	Readable() bool
 	LocalAddr() netip.AddrPort
 	RemoteAddr() netip.AddrPort
 	SetReadDeadline(time.Time) error
@@ -38,6 +39,8 @@ type Conn struct {
 	cleanup runtime.Cleanup
 
 	toldReader, toldDrainer, toldAnybody atomic.Bool // of the stream's failure
+	closed                               atomic.Bool
+	linger                               atomic.Int32 // one more than SetLinger's seconds
 
 	fellBack atomic.Pointer[error] // see RecordFallback
 }
@@ -90,7 +93,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // Close closes the stream.
 func (c *Conn) Close() error {
 	c.cleanup.Stop()
-	return c.closeError(c.stream.Close())
+	return c.closeError(c.closeStream())
 }
 
 // CloseRead is as in *net.TCPConn.

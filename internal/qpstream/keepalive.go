@@ -2,6 +2,7 @@ package qpstream
 
 import (
 	"cmp"
+	"net"
 	"syscall"
 	"time"
 
@@ -25,12 +26,33 @@ func (k *keepAlive) start(period time.Duration, tick func()) {
 	}
 }
 
+// ChangeKeepAlive implements netconn.Tunable. Only the idle time counts, since the device gives
+// up on the first probe that is not answered.
+func (s *Stream) ChangeKeepAlive(change func(*net.KeepAliveConfig)) {
+	s.Lock()
+	defer s.Unlock()
+	k := &s.keepAlive
+	if s.State() != socket.Established {
+		return
+	}
+	config := net.KeepAliveConfig{Enable: k.timer != nil, Idle: cmp.Or(max(0, k.period), socket.DefaultKeepAlive)}
+	if change(&config); k.timer != nil {
+		k.timer.Stop()
+	}
+	if k.period, k.timer = config.Idle, nil; config.Enable {
+		k.start(config.Idle, s.keepAliveTick)
+	}
+}
+
+// SetReadBuffer implements netconn.Tunable. It has no effect, as the window is pinned memory.
+func (*Stream) SetReadBuffer(int) {}
+
 func (s *Stream) keepAliveTick() {
 	s.Lock()
 	defer s.ProgressAndUnlock()
 	k := &s.keepAlive
 	switch {
-	case s.State() > socket.AwaitingAck:
+	case s.State() > socket.AwaitingAck, k.timer == nil:
 		return
 	case !s.out.queue.signalPending():
 		k.probeDue = true

@@ -116,18 +116,33 @@ func (s *Stream) peek() ([]byte, error) {
 	if err := s.whyNotReadable(); err != nil {
 		return nil, err
 	}
-	if len(s.held) == 0 {
-		if s.buffer == nil {
-			s.buffer = make([]byte, maxRecord)
-		}
-		n, err := s.decrypt(s.buffer)
-		if err != nil {
-			return nil, err
-		}
-		s.held = s.buffer[:n:n]
+	if err := s.hold(); err != nil {
+		return nil, err
 	}
 	s.peeking = true
 	return s.held, nil
+}
+
+// hold waits until some bytes are decrypted.
+func (s *Stream) hold() error {
+	if len(s.held) > 0 {
+		return nil
+	}
+	if s.buffer == nil {
+		s.buffer = make([]byte, maxRecord)
+	}
+	n, err := s.decrypt(s.buffer)
+	s.held = s.buffer[:n:n]
+	return err
+}
+
+// Readable reports whether Read would return at once. Records that hold no bytes do not count.
+func (s *Stream) Readable() bool {
+	s.handle.Reader.Lock()
+	defer s.handle.Reader.Unlock()
+	s.wire.nonblocking = true
+	defer func() { s.wire.nonblocking = false }()
+	return s.whyNotReadable() != nil || !errors.Is(s.hold(), os.ErrDeadlineExceeded)
 }
 
 // Write counts a record as taken once it is encrypted. The wire then sees to it.

@@ -20,8 +20,8 @@ type Socket interface {
 
 // Queues is what the kernel tells of a socket's queues.
 type Queues interface {
-	// Unread reports whether bytes have arrived that have not been read.
-	Unread() bool
+	// Readable reports whether Read would return at once.
+	Readable() bool
 	// Unacknowledged counts the bytes that the peer has not acknowledged, and says whether the
 	// connection has ended.
 	Unacknowledged() (count int, dead bool)
@@ -96,6 +96,21 @@ func (t tcp) awaitAcknowledgement(ctx context.Context, last int) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// DrainTCP waits until the peer's kernel has all that was written to a socket. After Close
+// that is this kernel's affair, which outlives the process.
+func DrainTCP(ctx context.Context, conn Socket) error {
+	err := tcp{conn, QueuesOf(conn)}.awaitAcknowledgement(ctx, 0)
+	if system, ok := conn.(*net.TCPConn); ok && errors.Is(err, socket.ErrBrokenPipe) && isClosed(system) {
+		return nil
+	}
+	return err
+}
+
+func isClosed(conn *net.TCPConn) bool {
+	raw, err := conn.SyscallConn()
+	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
 func addrPortOf(address net.Addr) netip.AddrPort {

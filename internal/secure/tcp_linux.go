@@ -6,14 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (k kernelQueues) Unread() (some bool) {
-	k.ask(func(fd int) {
-		queued, _ := unix.IoctlGetUint32(fd, unix.SIOCINQ)
-		some = queued > 0
-	})
-	return some
-}
-
 // Unacknowledged looks at the state first: a reset leaves the count as it was, but a
 // good end must not be taken for one.
 func (k kernelQueues) Unacknowledged() (count int, dead bool) {
@@ -26,9 +18,4 @@ func (k kernelQueues) Unacknowledged() (count int, dead bool) {
 		return math.MaxInt, true // nobody can tell any more
 	}
 	return count, dead
-}
-
-func (k kernelQueues) ask(question func(fd int)) (open bool) {
-	raw, err := k.conn.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) { question(int(fd)) }) == nil
 }

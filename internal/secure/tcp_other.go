@@ -2,7 +2,6 @@
 
 package secure
 
-// Without a look at the socket's queues, Close is as that of crypto/tls.
+// Without a look at the socket's queues, Close and Drain leave the bytes to the kernel.
 
-func (kernelQueues) Unread() bool                           { return false }
 func (kernelQueues) Unacknowledged() (count int, dead bool) { return 0, false }

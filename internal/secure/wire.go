@@ -22,8 +22,8 @@ type Carrier interface {
 	Reset()
 	// Drain waits until the carrier needs this process no more for what was written.
 	Drain(context.Context) error
-	// Unread reports whether Read would give bytes at once.
-	Unread() bool
+	// Readable reports whether Read would return at once.
+	Readable() bool
 	// AwaitLayer waits for done as Close would for the peer, and reports whether it came
 	// before a pause as long as the limit.
 	AwaitLayer(done context.Context, limit time.Duration) bool
@@ -60,7 +60,7 @@ type wire struct {
 func newWire(carrier Carrier) *wire { return &wire{carrier: carrier} }
 
 func (w *wire) Read(p []byte) (int, error) {
-	if w.nonblocking && !w.carrier.Unread() {
+	if w.nonblocking && !w.carrier.Readable() {
 		return 0, os.ErrDeadlineExceeded
 	}
 	n, err := w.carrier.Read(p)

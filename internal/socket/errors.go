@@ -14,6 +14,8 @@ var (
 	ErrLingered   error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer did not confirm the end of the connection"}
 	// ErrUnconfirmed is what Close gives when it stops waiting.
 	ErrUnconfirmed error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the peer has taken nothing for " + PauseLimit.String() + ", and the last bytes reach it only if this process stays"}
+	// ErrLingerOver takes its place if the program has set the time.
+	ErrLingerOver error = &Error{Errno: syscall.ETIMEDOUT, Cause: "the linger time is over, and the last bytes reach the peer only if this process stays"}
 	// ErrPeeking is what a read gives from within another's callback.
 	ErrPeeking = errors.New("the bytes to be read are lent to a ReadInPlace that has not returned")
 )

@@ -47,8 +47,17 @@ const (
 	HangUpWait = 5 * time.Second
 )
 
-// DefaultKeepAlive is the time between a protocol's probes of an idle peer, as in package net.
-const DefaultKeepAlive = 15 * time.Second
+// Package net's keep-alive: the time between probes of an idle peer, and how many may go unanswered.
+const (
+	DefaultKeepAlive = 15 * time.Second
+	DefaultProbes    = 9
+)
+
+// WholeSeconds rounds one of keep-alive's times up as package net does, within Linux's range.
+func WholeSeconds(d time.Duration) time.Duration {
+	const most = 32767 * time.Second
+	return (min(d, most) + time.Second - 1).Truncate(time.Second)
+}
 
 type goodbye uint8
 
@@ -146,7 +155,13 @@ func (s *Socket) peerLeft(how goodbye) {
 // ReceivedViolation says that the peer has broken the protocol. An EOF of its own that
 // Read has not reported no longer counts.
 func (s *Socket) ReceivedViolation(violation error) {
-	s.err, s.peerEOF = violation, false
+	s.peerEOF = false
+	s.GiveUp(violation)
+}
+
+// GiveUp breaks the connection from this end, and makes a reset due.
+func (s *Socket) GiveUp(cause error) {
+	s.err = cause
 	s.Abort()
 	s.WakeAll()
 }

@@ -73,13 +73,14 @@ func (s *Socket) WakeReader() {
 	}
 }
 
-// Unread reports whether Read would give bytes at once. Those that the peer has seen
+// Readable reports whether Read would return at once. Bytes that the peer has seen
 // acknowledged count.
-func (s *Socket) Unread() bool {
+func (s *Socket) Readable() bool {
 	s.protocol.Poll()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.protocol.Buffered() > 0
+	ready, err := s.readable()
+	return ready || err != nil
 }
 
 // A Peeker is whoever is using unread bytes where they lie.

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
 // A KeepAlive is what Config.KeepAlive and Config.KeepAliveConfig come to. The zero value is
@@ -47,23 +49,29 @@ func (k KeepAlive) Period() time.Duration {
 
 // OnSocket returns the figures that a TCP socket then has on Linux, all positive.
 func (k KeepAlive) OnSocket() KeepAlive {
-	const maxSeconds, maxCount = 32767, 127
+	const maxCount = 127
 	seconds := func(d time.Duration, sysctl string, linux int) time.Duration {
 		switch {
 		case d < 0:
 			return time.Duration(tcpSysctl(sysctl, linux)) * time.Second
 		case d == 0:
-			return 15 * time.Second
+			return socket.DefaultKeepAlive
 		}
-		return (min(d, maxSeconds*time.Second) + time.Second - 1).Truncate(time.Second)
+		return socket.WholeSeconds(d)
 	}
 	k.Idle, k.Interval = seconds(k.Idle, "keepalive_time", 7200), seconds(k.Interval, "keepalive_intvl", 75)
 	if k.Count = min(k.Count, maxCount); k.Count == 0 {
-		k.Count = 9
+		k.Count = socket.DefaultProbes
 	} else if k.Count < 0 {
 		k.Count = tcpSysctl("keepalive_probes", 9)
 	}
 	return k
+}
+
+// InForce is OnSocket in package net's form.
+func (k KeepAlive) InForce() net.KeepAliveConfig {
+	_, config := k.OnSocket().forNet()
+	return config
 }
 
 // SilenceLimit is how long an idle connection of package net waits for a peer that has

@@ -97,6 +97,8 @@ type Info struct {
 	// Burst is how much a writer who has had its turn may add out of turn, while its buffers are in
 	// the cache. It is for a carrier whose Room is exact, and that has news of it while an eighth is in use.
 	Burst int
+	// NoticesSilence says that it fails by itself, within seconds, if what it has sent is not acknowledged.
+	NoticesSilence bool
 	// DearFlush says that a flush takes a system call and a kernel thread.
 	DearFlush bool
 	// Crowded, if it is set, reports whether a frame would wait behind more than so many bytes that

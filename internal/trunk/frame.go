@@ -52,7 +52,7 @@ var frameTypes = [...]struct {
 	frameReady:    {"ready", 1, rsocket.MaxMappings<<mappingsShift | math.MaxUint16},
 	frameRefuse:   {"refuse", int(refusedRetired), int(refusedPortInUse)},
 	frameConfirm:  {"confirm", 0, 0},
-	frameWindow:   {"window", 1, maxWindow + overdraft},
+	frameWindow:   {"window", 0, maxWindow + overdraft},
 	frameEOF:      {"EOF", 0, 0},
 	frameClose:    {"close", 0, maxValue},
 	frameReset:    {"reset", 0, 0},

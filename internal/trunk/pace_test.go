@@ -77,7 +77,7 @@ func TestCorkIsGoneWhenTheWokenReadersHaveRun(t *testing.T) {
 		})
 		serving.Wait()
 		for i := 0; i < len(clients); i += 2 {
-			require.True(r, clients[i].Unread())
+			require.True(r, clients[i].Readable())
 		}
 	})
 }

@@ -48,6 +48,7 @@ type Stream struct {
 
 	mappings     *mappings // nil until either end maps a buffer
 	peerMappings int
+	keepAlive    *keepAlive // nil until the program changes it
 
 	smallFrames, largeFrames uint64
 	batches, lastBatch       uint64
@@ -168,6 +169,15 @@ func (s *Stream) Overdraw() {
 	defer s.ProgressAndUnlock()
 	s.overdrawn = true
 	s.WakeWriter()
+}
+
+// SetReadBuffer implements netconn.Tunable.
+func (s *Stream) SetReadBuffer(bytes int) {
+	s.Lock()
+	defer s.ProgressAndUnlock()
+	if !s.finishing() && s.window.fix(bytes) && !s.PeerEOF() {
+		s.owe(frameWindow)
+	}
 }
 
 // allowance is how much Write may still take.

@@ -13,6 +13,7 @@
 package trunk
 
 import (
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,8 @@ type Options struct {
 	Lifetime time.Duration
 	// IdleLimit, unless it is 0, replaces that constant for a dialler.
 	IdleLimit time.Duration
+	// KeepAlive is what the carrier keeps to, and a stream's own starts from. It is zero where no host can vanish.
+	KeepAlive net.KeepAliveConfig
 	// MaxTrunks, unless it is 0, replaces a listener's usual limit.
 	MaxTrunks int
 	// Mappings is how many buffers the peer of each stream can have mapped at once.
@@ -225,6 +228,9 @@ func (t *Trunk) forget(s *Stream, failure error) {
 	delete(t.streams, s.id)
 	s.forgotten = true
 	s.stall.Note(false)
+	if s.keepAlive != nil {
+		s.keepAlive.timer.Stop()
+	}
 	if s.mappings != nil {
 		s.mappings.vacateAll()
 	}

@@ -28,6 +28,15 @@ func newWindow(fixedSize int) window {
 	return window{size: size, fixed: fixedSize != 0, room: initialWindow, owed: size - initialWindow}
 }
 
+// fix gives the window a size for good, or as much of it as the budget allows. It reports whether a grant is due.
+func (w *window) fix(size int) bool {
+	for size = min(max(size, initialWindow), maxWindow); size > w.size && !w.charge(size); {
+		size = max(size/2, w.size)
+	}
+	w.owed, w.size, w.fixed = w.owed+size-w.size, size, true
+	return w.owed > 0
+}
+
 // arrive reports whether the peer had room for so many bytes.
 func (w *window) arrive(n int) bool {
 	w.room -= n

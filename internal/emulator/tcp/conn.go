@@ -137,11 +137,6 @@ func (c *Conn) CloseRead() error { return c.change("close", func(s *socket) { s.
 // CloseWrite is as in *net.TCPConn.
 func (c *Conn) CloseWrite() error { return c.change("close", (*socket).shutWrite) }
 
-// SetLinger with 0 has Close reset the connection. Close never waits.
-func (c *Conn) SetLinger(seconds int) error {
-	return c.change("set", func(s *socket) { s.noLinger = seconds == 0 })
-}
-
 // SetDeadline implements net.Conn.
 func (c *Conn) SetDeadline(t time.Time) error {
 	return c.change("set", func(*socket) { c.readDeadline, c.writeDeadline = t, t })
@@ -181,10 +176,11 @@ func (c *Conn) opError(op string, cause error) error {
 	return &net.OpError{Op: op, Net: c.network, Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: cause}
 }
 
-// Unread implements secure.Queues.
-func (c *Conn) Unread() bool {
+// Readable implements secure.Queues.
+func (c *Conn) Readable() bool {
 	defer c.socket.host.lock()()
-	return c.socket.received.Len() > 0
+	s := c.socket
+	return c.closed || s.received.Len() > 0 || s.finReceived || s.readShut || s.ended
 }
 
 // Unacknowledged implements secure.Queues.

@@ -28,10 +28,12 @@ type Options struct {
 	// TLS has been checked.
 	TLS       *tls.Config
 	KeepAlive time.Duration
+	// Probes is where the keep-alive of a single connection starts from.
+	Probes net.KeepAliveConfig
 }
 
 func (o Options) trunkOptions() trunk.Options {
-	options := trunk.Options{Window: window, MaxTrunks: maxTrunks}
+	options := trunk.Options{Window: window, MaxTrunks: maxTrunks, KeepAlive: o.Probes}
 	if o.TLS != nil {
 		options.Lifetime, options.IdleLimit = certifiedLifetime, certifiedIdleLimit
 	}

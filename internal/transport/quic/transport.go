@@ -92,7 +92,7 @@ func (l listener) Close() error {
 }
 
 func optionsOf(o transport.Options) Options {
-	return Options{TLS: o.TLS, KeepAlive: o.KeepAlive.Period()}
+	return Options{TLS: o.TLS, KeepAlive: o.KeepAlive.Period(), Probes: o.KeepAlive.InForce()}
 }
 
 func newConn(network string, s Stream) net.Conn {

@@ -83,7 +83,7 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 		d.Expecting(d.lag.excusesPeer)
 		d.Waiting(errNoAnswer)
 		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
-			Options: trunkOptions(d.Sizes), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
+			Options: trunkOptions(d.Sizes, d.KeepAlive), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
 			Begun: d.Begun, ConnectSpare: d.connectSpare,
 		})
 		switch {
@@ -99,8 +99,8 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 	}
 }
 
-func trunkOptions(sizes qpstream.Sizes) trunk.Options {
-	return trunk.Options{Window: sizes.ReceiveBuffer, Mappings: sizes.Mappings()}
+func trunkOptions(sizes qpstream.Sizes, keepAlive transport.KeepAlive) trunk.Options {
+	return trunk.Options{Window: sizes.ReceiveBuffer, Mappings: sizes.Mappings(), KeepAlive: keepAlive.InForce()}
 }
 
 // withTCPResult has the control connection stand for the dial's own over TCP. Its server

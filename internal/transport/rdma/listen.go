@@ -95,7 +95,7 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 	l.offers.Others = l.others
 	var open context.Context
 	open, l.stop = context.WithCancel(context.Background())
-	trunks := trunkOptions(options.Sizes)
+	trunks := trunkOptions(options.Sizes, options.Shared.KeepAlive)
 	trunks.Ports = options.Ports
 	l.trunks = trunk.NewListener(trunks, options.Refused)
 	l.running.Go(func() { l.supervise(open) })

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package secure
+
+func (kernelQueues) Readable() bool { return false }
