@@ -213,8 +213,9 @@ func TestKernelBenchComparesTransports(t *testing.T) {
 	report := run(t, "rconn bench -timeout 30s -sizes 64,64k -conns 2 -duration 20ms "+listeningAddress(t, server))
 	t.Log("\n" + report)
 	for _, name := range []rconn.Transport{rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP} {
-		assert.Regexp(t, fmt.Sprintf(`64KiB +2  %s +[1-9].*B/s`, name), report)
+		assert.Regexp(t, fmt.Sprintf(`64KiB +2  %s +[1-9].*B/s( +[1-9]\S*s\+[1-9]\S*s){2}\n`, name), report)
 	}
+	assert.Regexp(t, `shared  rdma +[1-9].*s\n +dedicated  rdma +[1-9].*s\n`, report)
 	require.NoError(t, server.cmd.Process.Signal(os.Interrupt))
 	assert.Empty(t, server.finish())
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
+// usualMaxConns has room for manyConnections.
+const usualMaxConns = 1024
+
 func benchCommand() *cli.Command {
 	var transports transportList
 	client, server := benchClient{sizes: sizeList{64, 4 * kib, mib}}, benchServer{maxSize: 16 * mib}
@@ -24,8 +27,12 @@ func benchCommand() *cli.Command {
 			Value: []int{1}, Destination: &client.conns,
 			Validator: func(counts []int) error { return atLeast(1)(slices.Min(append(counts, 1))) },
 		},
+		&cli.IntFlag{
+			Category: ofClient, Name: "dials", Usage: "time at most this `number` of dials for a row; 0 leaves those rows out",
+			Value: 1000, Destination: &client.dials, Validator: atLeast(0),
+		},
 		&cli.DurationFlag{
-			Category: ofClient, Name: "duration", Usage: "take this `time` for each latency and each throughput",
+			Category: ofClient, Name: "duration", Usage: "take this `time` for each latency, throughput and row of dials",
 			Value: time.Second, Destination: &client.duration, Validator: atLeast(time.Millisecond),
 		},
 		&cli.DurationFlag{
@@ -37,7 +44,7 @@ func benchCommand() *cli.Command {
 		&cli.GenericFlag{Category: ofServer, Name: "max-size", Usage: "refuse messages above this `size`", Value: &server.maxSize},
 		&cli.IntFlag{
 			Category: ofServer, Name: "max-conns", Usage: "serve this `number` of connections at once",
-			Value: 256, Destination: &server.maxConns, Validator: atLeast(1),
+			Value: usualMaxConns, Destination: &server.maxConns, Validator: atLeast(1),
 		},
 		&cli.DurationFlag{
 			Category: ofServer, Name: "max-duration", Usage: "refuse a measurement longer than this `time`",
@@ -46,11 +53,13 @@ func benchCommand() *cli.Command {
 	}
 	return &cli.Command{
 		Name:      "bench",
-		Usage:     "measure latency and throughput, on each transport side by side",
+		Usage:     "measure latency, throughput, dials and CPU, on each transport side by side",
 		UsageText: "rconn bench [options] HOST:PORT\nrconn bench [options] -l [HOST]:PORT",
 		Description: `Latency is the round trip of one message and its echo. Throughput is one way, to the
-server, and counts what the server has read. A transport that cannot be had is
-reported and left out; it never falls back. The server runs until Ctrl-C.
+server, and counts what the server has read. CPU is the client's + the server's, for
+one operation. Without -sizes and -conns there are also rows for 64 and 1000
+connections. A transport that cannot be had is reported and left out; it never
+falls back. The server runs until Ctrl-C.
 
 Examples:
   rconn bench -l :7471

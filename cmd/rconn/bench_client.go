@@ -18,10 +18,36 @@ import (
 type benchClient struct {
 	sizes             sizeList
 	conns             []int
+	dials             int
 	duration, timeout time.Duration
 
-	address  string
-	progress *progress
+	// usualRows says that the user has chosen neither sizes nor counts.
+	usualRows bool
+	address   string
+	progress  *progress
+}
+
+// A benchShape is so many connections, with messages of one size.
+type benchShape struct {
+	size  size
+	conns int
+}
+
+// manyConnections are among the usual rows, as far as the server allows.
+var manyConnections = []benchShape{{64, 64}, {64, 1000}, {16 * kib, 1000}}
+
+func (c *benchClient) shapes(serverConns int64) (shapes []benchShape) {
+	for _, conns := range c.conns {
+		for _, size := range c.sizes {
+			shapes = append(shapes, benchShape{size, conns})
+		}
+	}
+	for _, shape := range manyConnections {
+		if shape.conns = int(min(int64(shape.conns), serverConns)); c.usualRows && !slices.Contains(shapes, shape) {
+			shapes = append(shapes, shape)
+		}
+	}
+	return shapes
 }
 
 func (c *benchClient) run(ctx context.Context, cmd *cli.Command, config rconn.Config, address string) error {
@@ -29,6 +55,7 @@ func (c *benchClient) run(ctx context.Context, cmd *cli.Command, config rconn.Co
 		return err
 	}
 	c.address, c.progress = address, newProgress(cmd.Root().ErrWriter)
+	c.usualRows = !cmd.IsSet("sizes") && !cmd.IsSet("conns")
 	err := c.compare(ctx, config.Transports, newPrinter(cmd, cmd.Root().Writer))
 	if ctx.Err() != nil {
 		return errInterrupted
@@ -37,64 +64,83 @@ func (c *benchClient) run(ctx context.Context, cmd *cli.Command, config rconn.Co
 }
 
 func (c *benchClient) compare(ctx context.Context, wanted []rconn.Transport, reports *printer) error {
-	transports, err := c.reachable(ctx, wanted, reports)
+	transports, limits, err := c.reachable(ctx, wanted, reports)
 	if err != nil {
 		return err
 	}
-	rows, failures := 0, 0
-	for _, conns := range c.conns {
-		for _, size := range c.sizes {
-			for _, transport := range transports {
-				row := benchRow{Event: "result", Transport: transport, Size: size, Conns: conns, first: rows == 0}
-				rows++
-				place := fmt.Sprintf("[%d/%d] %s, %v x %d:", rows, len(c.conns)*len(c.sizes)*len(transports), transport, size, conns)
-				if err := c.measure(ctx, &row, place); ctx.Err() != nil {
-					return err
-				} else if err != nil {
-					row.Error = explain(err)
-					failures++
-				}
-				if err := reports.print(row); err != nil {
-					return err
-				}
-			}
+	var rows []measurement
+	for _, shape := range c.shapes(limits.Conns) {
+		for _, transport := range transports {
+			rows = append(rows, &benchRow{Event: "result", Transport: transport, Size: shape.size, Conns: shape.conns, first: len(rows) == 0})
+		}
+	}
+	if c.dials > 0 {
+		rows = append(rows, dialRows(transports)...)
+	}
+
+	failures := 0
+	for i, row := range rows {
+		if err := row.measure(ctx, c, fmt.Sprintf("[%d/%d]", i+1, len(rows))); ctx.Err() != nil {
+			return err
+		} else if err != nil {
+			row.fail(err)
+			failures++
+		}
+		if err := reports.print(row); err != nil {
+			return err
 		}
 	}
 	if failures > 0 {
-		return fmt.Errorf("%d of %d measurements failed", failures, rows)
+		return fmt.Errorf("%d of %d measurements failed", failures, len(rows))
 	}
 	return nil
 }
 
+// A measurement is a row that fills itself in.
+type measurement interface {
+	report
+	measure(ctx context.Context, c *benchClient, place string) error
+	fail(error)
+}
+
 // reachable asks for the largest load, so that a refusal comes before any measuring.
-func (c *benchClient) reachable(ctx context.Context, wanted []rconn.Transport, reports *printer) (found []rconn.Transport, _ error) {
-	largest := benchRequest{benchMagic, modeEcho, benchLoad{int64(slices.Max(c.sizes)), int64(slices.Max(c.conns)), c.duration}}
+func (c *benchClient) reachable(
+	ctx context.Context, wanted []rconn.Transport, reports *printer,
+) (found []rconn.Transport, limits benchLimits, _ error) {
+	largest := c.request(modeEcho, slices.Max(c.sizes), slices.Max(c.conns))
 	for _, transport := range wanted {
-		conn, err := c.open(ctx, transport, largest)
+		conn, told, err := c.open(ctx, only(transport), largest)
 		if err == nil {
-			found = append(found, transport)
+			found, limits = append(found, transport), told
 			_ = conn.Close()
 		} else if statusOf(err) == statusUsage || ctx.Err() != nil {
-			return nil, err
+			return nil, limits, err
 		} else if err := reports.print(leftOut{"unavailable", transport, explain(err)}); err != nil {
-			return nil, err
+			return nil, limits, err
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("no transport reaches `rconn bench -l` at %s; try `rconn doctor %[1]s`", c.address)
+		return nil, limits, fmt.Errorf("no transport reaches `rconn bench -l` at %s; try `rconn doctor %[1]s`", c.address)
 	}
-	return found, nil
+	return found, limits, nil
 }
 
-func (c *benchClient) open(ctx context.Context, transport rconn.Transport, request benchRequest) (connection, error) {
-	dialer := rconn.Dialer{Config: rconn.Config{Transports: []rconn.Transport{transport}}, Timeout: c.timeout}
+func only(transport rconn.Transport) rconn.Config {
+	return rconn.Config{Transports: []rconn.Transport{transport}}
+}
+
+func (c *benchClient) request(mode benchMode, size size, conns int) benchRequest {
+	return benchRequest{benchMagic, mode, benchLoad{int64(size), int64(conns), c.duration}}
+}
+
+func (c *benchClient) open(ctx context.Context, config rconn.Config, request benchRequest) (_ connection, limits benchLimits, _ error) {
+	dialer := rconn.Dialer{Config: config, Timeout: c.timeout}
 	conn, err := asConnection(dialer.DialContext(ctx, "tcp", c.address))
 	if err != nil {
-		return nil, err
+		return nil, limits, err
 	}
 	defer context.AfterFunc(ctx, func() { netconn.Reset(conn) })()
 	_ = conn.SetDeadline(time.Now().Add(c.timeout))
-	var limits benchLimits
 	if err = send(conn, request); err == nil {
 		limits, err = receive[benchLimits](conn)
 	}
@@ -103,49 +149,60 @@ func (c *benchClient) open(ctx context.Context, transport rconn.Transport, reque
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, err
+		return nil, limits, err
 	}
-	return conn, nil
+	return conn, limits, nil
 }
 
-func (c *benchClient) measure(ctx context.Context, row *benchRow, place string) error {
-	request := benchRequest{benchMagic, modeEcho, benchLoad{int64(row.Size), int64(row.Conns), c.duration}}
-	workers, _, err := c.phase(ctx, row.Transport, request, place)
+func (r *benchRow) measure(ctx context.Context, c *benchClient, place string) error {
+	place = fmt.Sprintf("%s %s, %v x %d:", place, r.Transport, r.Size, r.Conns)
+	echoes, err := c.phase(ctx, r.Transport, c.request(modeEcho, r.Size, r.Conns), place)
 	if err != nil {
 		return err
 	}
 	var times histogram
-	for _, w := range workers {
+	for _, w := range echoes.workers {
 		times.merge(&w.times)
 	}
-	row.RoundTrips, row.P50, row.P99, row.P999, row.Max = times.count, times.at(0.5), times.at(0.99), times.at(0.999), times.max
+	r.RoundTrips, r.percentiles, r.RoundTripCPU = times.count, percentilesOf(&times), echoes.cpu.per(times.count)
 
-	request.Mode = modeSink
-	if workers, row.Duration, err = c.phase(ctx, row.Transport, request, place); err != nil {
+	streams, err := c.phase(ctx, r.Transport, c.request(modeSink, r.Size, r.Conns), place)
+	if err != nil {
 		return err
 	}
-	row.Bytes = messagesOf(workers) * request.Size
-	row.BytesPerSecond = float64(row.Bytes) / row.Duration.Seconds()
+	writes := messagesOf(streams.workers)
+	r.Bytes, r.Duration, r.WriteCPU = writes*int64(r.Size), streams.took, streams.cpu.per(writes)
+	r.BytesPerSecond = float64(r.Bytes) / r.Duration.Seconds()
 	return nil
 }
 
-// phase opens all connections, and then runs them together. The first failure ends all.
-func (c *benchClient) phase(
-	ctx context.Context, transport rconn.Transport, request benchRequest, place string,
-) (workers []*worker, took time.Duration, _ error) {
+// A phaseResult leaves out the opening of the connections.
+type phaseResult struct {
+	workers []*worker
+	took    time.Duration
+	cpu     cpuCost
+}
+
+// phase opens all connections, and then runs them together.
+func (c *benchClient) phase(ctx context.Context, transport rconn.Transport, request benchRequest, place string) (result phaseResult, _ error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	message := make([]byte, request.Size)
 	for range request.Conns {
-		conn, err := c.open(ctx, transport, request)
+		conn, _, err := c.open(ctx, only(transport), request)
 		if err != nil {
-			return nil, 0, err
+			return result, err
 		}
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { netconn.Reset(conn) })()
-		workers = append(workers, &worker{conn: conn, message: message})
+		result.workers = append(result.workers, &worker{conn: conn, message: message})
 	}
+	result.cpu = c.metered(ctx, transport, func() { result.took = c.drive(result.workers, request, place, fail) })
+	return result, context.Cause(ctx)
+}
 
+// drive runs the workers for the request's duration. The first failure ends all.
+func (c *benchClient) drive(workers []*worker, request benchRequest, place string, fail func(error)) (took time.Duration) {
 	start := time.Now()
 	work, show := (*worker).echo, func(rate float64) string { return fmt.Sprintf("%.0f round trips/s", rate) }
 	if request.Mode == modeSink {
@@ -167,7 +224,7 @@ func (c *benchClient) phase(
 		})
 	}
 	working.Wait()
-	return workers, time.Since(start), context.Cause(ctx)
+	return time.Since(start)
 }
 
 // A worker drives one connection. It sends at least one message.

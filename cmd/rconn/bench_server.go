@@ -37,7 +37,8 @@ func (s *benchServer) run(ctx context.Context, cmd *cli.Command, config rconn.Co
 		return err
 	}
 	s.zeros = make([]byte, s.maxSize)
-	serve(ctx, l, s.maxConns, reports, func(_ int, client connection) {
+	slots := max(s.maxConns, s.maxConns+1) // one for modeCPU, unless that overflows
+	serve(ctx, l, slots, reports, func(_ int, client connection) {
 		defer context.AfterFunc(ctx, func() { netconn.Reset(client) })()
 		if err := s.answer(client); err == nil {
 			_ = client.Close()
@@ -67,17 +68,29 @@ func (s *benchServer) answer(client connection) error {
 	}
 
 	_ = client.SetDeadline(time.Now().Add(request.Duration).Add(benchGrace))
-	buffer := make([]byte, readBuffer)
-	if request.Mode == modeSink {
-		return sink(client, buffer)
+	switch request.Mode {
+	case modeSink:
+		return sink(client, make([]byte, readBuffer))
+	case modeCPU:
+		return answerEach(client, 1, func() error { return send(client, cpuTime()) })
+	default:
+		return answerEach(client, request.Size, func() error {
+			_, err := client.Write(s.zeros[:request.Size])
+			return err
+		})
 	}
+}
+
+// answerEach reads messages of one size until EOF.
+func answerEach(client connection, size int64, answer func() error) error {
+	buffer := make([]byte, min(size, int64(readBuffer)))
 	for {
-		if err := skip(client, request.Size, buffer); errors.Is(err, io.EOF) {
+		if err := skip(client, size, buffer); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if _, err := client.Write(s.zeros[:request.Size]); err != nil {
+		if err := answer(); err != nil {
 			return err
 		}
 	}

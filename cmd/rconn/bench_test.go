@@ -35,7 +35,7 @@ func TestBenchMeasuresWhatItCanReach(t *testing.T) {
 	for _, conns := range []int{1, 3} {
 		for _, size := range []size{1, 300 * kib} {
 			for _, transport := range []rconn.Transport{rconn.QUIC, rconn.TCP} {
-				row := next[benchRow](t, reports)
+				row := next[*benchRow](t, reports)
 				assert.Equal(t, []any{transport, size, conns}, []any{row.Transport, row.Size, row.Conns})
 				assert.IsNonDecreasing(t, []time.Duration{1, row.P50, row.P99, row.P999, row.Max})
 				assert.GreaterOrEqual(t, row.RoundTrips, int64(conns))
@@ -43,6 +43,52 @@ func TestBenchMeasuresWhatItCanReach(t *testing.T) {
 				assert.GreaterOrEqual(t, row.Duration, 5*time.Millisecond)
 			}
 		}
+	}
+	for _, want := range []string{"quic shared", "quic dedicated", "tcp none"} {
+		row := next[*dialRow](t, reports)
+		assert.Equal(t, want, string(row.Transport)+" "+string(row.Trunk))
+		assert.IsNonDecreasing(t, []time.Duration{1, row.P50, row.P99, row.P999, row.Max})
+		assert.Positive(t, row.Dials)
+	}
+}
+
+func TestBenchCutsItsUsualRowsToTheServersLimit(t *testing.T) {
+	_, address := startBenchServer(t, "-transports", "tcp", "-max-conns", "5")
+	result, stdout, stderr := execute(t, "bench", "-transports", "tcp", "-duration", "1ms", "-timeout", "1m", address)
+	require.Equal(t, statusOK, result, stderr)
+	assert.Regexp(t, `^.*CPU/TRIP +CPU/WRITE\n +64B +1 .*\n +4KiB +1 .*\n +1MiB +1 .*\n +64B +5 .*\n +16KiB +5 .*\n\n.*CPU/DIAL\n +none +tcp .*\n$`, stdout)
+}
+
+func TestBenchMakesNoMoreDialsThanAsked(t *testing.T) {
+	_, address := startBenchServer(t, "-transports", "tcp", "-max-conns", "1")
+	client, row := benchClient{address: address, dials: 7, duration: patience, timeout: patience}, dialRow{Transport: rconn.TCP}
+	require.NoError(t, row.measure(t.Context(), &client, ""))
+	assert.EqualValues(t, 7, row.Dials)
+}
+
+func TestBenchTakesTheServersCPUFromItsOwnClock(t *testing.T) {
+	for name, c := range map[string]struct {
+		readings []time.Duration
+		want     time.Duration
+	}{
+		"two readings": {[]time.Duration{time.Hour, 4 * time.Hour}, time.Hour},
+		"only one":     {[]time.Duration{time.Hour}, 0},
+		"it goes back": {[]time.Duration{time.Hour, 1}, 0},
+		"it hangs up":  {},
+	} {
+		l := listenTCP(t)
+		client, cost := benchClient{address: l.Addr().String(), duration: time.Second, timeout: patience}, make(chan cpuCost)
+		go func() { cost <- client.metered(t.Context(), rconn.TCP, func() {}) }()
+		server := acceptTCP(t, l)
+		request, err := receive[benchRequest](server)
+		require.NoError(t, err)
+		require.NoError(t, send(server, benchLimits{benchMagic, request.benchLoad}))
+		for _, reading := range c.readings {
+			hear(t, server, "\x00")
+			require.NoError(t, send(server, reading))
+		}
+		require.NoError(t, server.Close())
+		assert.Equal(t, c.want, (<-cost).per(3).Server, name)
 	}
 }
 
@@ -69,7 +115,7 @@ func TestBenchServerBoundsItsClients(t *testing.T) {
 func TestBenchKeepsItsRowsAtCtrlC(t *testing.T) {
 	_, address := startBenchServer(t, "-transports", "tcp")
 	client := start(t, "bench", "-json", "-transports", "tcp", "-duration", "20ms", "-sizes", strings.Repeat("64,", 5000)+"64", address)
-	assert.Positive(t, next[benchRow](t, client.stdout).Bytes)
+	assert.Positive(t, next[*benchRow](t, client.stdout).Bytes)
 	client.interrupt()
 	assert.Equal(t, statusInterrupted, <-client.result)
 }

@@ -13,7 +13,8 @@ import (
 // needed to say what was refused.
 //
 // In modeEcho the server answers each message with one of the same size. In
-// modeSink it reads until EOF, and answers with the count.
+// modeSink it reads until EOF, and answers with the count. In modeCPU it answers
+// each byte with the processor time that it has used.
 
 var benchMagic = [7]byte{'r', 'b', 'e', 'n', 'c', 'h', '1'}
 
@@ -24,6 +25,7 @@ type benchMode byte
 const (
 	modeEcho benchMode = 'e'
 	modeSink benchMode = 's'
+	modeCPU  benchMode = 'c'
 )
 
 // benchGrace is the time that a connection has beyond its measurement: for the
@@ -49,7 +51,7 @@ type benchLimits struct {
 func (most benchLimits) allow(r benchRequest) error {
 	switch {
 	case most.Magic != benchMagic || r.Magic != benchMagic,
-		r.Mode != modeEcho && r.Mode != modeSink, r.Size < 1, r.Conns < 1, r.Duration < 1:
+		r.Mode != modeEcho && r.Mode != modeSink && r.Mode != modeCPU, r.Size < 1, r.Conns < 1, r.Duration < 1:
 		return errNotBench
 	case r.Size > most.Size:
 		return usagef("the size %v is above the server's -max-size of %v", size(r.Size), size(most.Size))
@@ -62,7 +64,7 @@ func (most benchLimits) allow(r benchRequest) error {
 }
 
 type benchMessage interface {
-	benchRequest | benchLimits | int64
+	benchRequest | benchLimits | int64 | time.Duration
 }
 
 func send[M benchMessage](w io.Writer, message M) error {
