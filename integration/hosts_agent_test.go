@@ -35,7 +35,7 @@ func serveAgent([]string) error {
 	server := rpc.NewServer()
 	err = server.Register(&remote.Agent{MayDial: inGuest})
 	if inGuest {
-		err = errors.Join(err, server.RegisterName("Guest", guestService{}), registerEchoServices(server))
+		err = errors.Join(err, server.RegisterName("Guest", guestService{}), registerEchoServices(server), registerRaftNode(server))
 	}
 	if err == nil {
 		server.ServeConn(lifeline{control})
