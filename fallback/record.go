@@ -9,7 +9,7 @@ import (
 
 // ReasonOf returns why a connection from rconn or listener fell back, or nil if
 // it did not. One that has failed over to TCP has a reason until it is back on RDMA. It sees
-// through *tls.Conn.
+// through wrappers as rconn.TransportOf does.
 func ReasonOf(conn net.Conn) *Reason {
 	reason, _ := errors.AsType[*Reason](netconn.FallbackReason(conn))
 	return reason

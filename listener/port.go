@@ -117,9 +117,11 @@ func (p *port) admit(conn net.Conn, from subListener, limiter handshakeLimiter) 
 }
 
 func (p *port) deliver(conn net.Conn, from subListener) {
+	var why *fallback.Reason
 	if down, listed := p.rdmaDown(); listed && from.IsFallback() {
-		p.options.RecordFallback(conn, cmp.Or(down, &fallback.Reason{Cause: from.PeerChose}))
+		why = cmp.Or(down, &fallback.Reason{Cause: from.PeerChose})
 	}
+	p.options.Register(conn, why)
 	if !p.offer(acceptResult{conn: conn}) {
 		netconn.Reset(conn)
 	}

@@ -95,7 +95,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 			return nil, err
 		}
 	}
-	plan.RecordFallback(conn, plan.reasons(outcome.Failures))
+	plan.Register(conn, plan.reasons(outcome.Failures))
 	return conn, nil
 }
 

@@ -52,11 +52,13 @@ type ConnMetrics struct {
 // MetricsOf takes a snapshot of a connection, open or closed. It sees through
 // wrappers as TransportOf does.
 func MetricsOf(conn net.Conn) ConnMetrics {
+	conn = netconn.Find(conn)
 	metrics := ConnMetrics{Transport: TransportOf(conn)}
 	if reason := fallback.ReasonOf(conn); reason != nil {
 		metrics.Fallback = reason.Cause
 	}
-	if conn, ok := netconn.Innermost(conn).(*Conn); ok {
+	if ours := netconn.Of(conn); ours != nil && netconn.WithInPlace(ours) != nil {
+		conn := (*Conn)(ours)
 		counted := conn.stream().Counters()
 		metrics.Device, metrics.Counters = conn.stream().Route().Device, countersOf(counted)
 		if metrics.Device != "" { // only a device needs memory pinned
@@ -76,6 +78,9 @@ type Metrics struct {
 	PinnedBytes int64
 	// Fallbacks is fallback.Counts.
 	Fallbacks map[fallback.Cause]uint64
+	// OpenFallbacks counts the open connections that have a fallback reason now, each under
+	// the cause that keeps it from its first choice.
+	OpenFallbacks map[fallback.Cause]int
 	// Failovers counts the times that a trunk has moved from RDMA to TCP, with all its
 	// connections, and Failbacks the times that one has moved back.
 	Failovers, Failbacks uint64
@@ -95,8 +100,11 @@ type RouteMetrics struct {
 // in turn, so it suits a scrape, and not every request.
 func ProcessMetrics() Metrics {
 	metrics := Metrics{
-		PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts(),
+		PinnedBytes: transports.Pinned(), Fallbacks: fallback.Counts(), OpenFallbacks: map[fallback.Cause]int{},
 		Failovers: counters.Failovers.Load(), Failbacks: counters.Failbacks.Load(),
+	}
+	for reason := range netconn.OpenFallbacks() {
+		metrics.OpenFallbacks[reasonIn(reason).Cause]++
 	}
 	for route, total := range counters.ByRoute() {
 		metrics.Routes = append(metrics.Routes, RouteMetrics{

@@ -52,9 +52,9 @@ func namesInTable() (known, byDefault []Transport) {
 func (t Transport) String() string { return string(t) }
 
 // TransportOf says what carries a connection at present: one that began on RDMA is on TCP
-// while its trunk has failed over. It sees through *tls.Conn, and any other wrapper with a
-// NetConn method. For a connection that is neither this library's nor a *net.TCPConn, it
-// returns "".
+// while its trunk has failed over. It sees through *tls.Conn, and any other wrapper that has
+// a NetConn method or passes LocalAddr on. For a connection that is neither this library's
+// nor a *net.TCPConn, it returns "".
 func TransportOf(conn net.Conn) Transport { return Transport(netconn.TransportOf(conn)) }
 
 // transportsVariable names the environment variable that stands in for Config.Transports.

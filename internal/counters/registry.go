@@ -15,6 +15,14 @@ var (
 // A Route says what carries a connection.
 type Route struct{ Transport, Device string }
 
+// A Trunk is the one that a stream is on.
+type Trunk struct {
+	// ID is unique in the process, and not 0.
+	ID uint64
+	// Moves counts those to TCP and those back.
+	Moves uint64
+}
+
 // A Total is the sum over some connections.
 type Total struct {
 	Counters

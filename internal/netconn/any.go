@@ -77,12 +77,17 @@ const TCP = "tcp"
 
 // EmulatedTCP is embedded in a secure.Socket that stands in for a *net.TCPConn.
 type EmulatedTCP struct {
-	fellBack error // under the lock of fallbacks
+	conn net.Conn // the whole, for a weak pointer to this part
 }
 
 func (e *EmulatedTCP) emulated() *EmulatedTCP { return e }
 
-type emulatedSocket interface{ emulated() *EmulatedTCP }
+type emulatedSocket interface {
+	net.Conn
+	emulated() *EmulatedTCP
+	Closed() bool
+	Traffic() Traffic
+}
 
 // socketOf does not take a user's type that merely has a socket's methods.
 func socketOf(conn net.Conn) (secure.Socket, bool) {
@@ -93,33 +98,13 @@ func socketOf(conn net.Conn) (secure.Socket, bool) {
 	return nil, false
 }
 
-// TransportOf returns the name of the innermost connection's transport, or "".
-func TransportOf(conn net.Conn) string {
-	conn = Innermost(conn)
-	if _, ok := socketOf(conn); ok {
-		return TCP
-	} else if c := Of(conn); c == nil {
-		return ""
-	} else if c.onTCP() == nil {
-		return c.transport
-	}
-	return TCP
-}
-
-// onTCP returns why the connection's trunk is on its control connection, or nil.
-func (c *Conn) onTCP() (reason error) {
-	if stream, ok := c.carrier.(interface{ OnTCP() error }); ok {
-		return stream.OnTCP()
-	}
-	return nil
-}
-
 // Reset closes a connection so that its peer reads an error, not EOF.
 func Reset(conn net.Conn) {
 	if socket, ok := socketOf(conn); ok {
 		secure.OverTCP(socket).Reset()
 	} else if c := Of(conn); c != nil {
 		c.cleanup.Stop()
+		c.entry.remove()
 		c.stream.Reset()
 	} else {
 		_ = conn.Close()

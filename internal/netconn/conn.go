@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,8 @@ type Stream interface {
 // back to it, so it becomes unreachable when the program drops it.
 type Conn struct {
 	self
-	network, transport string
+	network string
+	entry   *entry
 
 	carrier secure.Carrier
 	stream  Stream // the carrier, or TLS on it
@@ -42,20 +44,28 @@ type Conn struct {
 	closed                               atomic.Bool
 	linger                               atomic.Int32 // one more than SetLinger's seconds
 
-	fellBack atomic.Pointer[error] // see RecordFallback
+	localOnce sync.Once
+	local     *net.TCPAddr
 }
 
 // New takes a transport's stream over. The network is the name that it was dialled or
 // accepted by.
 func New(network, transport string, carrier secure.Carrier) *Conn {
-	c := &Conn{network: network, transport: transport, carrier: carrier}
+	c := &Conn{network: network, entry: &entry{transport: transport, carrier: carrier}, carrier: carrier}
 	c.conn = c
 	c.use(carrier)
 	return c
 }
 
 func (c *Conn) use(s Stream) {
-	c.stream, c.cleanup = s, CloseWhenDropped(c, s.Close)
+	e := c.entry
+	c.stream, c.cleanup = s, CloseWhenDropped(c, func() error {
+		e.remove()
+		return s.Close()
+	})
+	if c.cleanup == (runtime.Cleanup{}) { // on a fake clock it stays open, but must leave the list
+		c.cleanup = runtime.AddCleanup(c, (*entry).remove, e)
+	}
 }
 
 // CloseWhenDropped has the garbage collector close what a handle stands for. The
@@ -93,6 +103,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // Close closes the stream.
 func (c *Conn) Close() error {
 	c.cleanup.Stop()
+	c.entry.remove()
 	return c.closeError(c.closeStream())
 }
 
@@ -106,9 +117,6 @@ func (c *Conn) CloseWrite() error { return c.shutdownError(c.stream.CloseWrite()
 func (c *Conn) Drain(ctx context.Context) error {
 	return c.opError("drain", c.report("write", c.stream.Drain(ctx), &c.toldDrainer))
 }
-
-// LocalAddr returns a *net.TCPAddr.
-func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.stream.LocalAddr()) }
 
 // RemoteAddr returns a *net.TCPAddr.
 func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.stream.RemoteAddr()) }

@@ -1,8 +1,11 @@
 package netconn
 
-// TCPReasons returns how many reasons of TCP connections are kept.
-func TCPReasons() int {
-	fallbacks.Lock()
-	defer fallbacks.Unlock()
-	return len(fallbacks.ofTCP)
+// Kept returns how many addresses and entries are.
+func Kept() (addresses, entries int) {
+	owners.Lock()
+	addresses = len(owners.of)
+	owners.Unlock()
+	registry.Lock()
+	defer registry.Unlock()
+	return addresses, len(registry.open)
 }

@@ -100,7 +100,7 @@ func NewCarrier(qp qpstream.Raw, options *Options, gate func(*Carrier) trunk.Gat
 	c := &Carrier{mu: qp.Mutex(), options: options, reading: true, hangUp: func() {}}
 	c.alive, c.end = context.WithCancel(context.Background())
 	c.info = trunk.Info{
-		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Where: c.where,
+		Route: s.Route(), Local: s.LocalAddr(), Remote: s.RemoteAddr(), Placer: placer{c}, Where: c.where, Moves: c.report.moves.Load,
 		MaxStreams: trunk.MaxStreams, Reserve: reserve, Inline: qp.MaxSend() - trunk.HeaderSize, NoticesSilence: options == nil,
 	}
 	if qp.Slot().Software() { // a card posts in nanoseconds, and sends a full ring in 100 µs

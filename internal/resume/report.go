@@ -9,7 +9,8 @@ import (
 // A report is what people are told of a carrier's moves.
 type report struct {
 	// now needs no lock, and is nil until the first move.
-	now atomic.Pointer[whereabouts]
+	now   atomic.Pointer[whereabouts]
+	moves atomic.Uint64
 
 	// The carrier's lock guards these.
 	untold  []error
@@ -38,6 +39,7 @@ const maxUntold = 64
 
 func (c *Carrier) noteMove(reason error) {
 	r := &c.report
+	r.moves.Add(1)
 	if c.noteReason(reason); len(r.untold) < maxUntold {
 		r.untold = append(r.untold, reason)
 	}

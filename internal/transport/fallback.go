@@ -11,10 +11,11 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 )
 
-// RecordFallback notes why a new connection is not on the first choice of transport: for
-// fallback.ReasonOf, for fallback.Counts and for the logger. It does nothing for a nil reason.
-func (o Options) RecordFallback(conn net.Conn, why *fallback.Reason) {
+// Register lists a connection that the program is about to get. A reason says why it is not on
+// the first choice of transport: to fallback.ReasonOf, to fallback.Counts and to the logger.
+func (o Options) Register(conn net.Conn, why *fallback.Reason) {
 	if why == nil {
+		netconn.Register(conn, nil, nil)
 		return
 	}
 	var causes []string
@@ -23,7 +24,7 @@ func (o Options) RecordFallback(conn net.Conn, why *fallback.Reason) {
 			causes = append(causes, string(reason.Cause))
 		}
 	}
-	netconn.RecordFallback(conn, why, causes)
+	netconn.Register(conn, why, causes)
 	if o.Logger != nil {
 		o.Log(slog.LevelInfo, "connection fell back", slog.String("transport", netconn.TransportOf(conn)),
 			slog.String("peer", netconn.Innermost(conn).RemoteAddr().String()), slog.Any("reason", why))

@@ -109,6 +109,8 @@ type Info struct {
 	// Where, if it is set, gives the present route, and why the bytes are on TCP if they are. It
 	// needs no lock.
 	Where func() (_ counters.Route, reason error)
+	// Moves, if it is set, counts the moves to TCP and back. It needs no lock.
+	Moves func() uint64
 	// These may be nil. The gate is a DiallerGate or a ListenerGate, as the role demands.
 	Gate   Gate
 	Placer Placer

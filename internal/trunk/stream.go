@@ -159,6 +159,15 @@ func (s *Stream) OnTCP() (reason error) {
 	return reason
 }
 
+// Trunk says which the stream is on.
+func (s *Stream) Trunk() counters.Trunk {
+	trunk := counters.Trunk{ID: s.trunk.id}
+	if moves := s.trunk.info.Moves; moves != nil {
+		trunk.Moves = moves()
+	}
+	return trunk
+}
+
 // Carrier returns that of the stream's trunk.
 func (s *Stream) Carrier() Carrier { return s.trunk.carrier }
 

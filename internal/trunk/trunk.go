@@ -44,6 +44,7 @@ type Options struct {
 // A Trunk is one end of a carrier, and the streams on it.
 type Trunk struct {
 	// These do not change.
+	id      uint64
 	mu      *sync.Mutex
 	carrier Carrier
 	info    Info
@@ -95,9 +96,11 @@ type role interface {
 	idleLimit() time.Duration
 }
 
+var lastTrunkID atomic.Uint64
+
 func newTrunk(carrier Carrier, options Options) *Trunk {
 	t := &Trunk{
-		mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options, made: time.Now(),
+		id: lastTrunkID.Add(1), mu: carrier.Mutex(), carrier: carrier, info: carrier.Info(), options: options, made: time.Now(),
 		streams: map[streamID]*Stream{},
 	}
 	t.info.MaxStreams = min(t.info.MaxStreams, MaxStreams)

@@ -19,9 +19,11 @@ type Conn struct {
 	netconn.EmulatedTCP
 	network string
 	socket  *socket
+	local   *net.TCPAddr
 	cleanup runtime.Cleanup
 
 	closed                      bool
+	read, written               uint64
 	writing                     bool // one Write at a time, so that their bytes do not mix
 	readDeadline, writeDeadline time.Time
 }
@@ -32,7 +34,7 @@ var _ interface {
 } = (*Conn)(nil)
 
 func newConn(network string, s *socket) *Conn {
-	c := &Conn{network: network, socket: s}
+	c := &Conn{network: network, socket: s, local: net.TCPAddrFromAddrPort(s.local)}
 	c.cleanup = runtime.AddCleanup(c, s.host.network.drop, s)
 	return c
 }
@@ -55,6 +57,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	defer c.socket.host.lock()()
 	n, err := c.peek(p)
 	if n > 0 {
+		c.read += uint64(n)
 		c.socket.consume(n)
 	}
 	return n, err
@@ -103,6 +106,7 @@ func (c *Conn) Write(p []byte) (n int, _ error) {
 	c.writing = true
 	defer func() {
 		c.writing = false
+		c.written += uint64(n)
 		s.changed.Broadcast()
 	}()
 	for {
@@ -164,7 +168,7 @@ func (c *Conn) change(op string, do func(*socket)) error {
 }
 
 // LocalAddr implements net.Conn.
-func (c *Conn) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(c.socket.local) }
+func (c *Conn) LocalAddr() net.Addr { return c.local }
 
 // RemoteAddr implements net.Conn.
 func (c *Conn) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(c.socket.remote) }
@@ -190,4 +194,19 @@ func (c *Conn) Unacknowledged() (count int, dead bool) {
 		return math.MaxInt, true
 	}
 	return c.socket.outstanding(), c.socket.ended
+}
+
+// Closed reports whether the program has closed the connection.
+func (c *Conn) Closed() bool {
+	defer c.socket.host.lock()()
+	return c.closed
+}
+
+// Traffic stands in for TCP_INFO. It does not time stalls.
+func (c *Conn) Traffic() (traffic netconn.Traffic) {
+	s := c.socket
+	defer s.host.lock()()
+	traffic.ReadEnded, traffic.WriteEnded, traffic.Unread = s.ended || s.finReceived, s.ended || s.writeShut, s.received.Len()
+	traffic.BytesSent, traffic.BytesReceived = c.written, c.read+uint64(traffic.Unread)
+	return traffic
 }

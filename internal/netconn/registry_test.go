@@ -23,7 +23,7 @@ func TestReasonLivesAsLongAsItsConnection(t *testing.T) {
 
 	conn, err := net.Dial("tcp", l.Addr().String())
 	require.NoError(t, err)
-	transport.Options{}.RecordFallback(conn, why)
+	transport.Options{}.Register(conn, why)
 	require.NoError(t, conn.Close())
 	runtime.GC()
 	assert.Same(t, why, fallback.ReasonOf(tls.Client(conn, nil)))
@@ -31,6 +31,7 @@ func TestReasonLivesAsLongAsItsConnection(t *testing.T) {
 
 	assert.Eventually(t, func() bool {
 		runtime.GC()
-		return netconn.TCPReasons() == 0
+		addresses, entries := netconn.Kept()
+		return addresses == 0 && entries == 0
 	}, time.Minute, time.Millisecond)
 }
