@@ -82,7 +82,7 @@ func (n network) redialRemoteAddr(t *testing.T) {
 
 func (n network) names(t *testing.T) {
 	const name = "server.test."
-	n.dial = n.resolving(resolverOf(name, n.hosts()))
+	n.dial = n.hooked(dialHooks{resolver: resolverOf(name, n.hosts())})
 
 	// Whichever address is tried first, it is the wrong one in one of these rounds.
 	for _, host := range n.hosts() {

@@ -157,14 +157,15 @@ func requireBrokenWrite(t *testing.T, err error) {
 
 type drainable interface{ Drain(context.Context) error }
 
-// On TCP the kernel sends for a process that has exited. Elsewhere Drain stands in.
+// wrapped hides a connection's type and methods, as netutil.LimitListener does.
+type wrapped struct{ net.Conn }
+
+func (w wrapped) NetConn() net.Conn               { return w.Conn }
+func (w wrapped) Drain(ctx context.Context) error { return rconn.Drain(ctx, w) }
+
 func (n network) drainWaitsForThePeer(t *testing.T) {
 	client, server := n.pair(t)
-	drainer, drains := client.(drainable)
-	require.Equal(t, !n.isSocket(), drains)
-	if !drains {
-		return
-	}
+	drainer := wrapped{client}
 	require.NoError(t, drainer.Drain(bounded(t)), "nothing was written")
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]

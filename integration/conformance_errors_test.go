@@ -99,7 +99,7 @@ func (n network) nameIsLookedUpOnce(t *testing.T) {
 		questions.Add(1)
 		return answer(ctx, network, address)
 	}
-	n.dial = n.resolving(resolver)
+	n.dial = n.hooked(dialHooks{resolver: resolver})
 	n.connect(t, net.JoinHostPort(name, portOf(n.listener(t).Addr())))
 	assert.EqualValues(t, 2, questions.Load(), "one for each family")
 }

@@ -130,6 +130,8 @@ var conformanceCases = []conformanceCase{
 	{"errors name the network that was asked for", network.errorsNameTheNetwork, ordinary},
 	{"a refusal has a socket's type and words", network.refusalIsASocketsError, alone},
 	{"a connection that is dropped is collected", network.droppedConnectionIsCollected, ordinary},
+	{"Control is asked in every dial", network.controlForbidsEveryDial, needsNames},
+	{"httptrace sees each address once", network.traceSeesEachAddressOnce, needsNames},
 	{"a name is looked up once", network.nameIsLookedUpOnce, needsNames},
 	{"a large answer outlives a half-close that was never read", network.answerOutlivesAnUnreadEOF, ordinary},
 	{"Accept has a deadline", network.acceptDeadline, ordinary},
@@ -175,7 +177,7 @@ func (n network) runCases(t *testing.T, length caseTraits) {
 }
 
 func (n network) canRun(c conformanceCase) bool {
-	return (c.traits&needsNames == 0 || n.resolving != nil) &&
+	return (c.traits&needsNames == 0 || n.hooked != nil) &&
 		(c.traits&needsChild == 0 || n.childDials != "" && canStopProcesses) &&
 		(c.traits&needsDescriptor == 0 || runtime.GOOS != "windows" && (!n.emulatedTCP || !n.isSocket())) &&
 		(c.traits&needsCut == 0 || n.cut != nil) &&

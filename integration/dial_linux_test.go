@@ -61,7 +61,7 @@ func TestKernelSecondAddressIsReached(t *testing.T) {
 	require.NoError(t, err)
 	closeAtEnd(t, deaf)
 	n := softRoCE
-	n.dial = n.resolving(resolverOf(name, []string{testbed.IPv6, testbed.IPv4}))
+	n.dial = n.hooked(dialHooks{resolver: resolverOf(name, []string{testbed.IPv6, testbed.IPv4})})
 	assert.Equal(t, l.Addr().String(), n.connect(t, net.JoinHostPort(name, portOf(l.Addr()))).RemoteAddr().String())
 }
 

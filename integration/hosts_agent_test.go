@@ -155,7 +155,7 @@ func (a agent) listener(t testing.TB, address string, transports ...rconn.Transp
 func (a agent) network(host, dialHost string, transport rconn.Transport) network {
 	local := libraryNetwork(host, transport, only(transport))
 	return network{
-		host: host, dialHost: dialHost, transport: transport, dial: local.dial, resolving: local.resolving,
+		host: host, dialHost: dialHost, transport: transport, dial: local.dial, hooked: local.hooked,
 		listen: func(_ context.Context, network, address string) (net.Listener, error) {
 			l, err := a.Listen(remote.Options{Transports: []rconn.Transport{transport}}, network, address)
 			if err != nil {

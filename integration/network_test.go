@@ -40,8 +40,8 @@ type network struct {
 	emulatedTCP bool
 	// otherFamily is the listening host's address in the other IP family, if it has one.
 	otherFamily string
-	// resolving gives dial with another resolver. It is nil where there are no names.
-	resolving func(*net.Resolver) dialFunc
+	// hooked gives dial with those. It is nil where there are no names.
+	hooked func(dialHooks) dialFunc
 	// childDials is how another process dials as this network does: a key of childDialers,
 	// or the name of a transport. It is empty where none can.
 	childDials string
@@ -60,12 +60,12 @@ func only(transport rconn.Transport) rconn.Config {
 }
 
 func libraryNetwork(host string, transport rconn.Transport, config rconn.Config) network {
-	resolving := func(resolver *net.Resolver) dialFunc {
-		return (&rconn.Dialer{Config: config, Resolver: resolver}).DialContext
+	hooked := func(hooks dialHooks) dialFunc {
+		return (&rconn.Dialer{Config: config, Resolver: hooks.resolver, ControlContext: hooks.control}).DialContext
 	}
 	return network{
 		host: host, dialHost: host, transport: transport, childDials: string(transport),
-		listen: (*listener.Config)(&config).Listen, dial: resolving(nil), resolving: resolving,
+		listen: (*listener.Config)(&config).Listen, dial: hooked(dialHooks{}), hooked: hooked,
 	}
 }
 
@@ -89,7 +89,9 @@ var (
 	packageNet = network{
 		host: "127.0.0.1", dialHost: "127.0.0.1", transport: rconn.TCP, childDials: withPackageNet,
 		listen: new(net.ListenConfig).Listen, dial: new(net.Dialer).DialContext,
-		resolving: func(resolver *net.Resolver) dialFunc { return (&net.Dialer{Resolver: resolver}).DialContext },
+		hooked: func(hooks dialHooks) dialFunc {
+			return (&net.Dialer{Resolver: hooks.resolver, ControlContext: hooks.control}).DialContext
+		},
 	}
 	tcpFallback  = libraryNetwork("127.0.0.1", rconn.TCP, rconn.Config{})
 	sharedMemory = libraryNetwork("127.0.0.1", rconn.SHM, only(rconn.SHM))
@@ -139,8 +141,8 @@ func (n network) diallingUnder(change func(context.Context) context.Context) net
 			return usual(change(ctx), network, address)
 		}
 	}
-	if resolving := n.resolving; resolving != nil {
-		n.resolving = func(resolver *net.Resolver) dialFunc { return changed(resolving(resolver)) }
+	if hooked := n.hooked; hooked != nil {
+		n.hooked = func(hooks dialHooks) dialFunc { return changed(hooked(hooks)) }
 	}
 	n.dial = changed(n.dial)
 	return n

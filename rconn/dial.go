@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/dial"
@@ -33,6 +34,20 @@ type Dialer struct {
 	LocalAddr *net.TCPAddr
 	// Resolver looks names up. If it is nil, net.DefaultResolver does.
 	Resolver *net.Resolver
+
+	// Control is as in net.Dialer. It is called in every dial, before a packet of any transport
+	// goes to an address, and its error forbids that address. For another transport than TCP it gets a TCP socket
+	// that never connects, so the options that it sets apply only to TCP. It is also called, at any time, for a
+	// trunk's control connections and for the further addresses that a failover tries.
+	//
+	// A Dialer that has one shares trunks only with itself, and not even with a copy. So keep it, and
+	// do not make one for each dial.
+	Control func(network, address string, c syscall.RawConn) error
+	// ControlContext replaces Control if it is set. The context has the values of the dial, or of the
+	// one that made the trunk.
+	ControlContext func(ctx context.Context, network, address string, c syscall.RawConn) error
+	// KeepAliveConfig replaces that of Config if its Enable is set.
+	KeepAliveConfig net.KeepAliveConfig
 }
 
 // Dial is like net.Dial, for the networks "tcp", "tcp4" and "tcp6".
@@ -67,7 +82,7 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // that is left. Where no fallback is allowed, the error holds the *fallback.Reason, even
 // if it is a timeout.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	plan, err := d.plan(network, address)
+	plan, err := d.plan(ctx, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
@@ -104,15 +119,19 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 type dialPlan struct{ dial.Plan }
 
 // plan checks the options.
-func (d *Dialer) plan(network, address string) (*dialPlan, error) {
+func (d *Dialer) plan(ctx context.Context, network, address string) (*dialPlan, error) {
 	names, err := d.EffectiveTransports()
 	listed := transports.Named(names)
-	options, badSetting := transport.Config[Transport](d.Config).Options(network, listed)
+	config := d.Config
+	if d.KeepAliveConfig.Enable {
+		config.KeepAliveConfig = d.KeepAliveConfig
+	}
+	options, badSetting := transport.Config[Transport](config).Options(network, listed)
 	if err = errors.Join(transport.CheckNetwork(network), err, badSetting, options.CheckRanges(), secure.Check(d.TLS)); err != nil {
 		return nil, err
 	}
 	plan := &dialPlan{dial.Plan{Resolver: d.Resolver, Transports: listed}}
-	plan.DialOptions = transport.DialOptions{Options: options, Address: address}
+	plan.DialOptions = transport.DialOptions{Options: options, Address: address, Control: d.control(ctx)}
 	if local := d.LocalAddr; local != nil {
 		plan.Local = &net.TCPAddr{IP: slices.Clone(local.IP), Port: local.Port, Zone: local.Zone}
 	}

@@ -27,6 +27,9 @@ func (p *dialPlan) reasons(failures []dial.Failure) (chain *fallback.Reason) {
 // *fallback.Reason unless that transport is itself a fallback.
 func (p *dialPlan) errorOf(ctx context.Context, failures []dial.Failure) error {
 	t, last := p.Transports[len(failures)-1], failures[len(failures)-1]
+	if forbidden, ok := errors.AsType[*dial.Forbidden](last.Err); ok {
+		return forbidden.Err
+	}
 	reason := t.Reason(last.Err)
 	switch properties := t.Properties(); {
 	case transport.IsFatal(last.Err):

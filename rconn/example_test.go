@@ -78,19 +78,16 @@ func ExampleHTTPTransport() {
 
 // A program that is about to exit waits for its last bytes. Only TCP has a kernel
 // that goes on sending.
-func ExampleConn_Drain() {
+func ExampleDrain() {
 	conn, err := rconn.Dial("tcp", startEcho())
 	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Fprintln(conn, "last words")
-	err = conn.Close()
-
-	if conn, ok := conn.(interface{ Drain(context.Context) error }); ok && err == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-		defer cancel()
-		err = conn.Drain(ctx)
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	_ = conn.Close() // Drain has the last word
+	err = rconn.Drain(ctx, conn)
 	fmt.Println(err)
 	// Output: <nil>
 }

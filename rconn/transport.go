@@ -136,11 +136,11 @@ func (c Config) EffectiveTransports() ([]Transport, error) {
 	if len(c.Transports) > 0 {
 		return normalize("Transports", c.Transports)
 	}
-	setting := os.Getenv(transportsVariable)
-	if strings.Trim(setting, quotesAndSpace) == "" {
-		return slices.Clone(defaultTransports), nil
+	list, err := parseTransports(transportsVariable, os.Getenv(transportsVariable))
+	if list == nil && err == nil {
+		list = slices.Clone(defaultTransports)
 	}
-	return normalize(transportsVariable, []Transport{Transport(setting)})
+	return list, err
 }
 
 // An env file, unlike a shell, leaves quotes in the value.

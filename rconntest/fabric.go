@@ -121,6 +121,7 @@ func (f *Fabric) addHost(adapter Adapter, address netip.Addr, attach func(emulat
 		host.tcp = f.tcp.AddHost()
 		kernel.TCP = host.tcp
 	}
+	host.SetConfig(rconn.Config{})
 	host.addAddress(address)
 	f.hosts = append(f.hosts, host)
 	return host, nil

@@ -31,7 +31,7 @@ type Host struct {
 	transport rconn.Transport // the only one, without TCP
 
 	mu           sync.Mutex
-	config       rconn.Config
+	dialer       *rconn.Dialer // replaced, never edited, since one with a Control shares trunks only with itself
 	allAddresses []netip.Addr
 
 	// listenersLock is no Mutex because Listen can sleep with it held, and a synctest
@@ -44,31 +44,31 @@ type Host struct {
 // Transports is ignored. With it, the list may have RDMA, IWARP and TCP, and is RDMA and
 // TCP by default. A host that lists TCP alone is a plain TCP peer.
 func (h *Host) SetConfig(config rconn.Config) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.config = config
-}
-
-// configFor refuses the addresses and transports that would open a real socket.
-func (h *Host) configFor(address string) (rconn.Config, error) {
-	h.mu.Lock()
-	config := h.config
-	h.mu.Unlock()
-	if err := refuseName(address); err != nil {
-		return config, err
-	}
 	if h.tcp == nil {
 		config.Transports = []rconn.Transport{h.transport}
 	} else if len(config.Transports) == 0 {
 		config.Transports = []rconn.Transport{rconn.RDMA, rconn.TCP}
 	}
-	listed, err := config.EffectiveTransports()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.dialer = &rconn.Dialer{Config: config}
+}
+
+// settingsFor refuses the addresses and transports that would open a real socket.
+func (h *Host) settingsFor(address string) (*rconn.Dialer, error) {
+	h.mu.Lock()
+	settings := h.dialer
+	h.mu.Unlock()
+	if err := refuseName(address); err != nil {
+		return nil, err
+	}
+	listed, err := settings.EffectiveTransports()
 	for _, name := range listed {
 		if name != rconn.RDMA && name != rconn.IWARP && name != rconn.TCP {
-			return config, fmt.Errorf("%w: an emulated host has no transport %q", errors.ErrUnsupported, name)
+			return nil, fmt.Errorf("%w: an emulated host has no transport %q", errors.ErrUnsupported, name)
 		}
 	}
-	return config, err
+	return settings, err
 }
 
 // onHost has the library use this host in place of the real one.
@@ -121,11 +121,11 @@ func (h *Host) Verbs() verbs.Host { return h.library.Verbs }
 func (h *Host) Listen(network, address string) (net.Listener, error) {
 	// Held throughout, so that shutDown cannot miss a listener.
 	defer h.lockListeners()()
-	config, err := h.configFor(address)
+	settings, err := h.settingsFor(address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
-	l, err := (*listener.Config)(&config).Listen(h.onHost(context.Background()), network, address)
+	l, err := (*listener.Config)(&settings.Config).Listen(h.onHost(context.Background()), network, address)
 	if err == nil {
 		h.listeners = append(h.listeners, l)
 	}
@@ -134,11 +134,11 @@ func (h *Host) Listen(network, address string) (net.Listener, error) {
 
 // DialContext is rconn.DialContext on this host. The address has an IP.
 func (h *Host) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	config, err := h.configFor(address)
+	settings, err := h.settingsFor(address)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
-	return (&rconn.Dialer{Config: config}).DialContext(h.onHost(ctx), network, address)
+	return settings.DialContext(h.onHost(ctx), network, address)
 }
 
 // refuseName keeps a name from the resolver, which would open a real socket. An

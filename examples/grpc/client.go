@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/url"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -18,6 +20,7 @@ import (
 
 func runClient(ctx context.Context, out io.Writer, address string) error {
 	var transport atomic.Pointer[rconn.Transport]
+	transport.Store(new(rconn.TCP))
 	// The dialer is all that differs from a client on TCP.
 	dial := func(ctx context.Context, address string) (net.Conn, error) {
 		conn, err := rconn.DialContext(ctx, "tcp", address)
@@ -26,7 +29,11 @@ func runClient(ctx context.Context, out io.Writer, address string) error {
 		}
 		return conn, err
 	}
-	channel, err := grpc.NewClient(address, grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	options := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}
+	if direct(address) {
+		options = append(options, grpc.WithContextDialer(dial))
+	}
+	channel, err := grpc.NewClient(address, options...)
 	if err != nil {
 		return err
 	}
@@ -43,6 +50,12 @@ func runClient(ctx context.Context, out io.Writer, address string) error {
 	}
 	fmt.Fprintf(out, "streaming call, %d messages each way: all bytes correct\n", messages)
 	return nil
+}
+
+// direct reports whether no HTTPS_PROXY applies. With a dialer, gRPC would go round it.
+func direct(address string) bool {
+	proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
+	return proxy == nil && err == nil
 }
 
 func unaryCall(ctx context.Context, client pb.TestServiceClient) error {

@@ -54,6 +54,9 @@ func (d *dial) newAttempt(turn int, remote netip.AddrPort, followed bool) *attem
 	if a.err = t.RuleOut(d.ctx, remote); a.err != nil {
 		return a
 	}
+	if a.err = d.hooks.vet(d.ctx, remote); a.err != nil {
+		return a
+	}
 	if r := a.silence.overdue(remote); r != nil && followed {
 		a.silent, a.err = r, fmt.Errorf("as found by an earlier dial: %w", *r.attempt.waiting.Load())
 	} else {

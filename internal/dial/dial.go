@@ -38,6 +38,8 @@ type Plan struct {
 	Resolver *net.Resolver
 	// Transports has the preferred one first.
 	Transports []transport.Transport
+
+	hooks *hooks
 }
 
 // A Failure says why a transport gave no connection.
@@ -53,6 +55,8 @@ type Failure struct {
 type Outcome struct {
 	// Conn is nil if the dial has failed.
 	Conn net.Conn
+	// Remote is the address that Conn was dialled at.
+	Remote netip.AddrPort
 	// Failures is indexed as Transports is. With a Conn, it ends before the transport
 	// that made it. Without, it ends with the one whose failure is the dial's.
 	Failures []Failure
@@ -82,17 +86,20 @@ type dial struct {
 // Dial returns an error if the address stands for none that can be dialled. It
 // returns when ctx ends, whatever its attempts are waiting for.
 func (p Plan) Dial(ctx context.Context) (Outcome, error) {
+	p.hooks, ctx = newHooks(ctx, p.DialOptions)
 	remotes, err := p.resolve(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
-	return p.dialAny(ctx, remotes), nil
+	outcome := p.dialAny(ctx, remotes)
+	p.hooks.finish(ctx, outcome)
+	return outcome, nil
 }
 
 func (p Plan) dialAny(ctx context.Context, remotes []netip.AddrPort) Outcome {
 	conn, begun := p.openAtOnce(ctx, remotes)
 	if conn != nil {
-		return Outcome{Conn: conn}
+		return Outcome{Conn: conn, Remote: remotes[0]}
 	}
 	defer begun.Abandon()
 	ctx, leave := context.WithCancel(ctx)
@@ -130,6 +137,9 @@ func (p Plan) openAtOnce(ctx context.Context, remotes []netip.AddrPort) (net.Con
 		return nil, nil
 	}
 	if !ok || ctx.Err() != nil || remotes[0].Addr().IsUnspecified() || p.Transports[0].RuleOut(ctx, remotes[0]) != nil {
+		return nil, nil
+	}
+	if p.hooks.vet(ctx, remotes[0]) != nil {
 		return nil, nil
 	}
 	return first.Open(ctx, remotes[0], p.DialOptions)
@@ -246,14 +256,25 @@ func (d *dial) outcome() (o Outcome) {
 		o.Conn, d.decisive.conn = d.decisive.conn, nil
 		if o.Conn == nil {
 			o.Failures = append(o.Failures, d.decisive.failure())
+		} else {
+			o.Remote = d.decisive.remote
 		}
 		break
 	}
 	return o
 }
 
-// mostInformative takes the first address, as package net does. But a server is seldom
-// on all of its host's addresses, so anything else says more than a bare refusal.
+// mostInformative takes the first address, as package net does. But a server is seldom on all of its
+// host's addresses, so anything else says more than a bare refusal. One that was not dialled says least.
 func mostInformative(attempts []*attempt) *attempt {
-	return attempts[max(0, slices.IndexFunc(attempts, func(a *attempt) bool { return !errors.Is(a.failure().Err, transport.ErrNoListener) }))]
+	rank := func(a *attempt) int {
+		err := a.failure().Err
+		if _, forbidden := errors.AsType[*Forbidden](err); forbidden {
+			return 2
+		} else if errors.Is(err, transport.ErrNoListener) {
+			return 1
+		}
+		return 0
+	}
+	return slices.MinFunc(attempts, func(a, b *attempt) int { return rank(a) - rank(b) })
 }

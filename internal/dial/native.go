@@ -33,7 +33,10 @@ func (d *dial) nativeTurn(turn int) {
 		return
 	}
 	if a.err == nil {
-		a.conn, a.err = d.raceFamilies(d.Transports[turn])
+		var reached tcpConn
+		if reached, a.err = d.raceFamilies(d.Transports[turn]); a.err == nil {
+			a.conn, a.remote = reached.Conn, reached.remote
+		}
 	}
 	d.tcpErr = a.err
 	close(d.tcp)
@@ -65,8 +68,14 @@ func (d *dial) takeTCPResult(a *attempt, result *transport.TCPResult) {
 	}
 }
 
+// A tcpConn knows what was dialled, which for a wildcard is not its RemoteAddr.
+type tcpConn struct {
+	net.Conn
+	remote netip.AddrPort
+}
+
 // raceFamilies is Happy Eyeballs, as in RFC 6555. Its error is the first family's.
-func (d *dial) raceFamilies(t transport.Transport) (net.Conn, error) {
+func (d *dial) raceFamilies(t transport.Transport) (tcpConn, error) {
 	first, second := byFamily(d.remotes)
 	if len(second) == 0 {
 		return d.oneByOne(d.ctx, t, first)
@@ -76,13 +85,13 @@ func (d *dial) raceFamilies(t transport.Transport) (net.Conn, error) {
 	headStart, endHeadStart := context.WithTimeout(ctx, familyHeadStart)
 	defer endHeadStart()
 
-	rival := make(chan net.Conn)
+	rival := make(chan tcpConn)
 	go func() {
-		var conn net.Conn
+		var conn tcpConn
 		if <-headStart.Done(); ctx.Err() == nil {
 			conn, _ = d.oneByOne(ctx, t, second)
 		}
-		if conn != nil {
+		if conn.Conn != nil {
 			stop()
 		}
 		rival <- conn
@@ -93,7 +102,7 @@ func (d *dial) raceFamilies(t transport.Transport) (net.Conn, error) {
 	}
 	endHeadStart()
 	switch other := <-rival; {
-	case other == nil:
+	case other.Conn == nil:
 	case err != nil:
 		return other, nil
 	default:
@@ -103,19 +112,19 @@ func (d *dial) raceFamilies(t transport.Transport) (net.Conn, error) {
 }
 
 // oneByOne gives each address its share of the time. Its error is the first's.
-func (d *dial) oneByOne(ctx context.Context, t transport.Transport, remotes []netip.AddrPort) (net.Conn, error) {
+func (d *dial) oneByOne(ctx context.Context, t transport.Transport, remotes []netip.AddrPort) (tcpConn, error) {
 	var first error
 	for i, remote := range remotes {
 		share, cancel := ctx, func() {}
 		if deadline, ok := ctx.Deadline(); ok {
 			share, cancel = context.WithTimeout(ctx, max(leastShare, time.Until(deadline)/time.Duration(len(remotes)-i)))
 		}
-		conn, err := t.Dial(share, remote, transport.SoleAttempt, d.DialOptions)
+		conn, err := d.hooks.dialTCP(remote, func() (net.Conn, error) { return t.Dial(share, remote, transport.SoleAttempt, d.DialOptions) })
 		cancel()
 		if err == nil || ctx.Err() != nil {
-			return conn, err
+			return tcpConn{conn, remote}, err
 		}
 		first = cmp.Or(first, err)
 	}
-	return nil, first
+	return tcpConn{}, first
 }

@@ -111,6 +111,8 @@ type DialOptions struct {
 	Address string
 	// Local is the address to dial from. The route chooses what it leaves open, or all if it is nil.
 	Local *net.TCPAddr
+	// Control has passed the address that a transport is given, unless that is TCP.
+	Control DialControl
 }
 
 // Host returns the name or IP that was dialled, which may be empty.

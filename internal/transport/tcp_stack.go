@@ -30,6 +30,7 @@ type TCPDialOptions struct {
 	// Local is the address to dial from. The route chooses what it leaves open, or all if it is nil.
 	Local     *net.TCPAddr
 	KeepAlive KeepAlive
+	Control   DialControl
 	// Bound, if set, is called with the source port after the socket is bound and before
 	// its SYN is sent. It may block, and its error ends the dial. The address that is
 	// dialled should have an IP, since each of a name's has a socket. The system's needs Linux.
@@ -55,14 +56,19 @@ func TCPOf(ctx context.Context) TCPStack {
 type systemTCP struct{}
 
 func (systemTCP) Dial(ctx context.Context, network, address string, options TCPDialOptions) (net.Conn, error) {
-	var dialer net.Dialer
+	dialer := net.Dialer{ControlContext: options.Control.Run}
 	dialer.KeepAlive, dialer.KeepAliveConfig = options.KeepAlive.forNet()
 	if options.Bound == nil {
 		dialer.LocalAddr = DialOptions{Local: options.Local}.Source()
 		return dialer.DialContext(ctx, network, address)
 	}
 	// Package net has no hook between its bind and its connect, so the bind is done here.
-	dialer.Control = func(family, _ string, socket syscall.RawConn) error {
+	dialer.ControlContext = func(ctx context.Context, family, address string, socket syscall.RawConn) error {
+		if run := options.Control.Run; run != nil {
+			if err := run(ctx, family, address, socket); err != nil {
+				return err
+			}
+		}
 		port, err := bindSource(socket, options.Local.AddrPort(), family == "tcp6")
 		if err != nil {
 			return err

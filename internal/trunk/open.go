@@ -171,6 +171,12 @@ func (t *diallerRole) forgetting(s *Stream) {
 	}
 }
 
-func (t *diallerRole) retiring()                { t.onRetire(t.Trunk) }
-func (*diallerRole) ending(error)               {}
-func (t *diallerRole) idleLimit() time.Duration { return cmp.Or(t.options.IdleLimit, IdleLimit) }
+func (t *diallerRole) retiring()  { t.onRetire(t.Trunk) }
+func (*diallerRole) ending(error) {}
+
+func (t *diallerRole) idleLimit() time.Duration {
+	if t.lastID == 1 && t.options.FirstIdleLimit != 0 {
+		return t.options.FirstIdleLimit
+	}
+	return cmp.Or(t.options.IdleLimit, IdleLimit)
+}

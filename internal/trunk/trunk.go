@@ -31,6 +31,8 @@ type Options struct {
 	Lifetime time.Duration
 	// IdleLimit, unless it is 0, replaces that constant for a dialler.
 	IdleLimit time.Duration
+	// FirstIdleLimit, unless it is 0, replaces that for a trunk that has had just one stream.
+	FirstIdleLimit time.Duration
 	// KeepAlive is what the carrier keeps to, and a stream's own starts from. It is zero where no host can vanish.
 	KeepAlive net.KeepAliveConfig
 	// MaxTrunks, unless it is 0, replaces a listener's usual limit.

@@ -30,6 +30,9 @@ func (h *Host) Dial(ctx context.Context, network, address string, options transp
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
+	if err := options.Control.Vet(ctx, network, remote); err != nil {
+		return nil, err
+	}
 	s, err := h.dial(ctx, remote, options)
 	if err != nil {
 		source := transport.DialOptions{Local: options.Local}.Source()

@@ -48,6 +48,7 @@ type Dialer struct {
 	// Local is the address to dial from, of which any part may be left open.
 	Local     netip.AddrPort
 	Dedicated bool
+	Owner     transport.ControlOwner
 }
 
 // A trunkKey is what dials must agree on to share a trunk.
@@ -74,9 +75,10 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 
 	ctx, cancel := context.WithTimeoutCause(ctx, dialLimit, errStalled)
 	defer cancel()
-	ownPort := d.Local.Port() != 0
+	ownPort, options := d.Local.Port() != 0, d.trunkOptions()
+	options.FirstIdleLimit = transport.FirstIdleLimit(d.Owner)
 	s, err := trunks.Dial(ctx, key, trunk.Request{
-		Options: d.trunkOptions(), Attempt: attempt, Dedicated: d.Dedicated || ownPort, OwnPort: ownPort,
+		Options: options, Attempt: attempt, Dedicated: d.Dedicated || ownPort, OwnPort: ownPort,
 		Connect: func(ctx context.Context) (trunk.Carrier, error) {
 			defer dialling.setAnswered(key, false)
 			return d.connect(ctx, remote, func() { dialling.setAnswered(key, true) })

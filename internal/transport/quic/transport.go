@@ -27,7 +27,7 @@ func (Transport) RuleOut(context.Context, netip.AddrPort) error { return nil }
 
 // Dial implements transport.Transport.
 func (Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt transport.Attempt, options transport.DialOptions) (net.Conn, error) {
-	dialer := Dialer{Options: optionsOf(options.Options), Host: options.Host(), Local: options.Local.AddrPort(), Dedicated: options.Dedicated}
+	dialer := Dialer{Options: optionsOf(options.Options), Host: options.Host(), Local: options.Local.AddrPort(), Dedicated: options.Dedicated, Owner: options.Control.Owner}
 	s, err := dialer.Dial(ctx, remote, attempt)
 	if err != nil {
 		return nil, err

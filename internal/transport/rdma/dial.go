@@ -31,10 +31,11 @@ type trunkKey struct {
 	keepAlive         transport.KeepAlive
 	sizes             qpstream.Sizes
 	path              cm.PathOptions
+	owner             transport.ControlOwner
 }
 
 func keyOf(family Family, remote netip.AddrPort, o transport.DialOptions) trunkKey {
-	return trunkKey{family, o.Local.AddrPort().Addr(), remote, netns.CurrentID(), o.WithTCP, o.Rsockets, o.KeepAlive, o.Sizes, o.Path}
+	return trunkKey{family, o.Local.AddrPort().Addr(), remote, netns.CurrentID(), o.WithTCP, o.Rsockets, o.KeepAlive, o.Sizes, o.Path, o.Control.Owner}
 }
 
 var (
@@ -77,13 +78,14 @@ func (d *dial) run(ctx context.Context) (secure.Carrier, error) {
 	defer cancel()
 	ownPort := d.Local.AddrPort().Port() != 0
 	d.dedicated = d.Dedicated || ownPort || d.onlyBare
-	key := keyOf(d.family, d.remote, d.DialOptions)
+	key, options := keyOf(d.family, d.remote, d.DialOptions), trunkOptions(d.Sizes, d.KeepAlive)
+	options.FirstIdleLimit = transport.FirstIdleLimit(d.Control.Owner)
 	for {
 		d.lag.reset(time.Now()) // until its handshake runs, the meter counts as late
 		d.Expecting(d.lag.excusesPeer)
 		d.Waiting(errNoAnswer)
 		s, err := d.host.trunks.Dial(ctx, key, trunk.Request{
-			Options: trunkOptions(d.Sizes, d.KeepAlive), Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
+			Options: options, Connect: d.connect, Attempt: d.Attempt, Alive: d.alive, Dedicated: d.dedicated, OwnPort: ownPort,
 			Begun: d.Begun, ConnectSpare: d.connectSpare,
 		})
 		switch {
@@ -252,12 +254,12 @@ func (d *dial) newCarrier(s *qpstream.Stream, peer rsocket.Hello) *resume.Carrie
 func (d *dial) newProver(carrier *resume.Carrier) *control.Prover {
 	// From the queue pair's address, which is the only one that the listener lets it name.
 	local := netip.AddrPortFrom(carrier.Info().Local.Addr(), d.Local.AddrPort().Port())
-	tcp, remote, settings := d.tcp, d.remote.String(), d.Options
+	tcp, remote, settings, userControl := d.tcp, d.remote.String(), d.Options, d.Control
 	options := control.ProverOptions{
 		Dial: func(ctx context.Context, bound func(uint16) error) (net.Conn, error) {
 			from := net.TCPAddrFromAddrPort(local)
 			local = netip.AddrPortFrom(local.Addr(), 0) // only the first need have the user's port
-			return tcp.Dial(ctx, settings.Network, remote, transport.TCPDialOptions{Local: from, KeepAlive: settings.KeepAlive, Bound: bound})
+			return tcp.Dial(ctx, settings.Network, remote, transport.TCPDialOptions{Local: from, KeepAlive: settings.KeepAlive, Control: userControl, Bound: bound})
 		},
 		Claim:  d.Claim,
 		Proven: func(conn net.Conn) { carrier.SetControl(newControlSocket(conn, tcp, settings)) },

@@ -83,7 +83,9 @@ func (r *redialler) connect(ctx context.Context, path resume.Path, ticket rsocke
 	}
 	var s *qpstream.Stream
 	if err := r.namespace.DoContext(ctx, func() (err error) {
-		s, _, err = d.request(ctx)
+		if err = d.Control.Vet(ctx, "tcp", d.remote); err == nil { // the listener may have named another address
+			s, _, err = d.request(ctx)
+		}
 		return err
 	}); err != nil {
 		return qpstream.Raw{}, err

@@ -36,6 +36,7 @@ type Dialer struct {
 	// Sizes have been checked.
 	Sizes     qpstream.Sizes
 	Dedicated bool
+	Owner     transport.ControlOwner
 }
 
 // A trunkKey is what dials must agree on to share a trunk.
@@ -66,7 +67,7 @@ func (d Dialer) Dial(ctx context.Context, remote netip.AddrPort, attempt transpo
 	ownPort := d.Local.Port() != 0
 	d.Dedicated = d.Dedicated || ownPort
 	return trunks.Dial(ctx, d.key(remote), trunk.Request{
-		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
+		Options: trunk.Options{Window: d.Sizes.ReceiveBuffer, FirstIdleLimit: transport.FirstIdleLimit(d.Owner)}, Attempt: attempt, Dedicated: d.Dedicated, OwnPort: ownPort,
 		Alive: p.alive, Begun: begun,
 		Connect: func(ctx context.Context) (trunk.Carrier, error) {
 			attempt.Expecting(p.alive) // again, if the dial has lost an earlier trunk

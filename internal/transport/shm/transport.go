@@ -43,7 +43,7 @@ func (Transport) Open(ctx context.Context, remote netip.AddrPort, options transp
 }
 
 func diallerFor(options transport.DialOptions) Dialer {
-	return Dialer{Local: options.Local.AddrPort(), Sizes: options.Sizes, Dedicated: options.Dedicated}
+	return Dialer{Local: options.Local.AddrPort(), Sizes: options.Sizes, Dedicated: options.Dedicated, Owner: options.Control.Owner}
 }
 
 // Reason implements transport.Transport.

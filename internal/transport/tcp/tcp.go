@@ -30,7 +30,7 @@ func (Transport) Dial(ctx context.Context, remote netip.AddrPort, _ transport.At
 	if options.Host() == "" {
 		address = options.Address // package net has its own rules for this host
 	}
-	return transport.TCPOf(ctx).Dial(ctx, options.Network, address, transport.TCPDialOptions{Local: options.Local, KeepAlive: options.KeepAlive})
+	return transport.TCPOf(ctx).Dial(ctx, options.Network, address, transport.TCPDialOptions{Local: options.Local, KeepAlive: options.KeepAlive, Control: options.Control})
 }
 
 // Reason leaves out the *net.OpError, which would repeat the addresses.
