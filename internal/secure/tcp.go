@@ -3,6 +3,7 @@ package secure
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"time"
@@ -26,6 +27,9 @@ type Queues interface {
 	// connection has ended.
 	Unacknowledged() (count int, dead bool)
 }
+
+// Uncounted is the count of a socket that is closed.
+const Uncounted = math.MaxInt
 
 type kernelQueues struct{ conn *net.TCPConn }
 
@@ -101,16 +105,12 @@ func (t tcp) awaitAcknowledgement(ctx context.Context, last int) error {
 // DrainTCP waits until the peer's kernel has all that was written to a socket. After Close
 // that is this kernel's affair, which outlives the process.
 func DrainTCP(ctx context.Context, conn Socket) error {
-	err := tcp{conn, QueuesOf(conn)}.awaitAcknowledgement(ctx, 0)
-	if system, ok := conn.(*net.TCPConn); ok && errors.Is(err, socket.ErrBrokenPipe) && isClosed(system) {
+	t := tcp{conn, QueuesOf(conn)}
+	err := t.awaitAcknowledgement(ctx, 0)
+	if count, _ := t.Unacknowledged(); count == Uncounted {
 		return nil
 	}
 	return err
-}
-
-func isClosed(conn *net.TCPConn) bool {
-	raw, err := conn.SyscallConn()
-	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
 func addrPortOf(address net.Addr) netip.AddrPort {

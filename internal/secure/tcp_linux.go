@@ -1,10 +1,6 @@
 package secure
 
-import (
-	"math"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // Unacknowledged looks at the state first: a reset leaves the count as it was, but a
 // good end must not be taken for one.
@@ -15,7 +11,7 @@ func (k kernelQueues) Unacknowledged() (count int, dead bool) {
 		count, dead = int(queued), err != nil || info.State == unix.BPF_TCP_CLOSE
 	})
 	if !open {
-		return math.MaxInt, true // nobody can tell any more
+		return Uncounted, true
 	}
 	return count, dead
 }

@@ -3,7 +3,6 @@ package tcp
 import (
 	"cmp"
 	"io"
-	"math"
 	"net"
 	"os"
 	"runtime"
@@ -191,7 +190,7 @@ func (c *Conn) Readable() bool {
 func (c *Conn) Unacknowledged() (count int, dead bool) {
 	defer c.socket.host.lock()()
 	if c.closed || c.socket.host.dead {
-		return math.MaxInt, true
+		return secure.Uncounted, true
 	}
 	return c.socket.outstanding(), c.socket.ended
 }
