@@ -157,15 +157,16 @@ func requireBrokenWrite(t *testing.T, err error) {
 
 type drainable interface{ Drain(context.Context) error }
 
-// wrapped hides a connection's type and methods, as netutil.LimitListener does.
-type wrapped struct{ net.Conn }
+type drainedBehind struct{ wrapper net.Conn }
 
-func (w wrapped) NetConn() net.Conn               { return w.Conn }
-func (w wrapped) Drain(ctx context.Context) error { return rconn.Drain(ctx, w) }
+func (d drainedBehind) Drain(ctx context.Context) error { return rconn.Drain(ctx, d.wrapper) }
 
 func (n network) drainWaitsForThePeer(t *testing.T) {
 	client, server := n.pair(t)
-	drainer := wrapped{client}
+	drainer := drainedBehind{struct{ net.Conn }{client}}
+	if n.childDials == withPackageNet { // only our own can be found by their addresses
+		drainer.wrapper = client
+	}
 	require.NoError(t, drainer.Drain(bounded(t)), "nothing was written")
 
 	sent := tooMuch()[:writeUntilTimeout(t, client)]

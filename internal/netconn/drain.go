@@ -14,14 +14,7 @@ func Drain(ctx context.Context, conn net.Conn) error {
 	if conn == nil {
 		return errors.New("drain: the connection is nil")
 	}
-	// The library's own TLS can hold a last record, so it must not be unwrapped.
-	for Of(conn) == nil {
-		wrapper, ok := conn.(interface{ NetConn() net.Conn })
-		if !ok {
-			break
-		}
-		conn = wrapper.NetConn()
-	}
+	conn = Find(conn)
 	if c := Of(conn); c != nil {
 		return c.Drain(ctx)
 	}
