@@ -11,6 +11,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/control"
+	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
@@ -182,6 +183,7 @@ func (p *port) close() error {
 		p.stop()
 		err = p.closeSubListeners()
 		p.running.Wait()
+		logging.Flush(p.options.Logger)
 	})
 	return err
 }

@@ -47,7 +47,7 @@ func (p *port) protect(conn net.Conn, from subListener, limiter handshakeLimiter
 		case err == nil:
 			netconn.Reset(protected)
 		case !p.isClosed():
-			p.options.Log(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
+			p.options.LogRepeated(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
 		}
 	})
 	if p.acquire(limiter.finished) { // only to wait while they are all taken

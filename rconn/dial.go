@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/dial"
+	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
@@ -153,7 +154,8 @@ func (p *dialPlan) protect(ctx context.Context, conn net.Conn) (net.Conn, error)
 // logFailure tells of the earlier transports, since the error is only the last one's.
 func (p *dialPlan) logFailure(ctx context.Context, err error, earlier []dial.Failure) {
 	if p.Logger != nil && len(earlier) > 0 {
-		p.Logger.LogAttrs(ctx, slog.LevelInfo, "dial failed on every transport",
-			slog.String("peer", p.Address), slog.Any("reason", p.reasons(earlier)), slog.Any("error", err))
+		logging.Log(ctx, p.Logger, logging.Event{Level: slog.LevelInfo, Message: "dial failed on every transport", Attributes: []slog.Attr{
+			slog.String("peer", p.Address), slog.Any("reason", p.reasons(earlier)), slog.Any("error", err),
+		}})
 	}
 }

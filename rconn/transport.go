@@ -125,8 +125,9 @@ type Config struct {
 	// and with plain TCP's trust: the listener makes a key in memory, and the dialler
 	// takes any.
 	TLS *tls.Config
-	// Logger, if set, is told of fallbacks and failed handshakes. The library
-	// writes nowhere else.
+	// Logger is told of fallbacks, moves and failed handshakes. A cause that repeats is logged
+	// once a minute, with its count. If Logger is nil, the environment variable RCONN_LOG=info
+	// sends the same to standard error. The library writes nowhere else.
 	Logger *slog.Logger
 }
 

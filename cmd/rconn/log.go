@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -24,12 +26,15 @@ func (l libraryLog) Handle(_ context.Context, record slog.Record) error {
 	var (
 		address string
 		why     *whyNot
+		count   int64
 	)
 	for attribute := range record.Attrs {
 		if reason, ok := attribute.Value.Any().(*fallback.Reason); ok {
 			why = newWhyNot(reason)
 		} else if attribute.Key == "peer" {
 			address = attribute.Value.String()
+		} else if attribute.Key == logging.CountKey {
+			count = attribute.Value.Int64()
 		}
 	}
 	switch {
@@ -38,7 +43,7 @@ func (l libraryLog) Handle(_ context.Context, record slog.Record) error {
 	case record.Message == transport.FailbackMessage:
 		return l.reports.print(trunkMoved{"failback", address, nil})
 	case l.listening && record.Level >= slog.LevelWarn && why != nil && why.Cause == fallback.PeerUnproven:
-		return l.reports.print(refused{"refused", address, why})
+		return l.reports.print(refused{"refused", address, why, count})
 	}
 	return nil
 }
@@ -60,6 +65,12 @@ type refused struct {
 	Event   string  `json:"event"`
 	Address string  `json:"address"`
 	Reason  *whyNot `json:"reason"`
+	Count   int64   `json:"count"`
 }
 
-func (r refused) lines() []string { return []string{"refused " + r.Address + ": " + r.Reason.Text} }
+func (r refused) lines() []string {
+	if r.Count > 1 {
+		return []string{fmt.Sprintf("refused %d more, the last from %s: %s", r.Count, r.Address, r.Reason.Text)}
+	}
+	return []string{"refused " + r.Address + ": " + r.Reason.Text}
+}

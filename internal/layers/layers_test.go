@@ -37,6 +37,7 @@ var layers = [][]string{
 	{"internal/dial", "internal/transports"},
 	{eachTransport},
 	{"internal/transport"},
+	{"internal/logging"},
 	{"fallback"},
 	{"internal/netconn"},
 	{"internal/secure"},

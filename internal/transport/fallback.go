@@ -26,7 +26,7 @@ func (o Options) Register(conn net.Conn, why *fallback.Reason) {
 	}
 	netconn.Register(conn, why, causes)
 	if o.Logger != nil {
-		o.Log(slog.LevelInfo, "connection fell back", slog.String("transport", netconn.TransportOf(conn)),
+		o.LogRepeated(slog.LevelInfo, "connection fell back", slog.String("transport", netconn.TransportOf(conn)),
 			slog.String("peer", netconn.Innermost(conn).RemoteAddr().String()), slog.Any("reason", why))
 	}
 }

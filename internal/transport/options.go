@@ -17,6 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/control"
+	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 )
@@ -42,6 +43,11 @@ type Config[Name ~string] struct {
 // Options returns the options for one dial or listener, which uses the listed transports.
 func (c Config[Name]) Options(network string, listed []Transport) (Options, error) {
 	rsockets, err := RsocketsInEnvironment()
+	if c.Logger == nil {
+		var badLevel error
+		c.Logger, badLevel = logging.FromEnvironment()
+		err = errors.Join(err, badLevel)
+	}
 	return Options{
 		Network:   network,
 		WithTCP:   slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Native }),
@@ -95,7 +101,14 @@ type Options struct {
 // CheckRanges refuses sizes and path options that no device could take.
 func (o Options) CheckRanges() error { return errors.Join(o.Sizes.Check(), o.Path.Check()) }
 
-// Log writes to the user's logger, if there is one.
+// LogRepeated is Log for what can happen once for each connection. Its repeats are counted, and
+// logged once a minute.
+func (o Options) LogRepeated(level slog.Level, message string, attributes ...slog.Attr) {
+	logging.Log(context.Background(), o.Logger, logging.Event{Level: level, Message: message, Attributes: attributes})
+}
+
+// Log writes to the user's logger, if there is one. It is for changes of state, each of which
+// outdates the last, so none is held back.
 func (o Options) Log(level slog.Level, message string, attributes ...slog.Attr) {
 	if o.Logger != nil {
 		o.Logger.LogAttrs(context.Background(), level, message, attributes...)

@@ -59,7 +59,7 @@ func (Transport) Listen(ctx context.Context, address string, options transport.L
 
 func listenAt(local netip.AddrPort, options transport.ListenOptions) (transport.Listener, error) {
 	l, err := optionsOf(options.Options).Listen(options.Network, local, func(peer netip.AddrPort, err error) {
-		options.Log(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
+		options.LogRepeated(slog.LevelWarn, "QUIC handshake failed", slog.Any("peer", peer), slog.Any("error", err))
 	})
 	if err != nil {
 		return nil, err

@@ -103,7 +103,7 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		MayStartDown:  options.Bound,
 		Changed:       options.RDMAChanged,
 		Refused: func(peer netip.AddrPort, err error) {
-			options.Log(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", reasonFor(err)))
+			options.LogRepeated(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", reasonFor(err)))
 		},
 	})
 	if err != nil {

@@ -65,7 +65,7 @@ func (Transport) Listen(ctx context.Context, address string, options transport.L
 	}
 	l, err := Listen(local, ListenOptions{
 		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, Sizes: options.Sizes, Ports: options.Ports,
-		Refused: func(err error) { options.Log(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
+		Refused: func(err error) { options.LogRepeated(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
 	})
 	if err != nil {
 		return nil, options.OpError(local, err)
