@@ -15,12 +15,15 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/rdmaconn/rdmaconn/internal/printable"
 )
 
 func commands() []*cli.Command {
 	return []*cli.Command{
 		doctorCommand(),
 		benchCommand(),
+		statusCommand(),
 		traceCommand(),
 		ncCommand(),
 		proxyCommand(),
@@ -57,7 +60,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	})
 	err := root.Run(ctx, append([]string{root.Name}, detachValues(args)...))
 	if err != nil && !errors.Is(err, errSilent) {
-		fmt.Fprintln(stderr, "rconn:", escape(explain(err)))
+		fmt.Fprintln(stderr, "rconn:", printable.Text(explain(err)))
 	}
 	return statusOf(err)
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rdmaconn/rdmaconn/internal/printable"
 )
 
 // patience bounds every wait.
@@ -170,7 +172,7 @@ func TestSizes(t *testing.T) {
 
 func TestStringsAreEscaped(t *testing.T) {
 	const hostile = "a\x1b[2J\n\x7f\u009b\u202e\U000e0001é\""
-	assert.Equal(t, `a\x1b[2J\n\x7f\u009b\u202e\U000e0001é"\xff`, escape(hostile+"\xff"))
+	assert.Equal(t, `a\x1b[2J\n\x7f\u009b\u202e\U000e0001é"\xff`, printable.Text(hostile+"\xff"))
 
 	for _, asJSON := range []bool{false, true} {
 		var out strings.Builder

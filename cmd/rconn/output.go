@@ -2,16 +2,14 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/rdmaconn/rdmaconn/internal/printable"
 )
 
 const jsonFlag = "json"
@@ -43,47 +41,16 @@ func (p *printer) print(r report) error {
 		if err != nil {
 			return err
 		}
-		text.WriteString(escapeJSON(object) + "\n")
+		text.WriteString(printable.JSON(object) + "\n")
 	} else {
 		for _, line := range r.lines() {
-			text.WriteString(escape(line) + "\n")
+			text.WriteString(printable.Text(line) + "\n")
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	_, err := io.WriteString(p.out, text.String())
 	return err
-}
-
-// escape spells out, as Go would, whatever is not a printable character.
-func escape(text string) string {
-	var safe strings.Builder
-	for text != "" {
-		r, width := utf8.DecodeRuneInString(text)
-		character := text[:width]
-		if !strconv.IsPrint(r) || !utf8.ValidString(character) {
-			character = strings.Trim(strconv.Quote(character), `"`)
-		}
-		safe.WriteString(character)
-		text = text[width:]
-	}
-	return safe.String()
-}
-
-// escapeJSON covers what JSON allows and terminals obey: DEL, the C1 controls and
-// the marks that turn text around.
-func escapeJSON(object []byte) string {
-	var safe strings.Builder
-	for _, r := range string(object) {
-		if strconv.IsPrint(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	return safe.String()
 }
 
 // brief keeps three or four digits.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/rdmaconn/rdmaconn/internal/printable"
 )
 
 // A progress is a line that is redrawn in place. It is nil unless there is a terminal.
@@ -31,7 +33,7 @@ func (p *progress) show(line func() string) (erase func()) {
 		for redraw := time.Tick(200 * time.Millisecond); ; {
 			select {
 			case <-redraw:
-				fmt.Fprint(p.terminal, clearLine, escape(line()))
+				fmt.Fprint(p.terminal, clearLine, printable.Text(line()))
 			case <-stop:
 				fmt.Fprint(p.terminal, clearLine)
 				return

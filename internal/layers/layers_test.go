@@ -32,7 +32,8 @@ var layers = [][]string{
 	{"internal/testutil/*", "rconntest", "trace"},
 	{"internal/emulator/*"},
 	{"internal/emulator"},
-	{"listener"},
+	{"rconndebug"},
+	{"listener", "internal/conntable"},
 	{"rconn"},
 	{"internal/dial", "internal/transports"},
 	{eachTransport},
@@ -51,7 +52,7 @@ var layers = [][]string{
 	{"internal/device/mlx"},
 	{"internal/device/driver", "internal/device/iwcm", "internal/device/mmio"},
 	{"internal/kernel/uverbs"},
-	{"internal/kernel/netns", "internal/kernel/nldev"},
+	{"internal/kernel/netns", "internal/kernel/nldev", "internal/printable"},
 }
 
 // blindToTransports reach the transports only through the interface and the table.
