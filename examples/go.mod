@@ -6,6 +6,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rdmaconn/rdmaconn v0.0.0
+	github.com/rdmaconn/rdmaconn/rconnprom v0.0.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/grpc v1.85.0
@@ -34,3 +35,5 @@ require (
 )
 
 replace github.com/rdmaconn/rdmaconn => ../
+
+replace github.com/rdmaconn/rdmaconn/rconnprom => ../rconnprom

@@ -1,8 +1,9 @@
 // Metrics is an HTTP server on every transport, which exports rdmaconn's metrics
-// with Prometheus' client. Copy collector.go into a program of your own.
+// with Prometheus' client, and lists its connections.
 //
 //	go run ./examples/metrics -listen 127.0.0.1:9471
 //	curl 127.0.0.1:9471/metrics
+//	rconn status 127.0.0.1:9471
 package main
 
 import (
@@ -15,14 +16,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/rdmaconn/rdmaconn/listener"
-	"github.com/rdmaconn/rdmaconn/rconn"
+	_ "github.com/rdmaconn/rdmaconn/rconndebug" // serves /debug/rconn
+	"github.com/rdmaconn/rdmaconn/rconnprom"
 )
 
 func main() {
 	address := flag.String("listen", "127.0.0.1:9471", "serve /metrics on this `address`")
 	flag.Parse()
 
-	prometheus.MustRegister(collector(rconn.ProcessMetrics))
+	prometheus.MustRegister(rconnprom.NewCollector())
 	http.Handle("/metrics", promhttp.Handler())
 
 	l, err := listener.Listen("tcp", *address)

@@ -22,7 +22,8 @@ var unlinked = []string{
 
 // useFromAnotherModule commits the working tree to a new repository, which git
 // then takes for the module's URL. A module that holds a copy of the example
-// gets the library from there and runs, and the command is installed from there.
+// gets the library from there and runs, and the command is installed from there. Another gets
+// only the Prometheus module, and must build with that.
 func useFromAnotherModule(ctx context.Context) error {
 	work, err := os.MkdirTemp("", "rdmaconn-consumer")
 	if err != nil {
@@ -30,11 +31,13 @@ func useFromAnotherModule(ctx context.Context) error {
 	}
 	defer os.RemoveAll(work)
 	repository, consumer := filepath.Join(work, "repository"), filepath.Join(work, "consumer")
-	command := filepath.Join(work, "rconn")
+	command, exporter := filepath.Join(work, "rconn"), filepath.Join(work, "exporter")
 	cache, err := environment{}.command(ctx, "go", "env", "GOMODCACHE").Output()
 	if err = errors.Join(err,
 		environment{"GOWORK=off"}.goTool(ctx, "mod", "download"),
+		environment{"GOWORK=off"}.goTool(ctx, "-C", "rconnprom", "mod", "download"),
 		os.CopyFS(consumer, os.DirFS("examples/http")),
+		os.CopyFS(exporter, os.DirFS("examples/metrics")),
 	); err != nil {
 		return err
 	}
@@ -54,6 +57,9 @@ func useFromAnotherModule(ctx context.Context) error {
 		{consumer, "go mod init example.com/consumer"},
 		{consumer, "go get " + module + "@main"},
 		{consumer, "go run ."},
+		{exporter, "go mod init example.com/exporter"},
+		{exporter, "go get " + module + "/rconnprom@main"},
+		{exporter, "go build -mod=readonly ."},
 		{work, "go install " + module + "/cmd/rconn@main"},
 		{work, command + " help bench"},
 	} {

@@ -1,10 +1,19 @@
-package main
+// Package rconnprom gives Prometheus the figures of rconn.ProcessMetrics.
+//
+//	prometheus.MustRegister(rconnprom.NewCollector())
+//
+// It is a module of its own, so that the library does not require Prometheus' client.
+// The file alerts.yml beside it has a rule for connections that stay fallen back.
+package rconnprom
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
+
+// NewCollector returns a collector of the whole process, so a registry takes only one.
+func NewCollector() prometheus.Collector { return collector(rconn.ProcessMetrics) }
 
 // A collector takes one snapshot for each scrape.
 type collector func() rconn.Metrics
@@ -23,15 +32,16 @@ var (
 	doorbells   = byRoute("doorbells_total", "Batches of requests posted.")
 	stalled     = byRoute("credit_stall_seconds_total", "Time that bytes waited for the peer to make room.")
 
-	pinned    = prometheus.NewDesc("rconn_pinned_bytes", "Memory held against RLIMIT_MEMLOCK.", nil, nil)
-	fallbacks = prometheus.NewDesc("rconn_fallbacks_total", "Connections that fell back.", []string{"cause"}, nil)
-	failovers = prometheus.NewDesc("rconn_failovers_total", "Moves of a trunk from RDMA to TCP.", nil, nil)
-	failbacks = prometheus.NewDesc("rconn_failbacks_total", "Moves of a trunk back to RDMA.", nil, nil)
+	pinned     = prometheus.NewDesc("rconn_pinned_bytes", "Memory held against RLIMIT_MEMLOCK.", nil, nil)
+	fallbacks  = prometheus.NewDesc("rconn_fallbacks_total", "Connections that fell back.", []string{"cause"}, nil)
+	fallenBack = prometheus.NewDesc("rconn_open_fallback_connections", "Open connections that are not on their first choice of transport.", []string{"cause"}, nil)
+	failovers  = prometheus.NewDesc("rconn_failovers_total", "Moves of a trunk from RDMA to TCP.", nil, nil)
+	failbacks  = prometheus.NewDesc("rconn_failbacks_total", "Moves of a trunk back to RDMA.", nil, nil)
 )
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		open, connections, sent, received, inlineSends, rdmaWrites, doorbells, stalled, pinned, fallbacks, failovers, failbacks,
+		open, connections, sent, received, inlineSends, rdmaWrites, doorbells, stalled, pinned, fallbacks, fallenBack, failovers, failbacks,
 	} {
 		out <- desc
 	}
@@ -44,6 +54,12 @@ func (snapshot collector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(failbacks, prometheus.CounterValue, float64(metrics.Failbacks))
 	for cause, count := range metrics.Fallbacks {
 		out <- prometheus.MustNewConstMetric(fallbacks, prometheus.CounterValue, float64(count), string(cause))
+		if metrics.OpenFallbacks[cause] == 0 { // so that a graph falls to 0, and does not just end
+			out <- prometheus.MustNewConstMetric(fallenBack, prometheus.GaugeValue, 0, string(cause))
+		}
+	}
+	for cause, count := range metrics.OpenFallbacks {
+		out <- prometheus.MustNewConstMetric(fallenBack, prometheus.GaugeValue, float64(count), string(cause))
 	}
 	for _, route := range metrics.Routes {
 		labels := []string{string(route.Transport), route.Device}
