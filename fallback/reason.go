@@ -62,6 +62,8 @@ const (
 	NoAccess      Cause = "no-access"
 	Memlock       Cause = "memlock"
 	LowPort       Cause = "low-port"
+	RDMAPortTaken Cause = "rdma-port-taken"
+	ReusePort     Cause = "reuse-port"
 	NoRoute       Cause = "no-route"
 	Loopback      Cause = "loopback"
 	PeerRefused   Cause = "peer-refused"
@@ -112,6 +114,14 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	LowPort: {
 		"RDMA ports below 1024 need a privilege that this process lacks",
 		"use a higher port, or keep CAP_NET_BIND_SERVICE, as with systemd's AmbientCapabilities=; ip_unprivileged_port_start does not apply",
+	},
+	RDMAPortTaken: {
+		"RDMA must wait for its port",
+		"another listener holds it until it closes, as in a restart or with SO_REUSEPORT; find the holder with `rdma resource show cm_id`",
+	},
+	ReusePort: {
+		"a listener with SO_REUSEPORT takes no shm or QUIC, whose dials the kernel could not balance",
+		"give each process a port of its own; for restarts, use Listener.File and listener.From",
 	},
 	NoRoute: {
 		"no RDMA device serves that address",

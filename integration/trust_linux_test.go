@@ -342,17 +342,20 @@ func TestEmulatedForwardedPortEndsOnTCP(t *testing.T) {
 	}
 }
 
+func setOption(socket syscall.RawConn, set func(fd int) error) (failure error) {
+	err := socket.Control(func(fd uintptr) { failure = set(int(fd)) })
+	return errors.Join(err, failure)
+}
+
+func reusePort(_, _ string, socket syscall.RawConn) error {
+	return setOption(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
+}
+
 // reusingPorts listens with SO_REUSEPORT, and has the second socket of a port take all.
 type reusingPorts struct{ transport.TCPStack }
 
-func (reusingPorts) Listen(ctx context.Context, network, address string, _ transport.KeepAlive) (net.Listener, error) {
-	setOption := func(socket syscall.RawConn, set func(fd int) error) (failure error) {
-		err := socket.Control(func(fd uintptr) { failure = set(int(fd)) })
-		return errors.Join(err, failure)
-	}
-	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
-		return setOption(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
-	}}
+func (reusingPorts) Listen(ctx context.Context, network, address string, _ transport.TCPListenOptions) (net.Listener, error) {
+	config := net.ListenConfig{Control: reusePort}
 	config.SetMultipathTCP(false) // which takes no filter
 	l, err := config.Listen(ctx, network, address)
 	if err != nil {
@@ -373,7 +376,7 @@ func TestKernelReusedPortEndsOnTCP(t *testing.T) {
 	first, err := b.listen(transport.WithTCP(bounded(t), stack), "tcp", testbed.IPv4+":0")
 	require.NoError(t, err)
 	closeAtEnd(t, first)
-	second, err := stack.Listen(bounded(t), "tcp", first.Addr().String(), transport.KeepAlive{})
+	second, err := stack.Listen(bounded(t), "tcp", first.Addr().String(), transport.TCPListenOptions{})
 	require.NoError(t, err)
 	closeAtEnd(t, second)
 	b.requireOnlyTCPIsReached(t, first.Addr().String(), second, fallback.TCPElsewhere)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/internal/transports"
 )
@@ -30,10 +31,10 @@ func (p *port) bind(ctx context.Context, address string, listed []transport.Tran
 			return nil
 		}
 		if !errors.Is(err, syscall.EADDRINUSE) || !p.options.AnyPort || try == maxTries {
-			_ = p.close() // the failure to open says more
+			_ = p.abort() // the failure to open says more
 			return err
 		}
-		_ = p.closeSubListeners() // likewise
+		_ = p.endSubListeners(transport.Listener.Close) // likewise
 		p.subs, p.address = nil, nil
 	}
 }
@@ -50,8 +51,9 @@ func inBindOrder(listed []transport.Transport) (ordered []transport.Transport) {
 
 // openAll lets the first transport resolve the address and choose the port. But on a
 // port that clients may be dialling already, TCP's is only reserved until the rest are open.
+// That would keep out those with whom a Control means to share it.
 func (p *port) openAll(ctx context.Context, address string, ordered []transport.Transport) error {
-	if ordered[0].Properties().Native && len(ordered) > 1 && !p.options.AnyPort {
+	if ordered[0].Properties().Native && len(ordered) > 1 && !p.options.AnyPort && p.options.SocketControl == nil {
 		// If the port cannot be reserved, package net is the one to say why.
 		if release, err := p.reserveTCPPort(ctx, address); err == nil {
 			err = p.openWithHeadStart(ctx, address, ordered[1:])
@@ -104,9 +106,10 @@ func (p *port) openEach(ctx context.Context, address string, ordered []transport
 		if options.Bound = p.address != nil; options.Bound {
 			address = p.address.String()
 		}
+		options.AwaitPorts = p.sharing() != rsocket.Exclusive && !options.AnyPort
 		sub := subListener{Properties: t.Properties()}
 		var err error
-		if sub.listener, err = t.Listen(ctx, address, options); err != nil {
+		if sub.listener, err = p.listen(ctx, t, address, options); err != nil {
 			sub.disabled, _ = errors.AsType[*fallback.Reason](err)
 			if sub.disabled == nil || !options.Bound && i == len(ordered)-1 {
 				return err
@@ -120,6 +123,29 @@ func (p *port) openEach(ctx context.Context, address string, ordered []transport
 		p.subs = append(p.subs, sub)
 	}
 	return nil
+}
+
+// listen opens one transport. Only those whose dials come through the TCP port are balanced with it.
+func (p *port) listen(ctx context.Context, t transport.Transport, address string, options transport.ListenOptions) (transport.Listener, error) {
+	if is := t.Properties(); p.sharing() == rsocket.ReusedPort && !is.Native && !is.RDMA {
+		return nil, options.OpError(p.address.AddrPort(), &fallback.Reason{Cause: fallback.ReusePort})
+	}
+	l, err := t.Listen(ctx, address, options)
+	if native, ok := l.(transport.NativeListener); ok {
+		p.follow(native.Socket())
+	}
+	return l, err
+}
+
+// follow notes what a Control has done to the TCP socket. An emulated one has no options.
+func (p *port) follow(socket net.Listener) {
+	if p.socket, _ = socket.(*net.TCPListener); p.socket == nil || p.options.SocketControl == nil {
+		return
+	}
+	state, _ := inspect(p.socket) // it has only just begun to listen
+	if p.options.Control.Share(state.sharing()); state.ipv6Only {
+		p.options.Network = "tcp6"
+	}
 }
 
 func (p *port) anyIsUp() bool {

@@ -14,7 +14,7 @@ const maxReadAhead = 4096
 
 // besideControl returns what the TCP port's accept loop calls in place of admit.
 func (p *port) besideControl(admit func(net.Conn)) func(net.Conn) {
-	p.running.Go(func() { p.admitReleased(admit) })
+	p.admitTCP = admit
 	ahead := make(chan struct{}, maxReadAhead) // a semaphore
 	var last chan struct{}                     // closed when the latest plain connection is admitted
 	return func(conn net.Conn) {
@@ -41,20 +41,9 @@ func (p *port) besideControl(admit func(net.Conn)) func(net.Conn) {
 
 // release takes back a connection that was held for a control connection, and is none.
 func (p *port) release(conn net.Conn) {
-	select {
-	case p.released <- conn:
-	case <-p.open.Done():
+	if p.hasEnded() { // which has cut the hold short, so a greeting may yet come
 		netconn.Reset(conn)
-	}
-}
-
-func (p *port) admitReleased(admit func(net.Conn)) {
-	for {
-		select {
-		case conn := <-p.released:
-			admit(conn)
-		case <-p.open.Done():
-			return
-		}
+	} else {
+		p.running.Go(func() { p.admitTCP(conn) })
 	}
 }

@@ -37,7 +37,25 @@ func Listen(network, address string) (net.Listener, error) {
 // QUIC while another process has the UDP port. But a port that is taken on TCP or
 // RDMA is one, and so is an option that is beyond the limit of every device, or a list
 // with both iWARP and TCP.
+//
+// If Control sets SO_REUSEPORT, the kernel shares every dial out among the port's listeners. One
+// of them has RDMA, where each connection then gets a trunk of its own, and none has shm or QUIC.
 func (c *Config) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	options, listed, err := c.check(network)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	p := newPort(options, transport.TCPOf(ctx))
+	p.options.SocketControl = c.Control
+	if err := p.bind(ctx, address, listed); err != nil {
+		return nil, err
+	}
+	p.start()
+	return newListener(p), nil
+}
+
+// check returns what the settings come to.
+func (c *Config) check(network string) (transport.Options, []transport.Transport, error) {
 	names, err := rconn.Config(*c).EffectiveTransports()
 	listed := transports.Named(names)
 	options, badSetting := transport.Config[rconn.Transport](*c).Options(network, listed)
@@ -46,13 +64,5 @@ func (c *Config) Listen(ctx context.Context, network, address string) (net.Liste
 			err = conflict
 		}
 	}
-	if err = errors.Join(transport.CheckNetwork(network), err, badSetting, options.CheckRanges(), secure.CheckServer(c.TLS)); err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
-	}
-	p := newPort(options, transport.TCPOf(ctx))
-	if err := p.bind(ctx, address, listed); err != nil {
-		return nil, err
-	}
-	p.start()
-	return newListener(p), nil
+	return options, listed, errors.Join(transport.CheckNetwork(network), err, badSetting, options.CheckRanges(), secure.CheckServer(c.TLS))
 }

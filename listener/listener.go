@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/socket"
 )
 
@@ -35,14 +36,14 @@ func (l *Listener) Accept() (net.Conn, error) {
 	defer l.acceptMu.Unlock()
 	for {
 		switch {
-		case l.port.isClosed():
+		case l.port.hasEnded():
 			return nil, l.opError("accept", net.ErrClosed)
 		case l.waiter.Expired():
 			return nil, l.opError("accept", os.ErrDeadlineExceeded)
 		}
 		select {
 		case next := <-l.port.accepted:
-			if next.err == nil || !l.port.isClosed() {
+			if next.err == nil || !l.port.closed.Load() {
 				return next.conn, next.err
 			}
 		case <-l.waiter.Woken():
@@ -60,15 +61,34 @@ func (l *Listener) Reason() *fallback.Reason { return l.port.reasons() }
 
 // SetDeadline sets the deadline of present and future Accepts.
 func (l *Listener) SetDeadline(t time.Time) error {
-	if l.port.isClosed() {
+	if l.port.closed.Load() {
 		return l.opError("set", net.ErrClosed)
 	}
 	l.waiter.Set(t)
 	return nil
 }
 
+// File returns a copy of the TCP socket, for another process to give to net.FileListener and
+// From. That process takes the other transports over when this listener closes. Unlike with
+// package net, the socket stays in non-blocking mode if the file's Fd is called, as by os/exec.
+func (l *Listener) File() (*os.File, error) {
+	if l.port.socket == nil {
+		return nil, l.opError("file", errNoSocket)
+	}
+	file, err := duplicate(l.port.socket)
+	if err != nil {
+		return nil, l.opError("file", err)
+	}
+	l.port.options.Control.Share(rsocket.SharedSocket)
+	return file, nil
+}
+
 // Close frees the port. Connections that were accepted go on, and those that
 // were still waiting for Accept are reset.
+//
+// It differs if another process may be serving the port: after From or File, or with
+// SO_REUSEPORT. Accept then first gives the connections that this process has already taken
+// in, and only then fails. Those that are left after 6 s are reset.
 func (l *Listener) Close() error {
 	l.cleanup.Stop()
 	defer l.waiter.Set(time.Time{})

@@ -8,11 +8,12 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/control"
-	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 	"github.com/rdmaconn/rdmaconn/internal/secure"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
@@ -26,16 +27,18 @@ type port struct {
 
 	// These do not change once started is closed.
 	address *net.TCPAddr
-	subs    []subListener // in the order in which they were opened
+	socket  *net.TCPListener // nil without TCP, or if that is emulated
+	subs    []subListener    // in the order in which they were opened
 	started chan struct{}
 
 	handshake secure.Handshake // nil without TLS
 	accepted  chan acceptResult
 	running   sync.WaitGroup
-	released  chan net.Conn // see control.go
+	admitTCP  func(net.Conn) // see control.go
 
 	closeOnce sync.Once
-	open      context.Context // ends with Close
+	closed    atomic.Bool
+	open      context.Context // ends with Close, or after a hand-over with the last Accept
 	stop      context.CancelFunc
 }
 
@@ -65,8 +68,7 @@ func newPort(options transport.Options, tcp transport.TCPStack) *port {
 	p.options = transport.ListenOptions{Options: options, RDMAChanged: p.logRDMAChange, Ports: new(trunk.Ports)}
 	p.open, p.stop = context.WithCancel(context.Background())
 	if options.WithTCP {
-		p.released = make(chan net.Conn)
-		p.options.Control = control.NewPort(p.open, tcp.Peek, func(conn net.Conn) { go p.release(conn) })
+		p.options.Control = control.NewPort(p.open, tcp.Peek, p.release)
 	}
 	if options.TLS != nil {
 		p.handshake = secure.Server(options.TLS)
@@ -94,9 +96,13 @@ func (p *port) acceptLoop(from subListener) {
 	admit := func(conn net.Conn) { p.admit(conn, from, limiter) }
 	if from.Native {
 		admit = p.besideControl(admit)
+		defer p.options.Control.Wait() // for any that it will release
 	}
-	for !p.isClosed() {
+	for !p.hasEnded() {
 		conn, err := from.listener.Accept()
+		if errors.Is(err, net.ErrClosed) && p.closed.Load() {
+			return
+		}
 		if ours := netconn.WithInPlace(conn); ours != nil {
 			conn = (*rconn.Conn)(ours)
 		}
@@ -177,27 +183,12 @@ func (p *port) logRDMA(down *fallback.Reason) {
 	}
 }
 
-func (p *port) close() error {
-	err := net.ErrClosed
-	p.closeOnce.Do(func() {
-		p.stop()
-		err = p.closeSubListeners()
-		p.running.Wait()
-		logging.Flush(p.options.Logger)
-	})
-	return err
-}
-
-// closeSubListeners closes TCP's first, so that no dial finds only that open.
-func (p *port) closeSubListeners() (err error) {
-	for _, native := range []bool{true, false} {
-		for _, sub := range p.subs {
-			if sub.Native == native && sub.disabled == nil {
-				err = errors.Join(err, sub.listener.Close())
-			}
-		}
+func (p *port) sharing() rsocket.Sharing {
+	if p.options.Control == nil {
+		return rsocket.Exclusive
 	}
-	return err
+	return p.options.Control.Sharing()
 }
 
-func (p *port) isClosed() bool { return p.open.Err() != nil }
+// hasEnded reports whether Accept will get no more connections.
+func (p *port) hasEnded() bool { return p.open.Err() != nil }

@@ -46,7 +46,7 @@ func (p *port) protect(conn net.Conn, from subListener, limiter handshakeLimiter
 			<-limiter.finished
 		case err == nil:
 			netconn.Reset(protected)
-		case !p.isClosed():
+		case !p.hasEnded():
 			p.options.LogRepeated(slog.LevelWarn, "TLS handshake failed", slog.Any("peer", conn.RemoteAddr()), slog.Any("error", err))
 		}
 	})

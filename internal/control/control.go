@@ -103,7 +103,7 @@ const (
 	proofLife, proofSlack = time.Minute, 10 * time.Second
 
 	// acceptLag is how long a listener looks for a connection that its dialler has made.
-	acceptLag = 250 * time.Millisecond
+	acceptLag, hurriedLag = 250 * time.Millisecond, 20 * time.Millisecond
 
 	// These keep a greeting from Accept. A dialler sends it within greetLimit of its SYN, or
 	// never, and resets the connection at echoLimit, which stops TCP from sending it again.

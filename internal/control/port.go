@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+
+	"github.com/rdmaconn/rdmaconn/internal/rsocket"
 )
 
 // A Port is a listener's TCP port. It keeps the connections that verifiers expect from
@@ -14,7 +16,10 @@ type Port struct {
 	peek    func(net.Conn, []byte) (int, error)
 	release func(net.Conn)
 
+	held sync.WaitGroup
+
 	mu       sync.Mutex
+	sharing  rsocket.Sharing
 	expected map[netip.AddrPort]chan<- net.Conn
 	wanted   chan struct{} // closed while any are expected
 }
@@ -36,10 +41,28 @@ func (p *Port) Take(conn net.Conn) bool {
 	from := canonical(conn.RemoteAddr().(*net.TCPAddr).AddrPort())
 	to := p.expected[from]
 	if to != nil {
+		p.held.Add(1)
 		to <- conn
 		p.remove(from)
 	}
 	return to != nil
+}
+
+// Wait follows the last Take, and returns when each connection has been proven, closed or released.
+func (p *Port) Wait() { p.held.Wait() }
+
+// Share notes that others can take the port's connections too. That is never undone.
+func (p *Port) Share(how rsocket.Sharing) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sharing = max(p.sharing, how)
+}
+
+// Sharing returns what Share has noted.
+func (p *Port) Sharing() rsocket.Sharing {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sharing
 }
 
 // Wanted is closed while a connection is expected. The listener must then go on accepting

@@ -79,7 +79,7 @@ func onRig(t *testing.T, test func(*rig)) {
 			return r.server.Peek(conn, p)
 		}
 		r.port, r.closePort = control.NewPort(open, peek, func(conn net.Conn) { r.accepted <- conn }), closePort
-		l, err := r.server.Listen(t.Context(), "tcp", server.String(), transport.KeepAlive{Off: true})
+		l, err := r.server.Listen(t.Context(), "tcp", server.String(), transport.TCPListenOptions{KeepAlive: transport.KeepAlive{Off: true}})
 		require.NoError(t, err)
 		go func() {
 			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {

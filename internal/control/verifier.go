@@ -22,6 +22,7 @@ type Verifier struct {
 	ends   Ends
 	proven func(net.Conn)
 	send   func([]byte)
+	lag    time.Duration
 	first  chan error // the outcome of the first proof
 
 	// The trunk's end and the dialler's note of that name end these.
@@ -40,11 +41,15 @@ type Verifier struct {
 
 // NewVerifier returns one for the dialler of a queue pair. Proven takes each control connection over.
 func (p *Port) NewVerifier(ends Ends, proven func(net.Conn)) *Verifier {
-	v := &Verifier{port: p, ends: ends, proven: proven, first: make(chan error, 1)}
+	v := &Verifier{port: p, ends: ends, proven: proven, lag: acceptLag, first: make(chan error, 1)}
 	v.ended, v.end = context.WithCancel(context.Background())
 	v.withdrawn, v.withdraw = context.WithCancel(context.Background())
 	return v
 }
+
+// Hurry has it give a connection up soon, where most go to other processes and their dials
+// wait to be told. It comes before Bind.
+func (v *Verifier) Hurry() { v.lag = hurriedLag }
 
 // Bind implements trunk.Gate.
 func (v *Verifier) Bind(send func([]byte)) { v.send = send }
@@ -137,6 +142,7 @@ func (v *Verifier) verify(from netip.AddrPort, connected <-chan struct{}) (_ net
 	if conn == nil {
 		return nil, secret, ErrUnseen
 	}
+	defer v.port.held.Done()
 	if v.ended.Err() != nil {
 		v.port.release(conn)
 		return nil, secret, errGivenUp
@@ -179,7 +185,7 @@ func (v *Verifier) awaitConnection(from netip.AddrPort, connected <-chan struct{
 			return conn
 		case <-connected:
 			connected = nil
-			limit.Reset(acceptLag)
+			limit.Reset(v.lag)
 			continue
 		case <-limit.C:
 		case <-v.withdrawn.Done():

@@ -33,9 +33,24 @@ type Extension struct {
 	// TCP says that the author lists that transport too. A listener that does demands a
 	// control connection, and bytes may go over that if both do.
 	TCP bool
+	// Sharing is a listener's.
+	Sharing Sharing
 	// Ticket, unless it is zero, names the trunk that the queue pair is for. A reply repeats it.
 	Ticket Ticket
 }
+
+// Sharing says who else takes connections on a listener's TCP port.
+type Sharing uint8
+
+// Each promises less than the one before.
+const (
+	// Exclusive is nobody.
+	Exclusive Sharing = iota
+	// SharedSocket is whoever has a copy of its socket, as its successor has during a restart.
+	SharedSocket
+	// ReusedPort is other sockets with SO_REUSEPORT, among which the kernel balances.
+	ReusedPort
+)
 
 // A Ticket is random, and is good for one request.
 type Ticket [8]byte
@@ -65,6 +80,8 @@ const (
 	flagBigEndian   = 1 << 0
 	flagIOMapSize   = 1 << 1 // the count of mappings is valid
 	flagTCP         = 1 << 0 // of the extension
+	// Sharing has the next two bits.
+	sharingShift, sharingMask = 1, 3
 	// mappingsScaled in a count above MaxMappings says that it is in units of 256.
 	mappingsScaled = 1 << 7
 )
@@ -88,8 +105,8 @@ func (h Hello) Marshal() []byte {
 	}
 	copy(raw[magicAt:], magic)
 	raw[extensionVersionAt] = h.Extension.Version
-	if h.Extension.TCP {
-		raw[extensionFlagsAt] = flagTCP
+	if raw[extensionFlagsAt] = byte(h.Extension.Sharing) << sharingShift; h.Extension.TCP {
+		raw[extensionFlagsAt] |= flagTCP
 	}
 	binary.BigEndian.PutUint16(raw[slotSizeAt:], h.Extension.SlotSize)
 	copy(raw[ticketAt:], h.Extension.Ticket[:])
@@ -118,7 +135,7 @@ func ParseHello(raw []byte) (Hello, error) {
 	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
 		h.Extension = Extension{
 			Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:]), TCP: raw[extensionFlagsAt]&flagTCP != 0,
-			Ticket: Ticket(raw[ticketAt:]),
+			Sharing: Sharing(raw[extensionFlagsAt] >> sharingShift & sharingMask), Ticket: Ticket(raw[ticketAt:]),
 		}
 	}
 	if err := h.check(); err != nil {

@@ -46,7 +46,7 @@ func TestHelloSurvivesEncodingAndPadding(t *testing.T) {
 			First:     Buffer{random.Uint64() >> 1, random.Uint32(), 1 + random.Uint32()>>1},
 		}
 		if version := uint8(random.IntN(3)); version > 0 {
-			hello.Extension = Extension{version, uint16(random.Uint32()), random.IntN(2) == 0, Ticket{1, 7: version}}
+			hello.Extension = Extension{version, uint16(random.Uint32()), random.IntN(2) == 0, Sharing(random.IntN(3)), Ticket{1, 7: version}}
 		}
 		parsed, err := ParseHello(append(hello.Marshal(), make([]byte, random.IntN(150))...))
 		require.NoError(t, err)

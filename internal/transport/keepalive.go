@@ -35,6 +35,12 @@ func (k KeepAlive) forNet() (time.Duration, net.KeepAliveConfig) {
 	return -1, net.KeepAliveConfig{Enable: !k.Off, Idle: k.Idle, Interval: k.Interval, Count: k.Count}
 }
 
+// SetOn gives them to a connection. Like package net, it goes on if that fails.
+func (k KeepAlive) SetOn(conn *net.TCPConn) {
+	_, config := k.forNet()
+	_ = conn.SetKeepAliveConfig(config)
+}
+
 // Period is the time between probes of a queue pair, or of QUIC: the default if zero, and none
 // if negative.
 func (k KeepAlive) Period() time.Duration {

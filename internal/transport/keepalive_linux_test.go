@@ -47,7 +47,7 @@ func TestKeepAliveIsPackageNets(t *testing.T) {
 		options, err := c.Options("tcp", nil)
 		require.NoError(t, err)
 		stack, ours := TCPOf(t.Context()), options.KeepAlive
-		l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", ours)
+		l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", TCPListenOptions{KeepAlive: ours})
 		require.NoError(t, err)
 		conn, err := (&net.Dialer{KeepAlive: c.KeepAlive, KeepAliveConfig: c.KeepAliveConfig}).Dial("tcp", l.Addr().String())
 		want := keepAliveOn(t, conn, err)

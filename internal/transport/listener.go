@@ -16,16 +16,27 @@ type Listener interface {
 	Addr() *net.TCPAddr
 	// Down returns why no connection can come at present, or nil.
 	Down() *fallback.Reason
+	// Retire frees the port, and refuses further dials. Accept gives the connections of those that
+	// have succeeded, and then net.ErrClosed. It is called once at most, and Close follows.
+	Retire() error
 	// Close frees the port, and resets the connections that have not been accepted.
 	// It is called once.
 	Close() error
 }
 
+// A NativeListener is the Listener of the transport that is package net's own.
+type NativeListener interface {
+	Listener
+	Socket() net.Listener
+}
+
 // A StreamListener runs handshakes on goroutines of its own, and hands their streams over.
 type StreamListener[S netconn.Stream] interface {
+	// Streams is closed when a retired listener has no more.
 	Streams() <-chan S
 	Addr() netip.AddrPort
 	Down() *fallback.Reason
+	Retire()
 	Close()
 }
 
@@ -42,15 +53,22 @@ type streamListener[S netconn.Stream] struct {
 
 func (l *streamListener[S]) Accept() (net.Conn, error) {
 	select {
-	case s := <-l.from.Streams():
-		return l.newConn(s), nil
+	case s, more := <-l.from.Streams():
+		if more {
+			return l.newConn(s), nil
+		}
 	case <-l.closed:
-		return nil, net.ErrClosed
 	}
+	return nil, net.ErrClosed
 }
 
 func (l *streamListener[S]) Addr() *net.TCPAddr     { return net.TCPAddrFromAddrPort(l.from.Addr()) }
 func (l *streamListener[S]) Down() *fallback.Reason { return l.from.Down() }
+
+func (l *streamListener[S]) Retire() error {
+	l.from.Retire()
+	return nil
+}
 
 func (l *streamListener[S]) Close() error {
 	close(l.closed)

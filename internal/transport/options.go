@@ -149,6 +149,11 @@ type ListenOptions struct {
 	AnyPort bool
 	// Bound says that the address is the one which another transport has bound.
 	Bound bool
+	// AwaitPorts says that the TCP port is shared, so a port that is taken is no error.
+	AwaitPorts bool
+	// Socket, if set, is the TCP listener. Otherwise SocketControl, if set, sees the new one.
+	Socket        net.Listener
+	SocketControl func(network, address string, c syscall.RawConn) error
 	// Control is the TCP port, if that is listed. An RDMA dialler must then prove that it reaches it.
 	Control *control.Port
 	// Ports gives the streams of all the listener's trunks their source ports.

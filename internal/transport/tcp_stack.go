@@ -13,7 +13,7 @@ import (
 // has CloseRead, CloseWrite and SetLinger.
 type TCPStack interface {
 	Dial(ctx context.Context, network, address string, options TCPDialOptions) (net.Conn, error)
-	Listen(ctx context.Context, network, address string, keepAlive KeepAlive) (net.Listener, error)
+	Listen(ctx context.Context, network, address string, options TCPListenOptions) (net.Listener, error)
 	// Peek waits, within the connection's read deadline, until bytes have arrived, and
 	// copies them without taking them. It gives io.EOF at the end. The system's needs Linux.
 	Peek(conn net.Conn, p []byte) (int, error)
@@ -35,6 +35,13 @@ type TCPDialOptions struct {
 	// its SYN is sent. It may block, and its error ends the dial. The address that is
 	// dialled should have an IP, since each of a name's has a socket. The system's needs Linux.
 	Bound func(port uint16) error
+}
+
+// TCPListenOptions are the options of a TCPStack's Listen.
+type TCPListenOptions struct {
+	KeepAlive KeepAlive
+	// Control is as in net.ListenConfig. Only the system's stack has a socket to call it with.
+	Control func(network, address string, c syscall.RawConn) error
 }
 
 type tcpKey struct{}
@@ -82,8 +89,8 @@ func (systemTCP) Dial(ctx context.Context, network, address string, options TCPD
 	return conn, err
 }
 
-func (systemTCP) Listen(ctx context.Context, network, address string, keepAlive KeepAlive) (net.Listener, error) {
-	var config net.ListenConfig
-	config.KeepAlive, config.KeepAliveConfig = keepAlive.forNet()
+func (systemTCP) Listen(ctx context.Context, network, address string, options TCPListenOptions) (net.Listener, error) {
+	config := net.ListenConfig{Control: options.Control}
+	config.KeepAlive, config.KeepAliveConfig = options.KeepAlive.forNet()
 	return config.Listen(ctx, network, address)
 }

@@ -13,7 +13,7 @@ import (
 
 func TestBoundComesBeforeTheSYN(t *testing.T) {
 	stack := TCPOf(t.Context())
-	l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", KeepAlive{})
+	l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", TCPListenOptions{})
 	require.NoError(t, err)
 	defer l.Close()
 
@@ -35,7 +35,7 @@ func TestBoundComesBeforeTheSYN(t *testing.T) {
 
 func TestPeekTakesNothing(t *testing.T) {
 	stack := TCPOf(t.Context())
-	l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", KeepAlive{})
+	l, err := stack.Listen(t.Context(), "tcp", "127.0.0.1:0", TCPListenOptions{})
 	require.NoError(t, err)
 	defer l.Close()
 	client, err := stack.Dial(t.Context(), "tcp", l.Addr().String(), TCPDialOptions{})

@@ -91,6 +91,7 @@ func (t *listenerRole) admit(s *Stream) {
 	}
 	s.phase, s.port, s.remote = admitted, lease, netip.AddrPortFrom(s.remote.Addr(), lease.port)
 	t.unconfirmed++
+	t.listener.expect()
 	s.owe(frameReady)
 }
 
@@ -120,6 +121,7 @@ func (t *listenerRole) refuse(s *Stream, why refusal) {
 
 func (t *listenerRole) confirm(s *Stream) {
 	t.unconfirmed--
+	defer t.listener.settle()
 	if s.finishing() { // it has crossed our reset
 		s.phase = open
 		return
@@ -140,23 +142,30 @@ func (t *listenerRole) forgetting(s *Stream) {
 	t.stayAlert()
 	if t.dequeue(s); s.phase == admitted || s.phase == ready {
 		t.unconfirmed--
+		t.listener.settle()
 		t.admitQueued()
 	}
 }
 
-// retiring turns away all that the dialler has not confirmed.
+// retiring turns away all but the streams whose dials may have succeeded.
 func (t *listenerRole) retiring() {
 	if t.state == ended {
 		return
 	}
 	t.out.loose = append(t.out.loose, looseFrame{frame: frame{kind: frameRetire}})
 	for _, s := range t.streams {
-		switch {
-		case s.finishing() || s.phase == open:
-		case s.phase == ready:
-			s.abandon()
-		default:
+		if !s.finishing() && s.phase != ready && s.phase != open {
 			t.refuse(s, refusedRetired)
+		}
+	}
+}
+
+// closing also resets those that the dialler has not confirmed.
+func (t *listenerRole) closing() {
+	t.retire()
+	for _, s := range t.streams {
+		if !s.finishing() && s.phase == ready {
+			s.abandon()
 		}
 	}
 }

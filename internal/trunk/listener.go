@@ -18,7 +18,11 @@ type Listener struct {
 
 	mu      sync.Mutex // comes after a trunk's lock
 	arrived sync.Cond
-	closed  bool
+	// A retired listener takes no trunks or dials, and a closed one has no backlog either.
+	retired, closed bool
+	// expected counts the streams that may yet be confirmed.
+	expected int
+
 	trunks  map[*listenerRole]bool // and whether each is in blocked
 	backlog []*Stream
 	blocked []*listenerRole // have streams that wait for room in the backlog
@@ -55,7 +59,7 @@ func (l *Listener) add(t *listenerRole) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.closed:
+	case l.retired:
 		return errTrunkLost
 	case len(l.trunks) == cmp.Or(l.options.MaxTrunks, maxTrunks):
 		return errTooManyTrunks
@@ -105,6 +109,21 @@ func (l *Listener) dequeue() {
 	l.queued--
 }
 
+func (l *Listener) expect() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.expected++
+}
+
+// settle follows expect, once the stream is in the backlog or never will be.
+func (l *Listener) settle() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.expected--; l.expected == 0 && l.retired {
+		l.arrived.Broadcast()
+	}
+}
+
 // push reports false if the listener has closed.
 func (l *Listener) push(s *Stream) bool {
 	l.mu.Lock()
@@ -121,7 +140,7 @@ func (l *Listener) Accept() (*Stream, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for len(l.backlog) == 0 {
-		if l.closed {
+		if l.closed || l.retired && l.expected == 0 {
 			return nil, net.ErrClosed
 		}
 		l.arrived.Wait()
@@ -147,22 +166,39 @@ func (l *Listener) offerRoom() {
 	}
 }
 
+// Retire refuses further dials. Accept gives the streams of those that have succeeded, or are
+// about to, and then fails.
+func (l *Listener) Retire() {
+	l.expect() // a trunk admits streams until its turn comes
+	defer l.settle()
+	l.retireTrunks((*listenerRole).retire)
+}
+
 // Close resets the streams that have not been accepted. The others go on, and each trunk
 // hangs up after its last.
 func (l *Listener) Close() {
 	l.mu.Lock()
-	trunks, backlog := slices.Collect(maps.Keys(l.trunks)), l.backlog
-	l.closed, l.backlog = true, nil
+	backlog := l.backlog
+	l.retired, l.closed, l.backlog = true, true, nil
 	l.arrived.Broadcast()
+	l.mu.Unlock()
+
+	l.retireTrunks((*listenerRole).closing)
+	for _, s := range backlog {
+		s.Reset()
+	}
+}
+
+func (l *Listener) retireTrunks(retire func(*listenerRole)) {
+	l.mu.Lock()
+	trunks := slices.Collect(maps.Keys(l.trunks))
+	l.retired = true
 	l.mu.Unlock()
 
 	for _, t := range trunks {
 		t.mu.Lock()
-		t.retire()
+		retire(t)
 		t.progress()
 		t.mu.Unlock()
-	}
-	for _, s := range backlog {
-		s.Reset()
 	}
 }

@@ -28,7 +28,7 @@ type listener struct {
 }
 
 // Listen implements transport.TCPStack.
-func (h *Host) Listen(ctx context.Context, network, address string, keepAlive transport.KeepAlive) (net.Listener, error) {
+func (h *Host) Listen(ctx context.Context, network, address string, options transport.TCPListenOptions) (net.Listener, error) {
 	local, err := resolve(ctx, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
@@ -41,7 +41,7 @@ func (h *Host) Listen(ctx context.Context, network, address string, keepAlive tr
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: net.TCPAddrFromAddrPort(local), Err: err}
 	}
-	b.listener = &listener{host: h, network: network, binding: b, keepAlive: keepAlive, changed: sync.Cond{L: &h.network.mu}}
+	b.listener = &listener{host: h, network: network, binding: b, keepAlive: options.KeepAlive, changed: sync.Cond{L: &h.network.mu}}
 	return b.listener, nil
 }
 

@@ -65,12 +65,22 @@ func (l *Listener) Accept() (Stream, error) {
 	return Stream{s}, err
 }
 
-// Close resets the connections that have not been taken. It must be called once.
-func (l *Listener) Close() {
+// Retire refuses further dials, and leaves Accept the connections that have not been taken.
+func (l *Listener) Retire() {
+	l.stopHandshakes()
+	l.trunks.Retire()
+}
+
+func (l *Listener) stopHandshakes() {
 	l.mu.Lock()
 	l.stop()
 	l.mu.Unlock()
 	l.admitting.Wait()
+}
+
+// Close resets the connections that have not been taken. It must be called once.
+func (l *Listener) Close() {
+	l.stopHandshakes()
 	l.trunks.Close()
 
 	l.mu.Lock()

@@ -49,8 +49,11 @@ func (Transport) Listen(ctx context.Context, address string, options transport.L
 		return nil, err
 	}
 	l, err := listenAt(local, options)
-	if taken, ok := errors.AsType[*portError](err); ok && !taken.ours && !options.AnyPort {
-		return awaitPort(local, options, taken), nil
+	if taken, ok := errors.AsType[*portError](err); ok && (options.AwaitPorts || !taken.ours && !options.AnyPort) {
+		return options.AwaitPort(transport.TakenPort{
+			Transport: "QUIC", Address: local, Reason: &fallback.Reason{Cause: fallback.QUICPortTaken, Err: taken},
+			Listen: func() (transport.Listener, error) { return listenAt(local, options) },
+		}), nil
 	} else if err != nil {
 		return nil, options.OpError(local, err)
 	}
@@ -85,6 +88,11 @@ func (l listener) Addr() *net.TCPAddr { return net.TCPAddrFromAddrPort(l.quic.Ad
 
 // Down returns nil: a listener that has its port stays up.
 func (listener) Down() *fallback.Reason { return nil }
+
+func (l listener) Retire() error {
+	l.quic.Retire()
+	return nil
+}
 
 func (l listener) Close() error {
 	l.quic.Close()

@@ -47,7 +47,7 @@ func (l *Listener) admit(ctx context.Context, incoming *cm.Incoming) {
 		resumed.Join(ctx, peer.Extension.Ticket, s.StartRaw(l.options.KeepAlive, true))
 	} else if !peer.Extended() {
 		s.Start(l.options.KeepAlive)
-		l.passOn(ctx, s)
+		l.passOn(s)
 	} else if err := l.serveTrunk(ctx, s, peer); err != nil && ctx.Err() == nil {
 		l.options.Refused(s.RemoteAddr(), err)
 	}
@@ -65,6 +65,9 @@ func (l *Listener) serveTrunk(ctx context.Context, s *qpstream.Stream, peer rsoc
 			verifier = port.NewVerifier(control.Ends{Dialler: s.RemoteAddr(), Listener: s.LocalAddr()}, func(conn net.Conn) {
 				carrier.SetControl(newControlSocket(conn, l.options.TCP, l.options.Shared))
 			})
+			if peer.Extension.TCP && port.Sharing() == rsocket.ReusedPort {
+				verifier.Hurry()
+			}
 			return verifier
 		}
 		if peer.Extension.TCP {
@@ -88,16 +91,16 @@ func (l *Listener) serveTrunk(ctx context.Context, s *qpstream.Stream, peer rsoc
 	return err
 }
 
-func (l *Listener) passOnStreams(ctx context.Context) {
+func (l *Listener) passOnStreams() {
 	for s, err := l.trunks.Accept(); err == nil; s, err = l.trunks.Accept() {
-		l.passOn(ctx, s)
+		l.passOn(s)
 	}
 }
 
-func (l *Listener) passOn(ctx context.Context, s secure.Carrier) {
+func (l *Listener) passOn(s secure.Carrier) {
 	select {
 	case l.streams <- s:
-	case <-ctx.Done():
+	case <-l.closed:
 		s.Reset()
 	}
 }
@@ -121,7 +124,9 @@ func (l *Listener) handshake(ctx context.Context, incoming *cm.Incoming, connect
 	}
 	s.Meet(peer)
 	hello := s.Hello()
-	hello.Extension.TCP, hello.Extension.Ticket = l.options.Control != nil, peer.Extension.Ticket
+	if hello.Extension.Ticket = peer.Extension.Ticket; l.options.Control != nil {
+		hello.Extension.TCP, hello.Extension.Sharing = true, l.options.Control.Sharing()
+	}
 
 	ctx, done := l.backlog.confirmContext(ctx)
 	defer done()

@@ -58,6 +58,7 @@ type dial struct {
 	onlyBare  bool
 	spare     bool // its trunk is for later dials
 	resuming  resumption
+	sharing   rsocket.Sharing // the listener's, once it has replied
 
 	begun            time.Time
 	preparing, heard atomic.Bool
@@ -175,18 +176,20 @@ func findingOf(peer rsocket.Hello, family Family) finding {
 		return bare
 	case !peer.Extension.TCP && family != IWARP:
 		return unproven
+	case peer.Extension.Sharing == rsocket.ReusedPort:
+		return balanced
 	}
 	return nothingFound
 }
 
 func (d *dial) mayShare(found finding) bool {
-	return found != bare && (found != unproven || !d.wantsProof())
+	return found != bare && found != balanced && (found != unproven || !d.wantsProof())
 }
 
 // heed acts on what an earlier handshake has found.
 func (d *dial) heed(found finding) error {
 	switch {
-	case found == elsewhere && d.WithTCP:
+	case (found == elsewhere || found == restarting) && d.WithTCP:
 		return fmt.Errorf("as found by an earlier dial: %w", control.ErrUnseen)
 	case !d.dedicated && !d.mayShare(found):
 		return errUnshared
@@ -213,7 +216,7 @@ func (d *dial) accept(peer rsocket.Hello) error {
 		return d.resuming.check(peer)
 	}
 	found := findingOf(peer, d.family)
-	if !d.onlyBare {
+	if d.sharing = peer.Extension.Sharing; !d.onlyBare {
 		d.host.findings.note(d.remote, found)
 	}
 	if d.spare && !d.mayShare(found) {
@@ -271,7 +274,11 @@ func (d *dial) newProver(carrier *resume.Carrier) *control.Prover {
 }
 
 func (d *dial) keepPlain(conn net.Conn, why error) {
-	if d.plain = conn; errors.Is(why, control.ErrUnseen) {
+	switch d.plain = conn; {
+	case !errors.Is(why, control.ErrUnseen), d.sharing == rsocket.ReusedPort:
+	case d.sharing == rsocket.SharedSocket:
+		d.host.findings.note(d.remote, restarting)
+	default:
 		d.host.findings.note(d.remote, elsewhere)
 	}
 }

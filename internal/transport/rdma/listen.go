@@ -39,6 +39,8 @@ type listenOptions struct {
 	// MayStartDown makes listen succeed unless the port is taken, or no device
 	// can give the sizes.
 	MayStartDown bool
+	// AwaitPort has it start down if the port is taken, too.
+	AwaitPort bool
 	// Refused is told of each handshake that fails.
 	Refused func(peer netip.AddrPort, err error)
 	// Changed is told when the listener goes down, with the reason, and when it
@@ -67,8 +69,11 @@ type Listener struct {
 	health   *healthCheck
 	requests requestSource
 
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	// Handshakes end with retire, and the wait for Accept with stop.
+	retire, stop context.CancelFunc
+	closed       <-chan struct{}
+	unbound      chan struct{} // closed when the port is free for good
+	running      sync.WaitGroup
 }
 
 // listen listens on an address. The context bounds only the call: if it ends first,
@@ -82,24 +87,26 @@ func (h *Host) listen(ctx context.Context, address netip.AddrPort, options liste
 	err := l.refresh(ctx)
 	switch {
 	case err == nil, l.requests != nil && isOutage(err):
-	case !options.MayStartDown, errors.Is(err, syscall.EADDRINUSE), qpstream.BeyondLimit(err):
+	case !options.MayStartDown, errors.Is(err, syscall.EADDRINUSE) && !options.AwaitPort, qpstream.BeyondLimit(err):
 		l.release()
 		return nil, err
 	}
 	if err != nil {
-		l.down.Store(reasonFor(err))
+		l.down.Store(whyDown(err))
 	}
 	if l.requests != nil {
 		l.address = l.requests.Addr()
 	}
 	l.offers.Others = l.others
-	var open context.Context
+	var open, active context.Context
 	open, l.stop = context.WithCancel(context.Background())
+	active, l.retire = context.WithCancel(open)
+	l.closed, l.unbound = open.Done(), make(chan struct{})
 	trunks := trunkOptions(options.Sizes, options.Shared.KeepAlive)
 	trunks.Ports = options.Ports
 	l.trunks = trunk.NewListener(trunks, options.Refused)
-	l.running.Go(func() { l.supervise(open) })
-	l.running.Go(func() { l.passOnStreams(open) })
+	l.running.Go(func() { l.supervise(active) })
+	l.running.Go(l.passOnStreams)
 	return l, nil
 }
 
@@ -170,12 +177,14 @@ func (l *Listener) release() {
 // supervise serves while the port is bound, and all the while follows the devices.
 func (l *Listener) supervise(ctx context.Context) {
 	defer l.release()
+	var handshakes sync.WaitGroup
+	defer handshakes.Wait()
+	defer close(l.unbound)
+	defer l.unbind()
 	if down := l.Down(); l.address.Addr().IsLoopback() || down != nil && down.Cause == fallback.Unsupported {
 		return
 	}
-	var handshakes sync.WaitGroup
-	defer handshakes.Wait()
-	rescan := time.NewTicker(rescanEvery)
+	rescan, begun := time.NewTicker(rescanEvery), time.Now()
 	defer rescan.Stop()
 
 	var served chan error // nil unless requests are being served
@@ -191,9 +200,17 @@ func (l *Listener) supervise(ctx context.Context) {
 		if l.health != nil && l.health.running != nil {
 			checked = l.health.running.done // one that was not waited out
 		}
+		var rebind <-chan time.Time
+		if down := l.Down(); down != nil && down.Cause == fallback.RDMAPortTaken {
+			rebind = time.After(transport.BindRetry(begun))
+		}
 		var err error
 		select {
 		case <-closed:
+		case <-rebind:
+			if err = l.bindInNamespace(ctx); err == nil { // alone, as the look at the devices is dear
+				err = l.refresh(ctx)
+			}
 		case err = <-served:
 			served = nil
 			l.unbind()
@@ -208,10 +225,17 @@ func (l *Listener) supervise(ctx context.Context) {
 	}
 }
 
+func whyDown(err error) *fallback.Reason {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return &fallback.Reason{Cause: fallback.RDMAPortTaken, Err: err}
+	}
+	return reasonFor(err)
+}
+
 func (l *Listener) setDown(err error) {
 	var now *fallback.Reason
 	if err != nil {
-		now = reasonFor(err)
+		now = whyDown(err)
 	}
 	if before := l.down.Swap(now); (before == nil) != (now == nil) {
 		l.options.Changed(now)
@@ -243,6 +267,18 @@ func (l *Listener) Streams() <-chan secure.Carrier { return l.streams }
 // Down returns why the listener takes no connections at present, or nil. It follows
 // the devices within a few seconds, or a minute if nobody dials and the cure raises no event.
 func (l *Listener) Down() *fallback.Reason { return l.down.Load() }
+
+// Retire frees the port, and leaves Streams the connections that have not been taken.
+func (l *Listener) Retire() {
+	l.retire()
+	<-l.unbound
+	l.offers.Close()
+	l.trunks.Retire()
+	go func() {
+		l.running.Wait()
+		close(l.streams)
+	}()
+}
 
 // Close frees the port, and resets the connections that have not been taken.
 func (l *Listener) Close() {

@@ -18,11 +18,15 @@ const (
 	unproven
 	// elsewhere has a TCP port that leads to another listener.
 	elsewhere
+	// restarting is the same, where that listener has a copy of its socket.
+	restarting
+	// balanced has SO_REUSEPORT, and each dial must go where the kernel sends it.
+	balanced
 )
 
 const (
-	findingLife = time.Minute
-	maxFindings = 4096 // further servers are asked each time
+	findingLife, restartingLife = time.Minute, time.Second
+	maxFindings                 = 4096 // further servers are asked each time
 )
 
 // findings spares dials a handshake that is likely to be in vain.
@@ -36,7 +40,12 @@ type datedFinding struct {
 	at time.Time
 }
 
-func (d datedFinding) expired() bool { return time.Since(d.at) >= findingLife }
+func (d datedFinding) expired() bool {
+	if d.finding == restarting {
+		return time.Since(d.at) >= restartingLife
+	}
+	return time.Since(d.at) >= findingLife
+}
 
 func (f *findings) of(server netip.AddrPort) finding {
 	f.mu.Lock()

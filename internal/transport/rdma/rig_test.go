@@ -197,7 +197,7 @@ func (r *rig) listen() {
 	}
 	if r.options.WithTCP {
 		options.Control = control.NewPort(r.over, options.TCP.Peek, func(net.Conn) { r.Error("a control connection has come to Accept") })
-		l, err := r.serverTCP.Listen(r.over, "tcp", serverAddress.String(), r.options.KeepAlive)
+		l, err := r.serverTCP.Listen(r.over, "tcp", serverAddress.String(), transport.TCPListenOptions{KeepAlive: r.options.KeepAlive})
 		require.NoError(r, err)
 		go func() {
 			for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {

@@ -101,6 +101,7 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		Rsockets:      options.Rsockets,
 		Ports:         options.Ports,
 		MayStartDown:  options.Bound,
+		AwaitPort:     options.AwaitPorts,
 		Changed:       options.RDMAChanged,
 		Refused: func(peer netip.AddrPort, err error) {
 			options.LogRepeated(slog.LevelWarn, "RDMA handshake failed", slog.Any("peer", peer), slog.Any("reason", reasonFor(err)))

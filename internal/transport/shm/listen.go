@@ -130,12 +130,22 @@ func (l *Listener) Addr() netip.AddrPort { return l.address }
 // Accept returns the next connection, or net.ErrClosed.
 func (l *Listener) Accept() (*trunk.Stream, error) { return l.trunks.Accept() }
 
-// Close frees the name and the port, and resets the connections that have not
-// been taken.
-func (l *Listener) Close() {
+// Retire frees the name, and leaves Accept the connections that have not been taken.
+func (l *Listener) Retire() {
+	l.stopHandshakes()
+	l.trunks.Retire()
+}
+
+func (l *Listener) stopHandshakes() {
 	l.stop()
 	_ = l.socket.Close() // it has nothing to flush
 	l.running.Wait()
+}
+
+// Close frees the name and the port, and resets the connections that have not
+// been taken.
+func (l *Listener) Close() {
+	l.stopHandshakes()
 	l.trunks.Close()
 	l.releasePort()
 }

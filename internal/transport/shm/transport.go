@@ -56,13 +56,25 @@ func reasonFor(err error) *fallback.Reason {
 	return &fallback.Reason{Cause: fallback.NoSHM, Err: err}
 }
 
-// Listen fails with a reason if the socket's name is taken. Any user can take it, and
-// that must not keep a server down.
+// Listen waits for the socket's name if that is taken and TCP serves meanwhile, or else fails
+// with a reason. Any user can take it, and that must not keep a server down.
 func (Transport) Listen(ctx context.Context, address string, options transport.ListenOptions) (transport.Listener, error) {
 	local, err := options.LocalAddr(ctx, address)
 	if err != nil {
 		return nil, err
 	}
+	l, err := listenAt(local, options)
+	if errors.Is(err, errNameTaken) && options.WithTCP {
+		reason, _ := errors.AsType[*fallback.Reason](err)
+		return options.AwaitPort(transport.TakenPort{
+			Transport: transportName, Address: local, Reason: reason,
+			Listen: func() (transport.Listener, error) { return listenAt(local, options) },
+		}), nil
+	}
+	return l, err
+}
+
+func listenAt(local netip.AddrPort, options transport.ListenOptions) (transport.Listener, error) {
 	l, err := Listen(local, ListenOptions{
 		IPv6Only: options.IPv6Only(), PortHeld: options.WithTCP, Sizes: options.Sizes, Ports: options.Ports,
 		Refused: func(err error) { options.LogRepeated(slog.LevelWarn, "shm handshake failed", slog.Any("error", err)) },
@@ -91,6 +103,11 @@ func (l listener) Addr() *net.TCPAddr { return net.TCPAddrFromAddrPort(l.shm.Add
 
 // Down returns nil: a listener that has its socket stays up.
 func (listener) Down() *fallback.Reason { return nil }
+
+func (l listener) Retire() error {
+	l.shm.Retire()
+	return nil
+}
 
 func (l listener) Close() error {
 	l.shm.Close()

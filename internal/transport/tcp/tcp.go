@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/netconn"
@@ -40,14 +41,40 @@ func (Transport) Reason(err error) *fallback.Reason {
 
 // Listen implements transport.Transport.
 func (Transport) Listen(ctx context.Context, address string, options transport.ListenOptions) (transport.Listener, error) {
-	socket, err := transport.TCPOf(ctx).Listen(ctx, options.Network, address, options.KeepAlive)
+	if options.Socket != nil {
+		return newListener(options.Socket, options.KeepAlive), nil
+	}
+	socket, err := transport.TCPOf(ctx).Listen(ctx, options.Network, address,
+		transport.TCPListenOptions{KeepAlive: options.KeepAlive, Control: options.SocketControl})
 	if err != nil {
 		return nil, err
 	}
-	return listener{socket}, nil
+	return newListener(socket, transport.KeepAlive{}), nil
 }
 
-type listener struct{ net.Listener }
+// listener implements transport.NativeListener.
+type listener struct {
+	socket    net.Listener
+	keepAlive transport.KeepAlive // unless it is zero, it replaces the socket's own
+	close     func() error
+}
 
-func (l listener) Addr() *net.TCPAddr   { return l.Listener.Addr().(*net.TCPAddr) }
+func newListener(socket net.Listener, keepAlive transport.KeepAlive) listener {
+	return listener{socket, keepAlive, sync.OnceValue(socket.Close)}
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	conn, err := l.socket.Accept()
+	if socket, ok := conn.(*net.TCPConn); ok && l.keepAlive != (transport.KeepAlive{}) {
+		l.keepAlive.SetOn(socket)
+	}
+	return conn, err
+}
+
+func (l listener) Socket() net.Listener { return l.socket }
+func (l listener) Addr() *net.TCPAddr   { return l.socket.Addr().(*net.TCPAddr) }
 func (listener) Down() *fallback.Reason { return nil }
+func (l listener) Close() error         { return l.close() }
+
+// Retire leaves the backlog to whoever else has the socket.
+func (l listener) Retire() error { return l.close() }
