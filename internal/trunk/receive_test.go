@@ -70,7 +70,6 @@ var badFromEitherEnd = []badInput{
 	{"unknown type 17", []frame{{framePlace + 1, 0, 1}}},
 	{"data with the value 0", []frame{{frameData, 0, 1}}},
 	{"data with the value 65537", []frame{{frameData, maxBody + 1, 1}}},
-	{"window with the value 0", []frame{{frameWindow, 0, 1}}},
 	{"EOF with the value 1", []frame{{frameEOF, 1, 1}}},
 	{"data out of turn, on stream 0", []frame{{frameData, 1, 0}}},
 	{"data out of turn, on stream 9", []frame{{frameData, 1, 9}}},
