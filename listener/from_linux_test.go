@@ -50,6 +50,21 @@ func blocks(t *testing.T, socket syscall.Conn) bool {
 	return onDescriptor(t, socket, func(fd uintptr) (int, error) { return unix.FcntlInt(fd, unix.F_GETFL, 0) })&unix.O_NONBLOCK == 0
 }
 
+func TestSyscallConnGivesTheTCPSocket(t *testing.T) {
+	l := keep(local.Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
+	assert.Equal(t, l.Addr().(*net.TCPAddr).Port, onDescriptor(t, l.(syscall.Conn), func(fd uintptr) (int, error) {
+		address, err := unix.Getsockname(int(fd))
+		if err != nil {
+			return 0, err
+		}
+		return address.(*unix.SockaddrInet4).Port, nil
+	}))
+
+	withoutTCP := listener.Config{Transports: []rconn.Transport{rconn.QUIC}}
+	_, err := keep(withoutTCP.Listen(t.Context(), "tcp", "127.0.0.1:0"))(t).(syscall.Conn).SyscallConn()
+	assert.ErrorContains(t, err, "TCP")
+}
+
 func TestFromAddsTheOtherTransports(t *testing.T) {
 	socket := plainSocket(t)
 	early := keep(net.Dial("tcp", socket.Addr().String()))(t)

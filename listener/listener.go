@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
@@ -81,6 +82,14 @@ func (l *Listener) File() (*os.File, error) {
 	}
 	l.port.options.Control.Share(rsocket.SharedSocket)
 	return file, nil
+}
+
+// SyscallConn gives the TCP socket, for its options. As with a *net.TCPListener, only Control works.
+func (l *Listener) SyscallConn() (syscall.RawConn, error) {
+	if l.port.socket == nil {
+		return nil, l.opError("raw-control", errNoSocket)
+	}
+	return l.port.socket.SyscallConn()
 }
 
 // Close frees the port. Connections that were accepted go on, and those that
