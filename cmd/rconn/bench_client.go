@@ -188,17 +188,38 @@ func (c *benchClient) phase(ctx context.Context, transport rconn.Transport, requ
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	message := make([]byte, request.Size)
-	for range request.Conns {
-		conn, _, err := c.open(ctx, only(transport), request)
-		if err != nil {
-			return result, err
+	result.workers = make([]*worker, request.Conns)
+	defer inParallel(len(result.workers), func(i int) {
+		if w := result.workers[i]; w != nil && w.unwatch() {
+			_ = w.conn.Close()
 		}
-		defer conn.Close()
-		defer context.AfterFunc(ctx, func() { netconn.Reset(conn) })()
-		result.workers = append(result.workers, &worker{conn: conn, message: message})
+	})
+	inParallel(len(result.workers), func(i int) {
+		if conn, _, err := c.open(ctx, only(transport), request); err != nil {
+			fail(err)
+		} else {
+			result.workers[i] = &worker{conn: conn, message: message, unwatch: context.AfterFunc(ctx, func() { netconn.Reset(conn) })}
+		}
+	})
+	if ctx.Err() == nil {
+		result.cpu = c.metered(ctx, transport, func() { result.took = c.drive(result.workers, request, place, fail) })
 	}
-	result.cpu = c.metered(ctx, transport, func() { result.took = c.drive(result.workers, request, place, fail) })
 	return result, context.Cause(ctx)
+}
+
+// inParallel lets a thousand connections come and go within benchGrace on a slow
+// path, yet makes few enough calls at once for any backlog.
+func inParallel(count int, do func(i int)) {
+	const atOnce = 32
+	var calls sync.WaitGroup
+	for first := range min(count, atOnce) {
+		calls.Go(func() {
+			for i := first; i < count; i += atOnce {
+				do(i)
+			}
+		})
+	}
+	calls.Wait()
 }
 
 // drive runs the workers for the request's duration. The first failure ends all.
@@ -230,6 +251,7 @@ func (c *benchClient) drive(workers []*worker, request benchRequest, place strin
 // A worker drives one connection. It sends at least one message.
 type worker struct {
 	conn     connection
+	unwatch  func() bool // false if the connection has been reset
 	message  []byte
 	messages atomic.Int64
 	times    histogram
