@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
@@ -179,30 +178,4 @@ func requireNoQueuePairsLeft(t *testing.T, far agent) {
 			return nil
 		})
 	})
-}
-
-// TestCableRunsTheSuiteAsUsersDo follows docs/contributing/two-hosts.md.
-func TestCableRunsTheSuiteAsUsersDo(t *testing.T) {
-	far := farAgent(t)
-	transports, cases := "rdma", "TestTwoHosts/rdma/^(0[1-3]|1[15-7]|2[2-4])_"
-	if fullRun {
-		transports, cases = "rdma,quic,tcp", "TestTwoHosts"
-	}
-	command := "env -u RCONN_FULL -u " + roleVariable + " -u " + testbed.Env +
-		" integration.test -test.v -test.run " + cases + " -transports " + transports + " -wait " + patience.String() + " -peer "
-
-	var reports [2]string
-	farRun := make(chan error, 1)
-	go func() { farRun <- far.Control.Call("Guest.RunSuite", command+testbed.IPv4, &reports[1]) }()
-	assert.NoError(t, guestService{}.RunSuite(command+testbed.PeerIPv4, &reports[0]))
-	require.NoError(t, <-farRun)
-	for _, report := range reports {
-		require.Contains(t, report, "--- PASS: TestTwoHosts/rdma/15_CloseWrite")
-		_, report, _ = strings.Cut(report, "\nFrom ")
-		t.Log("From", report)
-		assert.Contains(t, report, "device  "+testbed.Device+", driver rxe")
-		for transport := range strings.SplitSeq(transports, ",") {
-			assert.Regexp(t, transport+" +passed", report)
-		}
-	}
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -86,10 +85,7 @@ Examples:
 			if err != nil {
 				return err
 			}
-			if len(transports) == 0 && strings.TrimSpace(os.Getenv("RCONN_TRANSPORTS")) == "" {
-				transports = transportList{rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP}
-			}
-			config, err := transports.config()
+			config, err := transports.or(rconn.RDMA, rconn.SHM, rconn.QUIC, rconn.TCP).config()
 			if err != nil {
 				return err
 			}

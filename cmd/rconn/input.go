@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"time"
 	"unicode"
@@ -58,8 +59,19 @@ func (l *transportList) Set(text string) (err error) {
 	return nil
 }
 
-func (l *transportList) Get() any      { return *l }
-func (l transportList) String() string { return fmt.Sprint([]rconn.Transport(l)) }
+func (l *transportList) Get() any { return *l }
+
+func (l transportList) String() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint([]rconn.Transport(l)), "[]"), " ", ",")
+}
+
+// or puts a command's own default in the place of the library's.
+func (l transportList) or(usual ...rconn.Transport) transportList {
+	if len(l) == 0 && strings.TrimSpace(os.Getenv("RCONN_TRANSPORTS")) == "" {
+		return usual
+	}
+	return l
+}
 
 // config fails if the list is left to RCONN_TRANSPORTS, and that is wrong.
 func (l transportList) config() (rconn.Config, error) {

@@ -24,6 +24,7 @@ func commands() []*cli.Command {
 		doctorCommand(),
 		benchCommand(),
 		statusCommand(),
+		reportCommand(),
 		traceCommand(),
 		ncCommand(),
 		proxyCommand(),

@@ -125,6 +125,11 @@ func TestWrongInputGetsOneLineThatNamesIt(t *testing.T) {
 		"bench -conns 1,0 127.0.0.1:1":          "-conns",
 		"bench -l -sizes 64 127.0.0.1:0":        "-sizes",
 		"bench -max-conns 1 127.0.0.1:1":        "-max-conns",
+		"report":                                "address is missing",
+		"report node7":                          `"node7"`,
+		"report 127.0.0.2:7480":                 "without a port",
+		"report 127.0.0.1":                      "own address",
+		"report -cases ( 127.0.0.2":             "-cases",
 		"trace -port 70000":                     `"70000"`,
 		"trace -buffer lots":                    `"lots"`,
 	} {

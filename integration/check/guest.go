@@ -29,7 +29,7 @@ var onlyInFull = []string{
 	"TestKernelRstreamPastTheSequenceWrap", "TestKernelThousandConnectionsLeaveNothing",
 	"TestKernelHundredsOfConnectionsFitTheUsualMemlock", "TestKernelConformanceWithTLS",
 	"TestKernelConformance/rdma_alone_on_IPv6", "TestKernelExitLosesNothing/rdma_alone", "TestKernelExitLosesNothing/bare",
-	"TestCableDoctorCuresUnequalMTUs", "TestCableDoctorLeadsToAWorkingPeer",
+	"TestCableDoctorCuresUnequalMTUs", "TestCableDoctorLeadsToAWorkingPeer", "TestCableReportOfAFailure",
 }
 
 // skipping adds those to a pattern, unless the run is a full one or has chosen its tests.

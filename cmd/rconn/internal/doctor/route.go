@@ -24,7 +24,7 @@ type Route struct {
 
 // findRoute fails if no RDMA device leads to the peer, and still fills in the rest.
 func findRoute(ctx context.Context, host Host, peer netip.AddrPort, timeout time.Duration) (route Route, err error) {
-	route.setSource(sourceFor(peer))
+	route.setSource(SourceFor(peer))
 	if ip := peer.Addr(); ip.IsLoopback() || ip.IsUnspecified() {
 		return route, cm.ErrLoopback
 	}
@@ -55,14 +55,15 @@ func findRoute(ctx context.Context, host Host, peer netip.AddrPort, timeout time
 	return route, nil
 }
 
-// sourceFor asks the routing table. To connect a UDP socket sends nothing.
-func sourceFor(peer netip.AddrPort) netip.Addr {
+// SourceFor asks the routing table, and returns the zero value if there is no route.
+// To connect a UDP socket sends nothing.
+func SourceFor(peer netip.AddrPort) netip.Addr {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(peer))
 	if err != nil {
 		return netip.Addr{}
 	}
 	defer conn.Close()
-	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
 }
 
 // setSource takes the interface that has the address for the one that sends.
