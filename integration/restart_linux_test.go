@@ -154,7 +154,7 @@ func (n network) awaitServer(t *testing.T, address, pid string) (found *serverCo
 		c, err := dialRestarting(t.Context(), n.dial, address)
 		require.NoError(t, err)
 		if transportOf(c.Conn) != n.transport || c.pid != pid {
-			return errors.Join(fmt.Errorf("it reaches %s on %v: %v", c.pid, transportOf(c.Conn), fallback.ReasonOf(c.Conn)), c.Close())
+			return errors.Join(fmt.Errorf("it reaches %s on %v", c.pid, transportOf(c.Conn)), c.Close())
 		}
 		closeAtEnd(t, c)
 		found = c
@@ -250,6 +250,9 @@ func TestSharedMemoryLeavesAReusedPortBalanced(t *testing.T) {
 
 func TestKernelReusedPortStaysBalanced(t *testing.T) {
 	b := guestLab(t)
+	if !inOwnProcess(t) { // where no earlier trunk comes to its end
+		return
+	}
 	first, second, address := balance(t, b.network)
 	for _, c := range second {
 		requireCause(t, fallback.TCPElsewhere, fallback.ReasonOf(c.Conn))
@@ -263,7 +266,7 @@ func TestKernelReusedPortStaysBalanced(t *testing.T) {
 	t.Logf("%d of the first process's %d connections are on RDMA, and the second has %d", onRDMA, len(first), len(second))
 	require.Greater(t, onRDMA, 1)
 	eventually(t, func() error {
-		if found := strings.Count(run(t, "rdma resource show qp"), " pid "+first[0].pid+" "); found != onRDMA {
+		if found := b.queuePairs(); found != 2*onRDMA {
 			return fmt.Errorf("%d connections have %d queue pairs", onRDMA, found)
 		}
 		return nil

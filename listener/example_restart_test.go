@@ -64,7 +64,7 @@ func ExampleListener_File() {
 
 	// Shutdown drops each request that it has not read yet, so the last clients get some time.
 	l.Close()
-	<-served
+	log.Print(<-served)
 	time.Sleep(time.Second)
 	if err := server.Shutdown(context.Background()); err != nil {
 		log.Fatal(err)
