@@ -13,7 +13,9 @@
 package trunk
 
 import (
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -260,16 +262,20 @@ func (t *Trunk) noteOpen(confirmed bool) {
 // Route implements counters.Source.
 func (t *Trunk) Route() counters.Route { return t.info.Route }
 
-// Total implements counters.Source.
+// Total implements counters.Source. It lets traffic pass between streams. One that ends meanwhile
+// keeps its counts, and is not yet in the copy of ended, so it is counted once.
 func (t *Trunk) Total() counters.Total {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	total := counters.Total{Counters: t.ended, Started: t.started}
-	for _, s := range t.streams {
+	total, doorbells := counters.Total{Counters: t.ended, Started: t.started}, t.out.batches
+	streams := slices.AppendSeq(make([]*Stream, 0, len(t.streams)), maps.Values(t.streams))
+	t.mu.Unlock()
+	for _, s := range streams {
+		t.mu.Lock()
 		if total.Add(s.counters()); s.phase == open {
 			total.Open++
 		}
+		t.mu.Unlock()
 	}
-	total.Doorbells = t.out.batches // a stream counts each that it has had a share in
+	total.Doorbells = doorbells // a stream counts each that it has had a share in
 	return total
 }
