@@ -246,12 +246,12 @@ func TestOpenFallbacksFallWithClose(t *testing.T) {
 // BenchmarkConnections times a list of 100,000 connections, and the longest round trip that
 // one of them makes meanwhile.
 func BenchmarkConnections(b *testing.B) {
-	const pairs = 50_000
-	l := sharedMemory.listener(b)
-	client, server := sharedMemory.connect(b, l.Addr().String()), sharedMemory.accept(b, l)
-	for range pairs - 1 {
-		sharedMemory.connect(b, l.Addr().String())
-		sharedMemory.accept(b, l)
+	var client, server net.Conn
+	for range 2 { // a listener has no more than 31,744 from one address
+		l := sharedMemory.listener(b)
+		for range 25_000 {
+			client, server = sharedMemory.connect(b, l.Addr().String()), sharedMemory.accept(b, l)
+		}
 	}
 	for name, look := range map[string]func(){
 		"nothing": func() { time.Sleep(10 * time.Millisecond) },

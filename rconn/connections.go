@@ -1,7 +1,6 @@
 package rconn
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -55,7 +54,7 @@ type ConnInfo struct {
 // and then their remote addresses. It locks each in turn, so it suits an operator's question,
 // and not every request.
 func Connections() []ConnInfo {
-	var list []ConnInfo
+	list := make([]ConnInfo, 0, netconn.MaxOpen())
 	for status := range netconn.Statuses() {
 		list = append(list, ConnInfo{
 			Local: status.Local, Remote: status.Remote, State: stateOf(status),
@@ -64,7 +63,12 @@ func Connections() []ConnInfo {
 			CreditStall: status.CreditStall, Fallback: reasonIn(status.Reason),
 		})
 	}
-	slices.SortFunc(list, func(a, b ConnInfo) int { return cmp.Or(a.Local.Compare(b.Local), a.Remote.Compare(b.Remote)) })
+	slices.SortFunc(list, func(a, b ConnInfo) int {
+		if a.Local != b.Local {
+			return a.Local.Compare(b.Local)
+		}
+		return a.Remote.Compare(b.Remote)
+	})
 	return list
 }
 

@@ -71,6 +71,13 @@ func (e *entry) remove() {
 	delete(registry.open, e)
 }
 
+// MaxOpen returns how many connections are open, or more if some TCP sockets have been closed.
+func MaxOpen() int {
+	registry.Lock()
+	defer registry.Unlock()
+	return len(registry.open)
+}
+
 // openEntries gives each with its TCP socket, if it has one. It holds no lock meanwhile.
 func openEntries() iter.Seq2[*entry, net.Conn] {
 	return func(yield func(*entry, net.Conn) bool) {
