@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"runtime"
 	"slices"
 	"testing"
@@ -151,9 +152,15 @@ func (n network) listShowsAStall(t *testing.T) {
 	if n.transport == rconn.TCP && n.emulatedTCP {
 		return // which does not time them
 	}
-	client, _ := n.pair(t)
-	writeUntilTimeout(t, client)
+	client, server := n.pair(t)
+	written := inBackground(func() error {
+		_, err := client.Write(make([]byte, 32<<20))
+		return err
+	})
 	awaitInfo(t, client, func(info rconn.ConnInfo) bool { return info.CreditStall > 0 })
+	require.NoError(t, client.SetWriteDeadline(time.Now()))
+	require.ErrorIs(t, written(), os.ErrDeadlineExceeded)
+	awaitInfo(t, server, func(info rconn.ConnInfo) bool { return info.Unread > 0 })
 }
 
 func (n network) listKeepsNothingAlive(t *testing.T) {
@@ -254,7 +261,7 @@ func BenchmarkConnections(b *testing.B) {
 		}
 	}
 	for name, look := range map[string]func(){
-		"nothing": func() { time.Sleep(10 * time.Millisecond) },
+		"control": func() { noise(8 << 20) }, // keeps a processor as busy, and takes no lock
 		"list":    func() { rconn.Connections() },
 		"metrics": func() { rconn.ProcessMetrics() },
 	} {
