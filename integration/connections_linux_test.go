@@ -154,7 +154,7 @@ func (n network) listShowsAStall(t *testing.T) {
 	}
 	client, server := n.pair(t)
 	written := inBackground(func() error {
-		_, err := client.Write(make([]byte, 32<<20))
+		_, err := client.Write(tooMuch())
 		return err
 	})
 	awaitInfo(t, client, func(info rconn.ConnInfo) bool { return info.CreditStall > 0 })

@@ -82,9 +82,13 @@ type EmulatedTCP struct {
 
 func (e *EmulatedTCP) emulated() *EmulatedTCP { return e }
 
+type embedsEmulatedTCP interface{ emulated() *EmulatedTCP }
+
+var _ embedsEmulatedTCP = (*EmulatedTCP)(nil)
+
 type emulatedSocket interface {
 	net.Conn
-	emulated() *EmulatedTCP
+	embedsEmulatedTCP
 	Closed() bool
 	Traffic() Traffic
 }
