@@ -37,7 +37,7 @@ var (
 	// colonGroups are IPv6 addresses, GIDs, GUIDs and MACs, but also times of day.
 	colonGroups = regexp.MustCompile(`(?i)(?:[0-9a-f]*:){2,}[0-9a-f]*`)
 	dashedMAC   = regexp.MustCompile(`(?i)(?:[0-9a-f]{2}-){5,}[0-9a-f]{2}`)
-	lid         = regexp.MustCompile(`(?i)\b([sd]?lid) (?:0x[0-9a-f]+|\d+)`)
+	lid         = regexp.MustCompile(`(?i)\b([sd]?lid(?:[:=] ?| ))(?:0x[0-9a-f]+|\d+)`)
 	// byteList is an address as a failed test prints it: with %#v, with %v, or in a hex dump.
 	byteList = regexp.MustCompile(`(?:0x[0-9a-f]{1,2}, ){3,}0x[0-9a-f]{1,2}|\[(?:\d{1,3} ){3,}\d{1,3}\]|\b[0-9a-f]{8}  [0-9a-f]{2} .*`)
 	// longHex is an address in a register, a GUID, or the MAC in a name such as enx0002c9123456.
@@ -47,11 +47,16 @@ var (
 // Text replaces names and addresses. Ports stay.
 func (r Redactor) Text(text string) string {
 	text = sourcePath.ReplaceAllString(text, "$1<dir>/$2")
+	for _, host := range r.Hosts {
+		if ipv4.MatchString(host) { // without its address, Names would not find it
+			text = replaceWord(text, host, "<host>")
+		}
+	}
 	text = ipv4.ReplaceAllStringFunc(text, r.address)
 	text = colonGroups.ReplaceAllStringFunc(text, r.groups)
 	text = r.Names(text)
 	text = dashedMAC.ReplaceAllString(text, "<address>")
-	text = lid.ReplaceAllString(text, "$1 <address>")
+	text = lid.ReplaceAllString(text, "$1<address>")
 	text = byteList.ReplaceAllString(text, "<bytes>")
 	return longHex.ReplaceAllString(text, "<hex>")
 }

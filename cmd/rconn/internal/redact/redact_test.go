@@ -10,7 +10,7 @@ import (
 )
 
 var example = Redactor{
-	Hosts: []string{"node7.lab.example", "host", "localhost", ""}, Users: []string{"ann", "root"}, Directories: []string{"/nfs/u17", "/"},
+	Hosts: []string{"node7.lab.example", "vm.198.51.100.7.isp.example", "host", "localhost", ""}, Users: []string{"ann", "root"}, Directories: []string{"/nfs/u17", "/"},
 	Labels: map[netip.Addr]string{netip.MustParseAddr("192.0.2.1"): "A", netip.MustParseAddr("fd00::2"): "B"},
 }
 
@@ -24,6 +24,8 @@ func TestPrivateTextGoes(t *testing.T) {
 		"GUID 0002:c903:0012:3456 0x2c90300123456":   "GUID <address> <hex>",
 		"52:54:00:00:00:01 52-54-00-AB-00-01":        "<address> <address>",
 		"on enx525400000001, port 1, LID 12":         "on enx<hex>, port 1, LID <address>",
+		"{LID:12 DLID:0x1f} slid=3":                  "{LID:<address> DLID:<address>} slid=<address>",
+		"at vm.198.51.100.7.isp.example:80":          "at <host>:80",
 		"net.IP{0xc0, 0x0, 0x2, 0x1} [192 0 2 1]":    "net.IP{<bytes>} <bytes>",
 		"- 00000000  c0 00 02 01     |....|\nnext":   "- <bytes>\nnext",
 		"dial({0x0, 0xffffc0000201}, 0xa000001)":     "dial({0x0, <hex>}, <hex>)",
