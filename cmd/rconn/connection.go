@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net"
 	"time"
 
@@ -36,7 +35,7 @@ func asConnection(conn net.Conn, err error) (connection, error) {
 
 // listen returns a listener that is closed when the context ends.
 func listen(ctx context.Context, config rconn.Config, address string, reports *printer) (net.Listener, error) {
-	config.Logger = slog.New(libraryLog{reports: reports, listening: true})
+	config.Logger = libraryLog{reports: reports, listening: true}.logger()
 	l, err := (*listener.Config)(&config).Listen(ctx, "tcp", address)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = l.Close() })
@@ -44,8 +43,8 @@ func listen(ctx context.Context, config rconn.Config, address string, reports *p
 	return l, err
 }
 
-// drain waits until the process may exit without loss. For TCP that is at once,
-// since the kernel goes on sending.
+// drain waits until the process may exit without loss. For TCP that is at once, since the
+// kernel goes on sending. rconn.Drain would wait for a slow reader, which an idle limit would then reset.
 func drain(ctx context.Context, conn net.Conn) error {
 	if draining, ok := conn.(interface{ Drain(context.Context) error }); ok {
 		return draining.Drain(ctx)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +14,8 @@ import (
 	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/logging"
+	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
@@ -49,10 +52,7 @@ func transportsFlag(name, usage string, list *transportList) cli.Flag {
 }
 
 func (l *transportList) Set(text string) (err error) {
-	var config rconn.Config
-	for name := range strings.SplitSeq(text, ",") {
-		config.Transports = append(config.Transports, rconn.Transport(name))
-	}
+	config := rconn.Config{Transports: []rconn.Transport{rconn.Transport(text)}} // an entry can be a list
 	if *l, err = config.EffectiveTransports(); err != nil {
 		return errors.New(strings.TrimPrefix(err.Error(), "Transports: ")) // the field's name means nothing here
 	}
@@ -61,22 +61,23 @@ func (l *transportList) Set(text string) (err error) {
 
 func (l *transportList) Get() any { return *l }
 
-func (l transportList) String() string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint([]rconn.Transport(l)), "[]"), " ", ",")
-}
+func (l transportList) String() string { return rconn.TransportList(l).String() }
 
 // or puts a command's own default in the place of the library's.
 func (l transportList) or(usual ...rconn.Transport) transportList {
-	if len(l) == 0 && strings.TrimSpace(os.Getenv("RCONN_TRANSPORTS")) == "" {
+	var chosen rconn.TransportList
+	if err := chosen.Set(os.Getenv("RCONN_TRANSPORTS")); err == nil && len(chosen) == 0 && len(l) == 0 {
 		return usual
 	}
 	return l
 }
 
-// config fails if the list is left to RCONN_TRANSPORTS, and that is wrong.
+// config fails if the environment has a wrong setting, which must not pass for a peer that is down.
 func (l transportList) config() (rconn.Config, error) {
 	transports, err := rconn.Config{Transports: l}.EffectiveTransports()
-	if err != nil {
+	_, badRsockets := transport.RsocketsInEnvironment()
+	_, badLog := logging.FromEnvironment()
+	if err = cmp.Or(err, badRsockets, badLog); err != nil {
 		return rconn.Config{}, usagef("%w", err)
 	}
 	return rconn.Config{Transports: transports}, nil

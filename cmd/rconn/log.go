@@ -18,6 +18,14 @@ type libraryLog struct {
 	listening bool
 }
 
+// logger keeps the log that RCONN_LOG asks for, which a Config.Logger would replace.
+func (l libraryLog) logger() *slog.Logger {
+	if asked, _ := logging.FromEnvironment(); asked != nil { // config has refused a wrong level
+		return slog.New(slog.NewMultiHandler(l, asked.Handler()))
+	}
+	return slog.New(l)
+}
+
 func (libraryLog) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
 func (l libraryLog) WithAttrs([]slog.Attr) slog.Handler             { return l }
 func (l libraryLog) WithGroup(string) slog.Handler                  { return l }

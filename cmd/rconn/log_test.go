@@ -4,10 +4,13 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
@@ -25,4 +28,19 @@ func TestMovesAreReported(t *testing.T) {
 		library.RecordMove(peer, nil)
 		assert.Regexp(t, want, out.String())
 	}
+}
+
+func TestEnvironmentTurnsTheLogOn(t *testing.T) {
+	t.Setenv("RCONN_LOG", "info")
+	log, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	require.NoError(t, err)
+	defer log.Close()
+	defer func(usual *os.File) { os.Stderr = usual }(os.Stderr)
+	os.Stderr = log
+
+	result, _, _ := execute(t, "nc", "-z", "-transports", "shm,tcp", listenTCP(t).Addr().String())
+	assert.Equal(t, statusOK, result)
+	text, err := os.ReadFile(log.Name())
+	require.NoError(t, err)
+	assert.Contains(t, string(text), "connection fell back")
 }

@@ -141,11 +141,20 @@ func TestWrongInputGetsOneLineThatNamesIt(t *testing.T) {
 	}
 }
 
-func TestWrongTransportInTheEnvironment(t *testing.T) {
-	t.Setenv("RCONN_TRANSPORTS", "pigeon")
-	result, _, stderr := execute(t, "nc", "127.0.0.1:1")
-	assert.Equal(t, statusUsage, result)
-	assert.Contains(t, stderr, "RCONN_TRANSPORTS")
+func TestWrongSettingInTheEnvironment(t *testing.T) {
+	for _, variable := range []string{"RCONN_TRANSPORTS", "RCONN_RSOCKETS", "RCONN_LOG"} {
+		t.Run(variable, func(t *testing.T) {
+			t.Setenv(variable, "pigeon")
+			result, _, stderr := execute(t, "nc", "-z", listenTCP(t).Addr().String())
+			assert.Equal(t, statusUsage, result)
+			assert.Contains(t, stderr, variable)
+		})
+	}
+}
+
+func TestEmptyQuotesLeaveACommandItsOwnTransports(t *testing.T) {
+	t.Setenv("RCONN_TRANSPORTS", `""`)
+	assert.Equal(t, "quic,tcp", transportList(nil).or("quic", "tcp").String())
 }
 
 func TestEveryCommandHasHelpWithExamples(t *testing.T) {

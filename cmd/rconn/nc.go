@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -95,7 +94,7 @@ func (nc *netcat) connect(ctx context.Context, config rconn.Config, address stri
 }
 
 func (nc *netcat) dial(ctx context.Context, config rconn.Config, address string) (connection, error) {
-	config.Logger = slog.New(libraryLog{reports: nc.reports})
+	config.Logger = libraryLog{reports: nc.reports}.logger()
 	return asConnection((&rconn.Dialer{Config: config, Timeout: nc.timeout}).DialContext(ctx, "tcp", address))
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -72,7 +71,7 @@ func (p *proxy) run(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	p.target, p.reports = args[1], newPrinter(cmd, cmd.Root().Writer)
-	p.dialer.Logger = slog.New(libraryLog{reports: p.reports})
+	p.dialer.Logger = libraryLog{reports: p.reports}.logger()
 
 	l, err := listen(ctx, from, args[0], p.reports)
 	if err != nil {
