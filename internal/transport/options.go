@@ -69,7 +69,7 @@ const RsocketsVariable = "RCONN_RSOCKETS"
 
 // RsocketsInEnvironment reads that variable. An env file, unlike a shell, leaves quotes in it.
 func RsocketsInEnvironment() (bool, error) {
-	switch setting := os.Getenv(RsocketsVariable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n")) {
+	switch setting := os.Getenv(RsocketsVariable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n,;")) {
 	case "1", "true", "yes", "on":
 		return true, nil
 	case "", "0", "false", "no", "off":

@@ -254,7 +254,7 @@ func readError(s Stream) error {
 
 // orFull picks a count by whether the long tests were asked for.
 func orFull(usual, full int) int {
-	if os.Getenv("RCONN_FULL") != "" {
+	if os.Getenv("RCONN_FULL") == "1" {
 		return full
 	}
 	return usual
