@@ -135,7 +135,7 @@ func ParseHello(raw []byte) (Hello, error) {
 	if len(raw) >= extendedSize && bytes.HasPrefix(raw[magicAt:], magic) && raw[extensionVersionAt] != 0 {
 		h.Extension = Extension{
 			Version: raw[extensionVersionAt], SlotSize: binary.BigEndian.Uint16(raw[slotSizeAt:]), TCP: raw[extensionFlagsAt]&flagTCP != 0,
-			Sharing: Sharing(raw[extensionFlagsAt] >> sharingShift & sharingMask), Ticket: Ticket(raw[ticketAt:]),
+			Sharing: min(Sharing(raw[extensionFlagsAt]>>sharingShift&sharingMask), ReusedPort), Ticket: Ticket(raw[ticketAt:]),
 		}
 	}
 	if err := h.check(); err != nil {

@@ -54,6 +54,17 @@ func TestHelloSurvivesEncodingAndPadding(t *testing.T) {
 	}
 }
 
+func TestSharingFlags(t *testing.T) {
+	hello := Hello{Credits: 1, Table: Buffer{1, 1, 2}, First: Buffer{1, 1, 1}, Extension: Extension{Version: 1}}
+	for flags, want := range map[byte]Sharing{1: Exclusive, 2: SharedSocket, 4: ReusedPort, 2 | 4: ReusedPort, 8: Exclusive} {
+		raw := hello.Marshal()
+		raw[extensionFlagsAt] = flags
+		parsed, err := ParseHello(raw)
+		require.NoError(t, err)
+		assert.Equal(t, want, parsed.Extension.Sharing, flags)
+	}
+}
+
 func TestBadHelloNamesItsFault(t *testing.T) {
 	spoiled := func(spoil func(*Hello)) []byte {
 		hello := validHello()
