@@ -23,7 +23,7 @@ func byRoute(name, help string) *prometheus.Desc {
 }
 
 var (
-	open        = byRoute("open_connections", "Connections that hold a queue pair.")
+	open        = byRoute("open_connections", "Connections that are open, or still delivering their last bytes.")
 	connections = byRoute("connections_total", "Connections that were made.")
 	sent        = byRoute("sent_bytes_total", "Payload handed to the device.")
 	received    = byRoute("received_bytes_total", "Payload that has arrived.")
