@@ -113,6 +113,11 @@ func start(t testing.TB, env []string, program string, args ...string) *process 
 	return p
 }
 
+// requireRDMACore shows which version a C program has really loaded. It must still be running.
+func (p *process) requireRDMACore() {
+	require.NoError(p.t, testbed.ChosenRDMACore().VerifyProcess(p.cmd.Process.Pid), "%v", p.cmd)
+}
+
 // watch kills the process unless the timer is stopped in time.
 func (p *process) watch() *time.Timer { return time.AfterFunc(patience, p.kill) }
 

@@ -39,6 +39,7 @@ func TestKernelRcopyDeliversAFile(t *testing.T) {
 	l := softRoCE.listener(t)
 	rcopy := startProgram(t, "rcopy", source, testbed.IPv4+":destination", "-p", portOf(l.Addr()))
 	conn := softRoCE.accept(t, l)
+	rcopy.requireRDMACore()
 
 	received := sha256.New()
 	for _, command := range []uint8{rcopyOpen, rcopyWrite, rcopyClose} {

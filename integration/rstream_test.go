@@ -39,6 +39,7 @@ func (w workload) rstreamServer(t testing.TB, host string, args ...string) (serv
 	port = strconv.Itoa(7000 + int(lastPort.Add(1)))
 	server = w.rstream(t, append(args, "-b", host, "-p", port)...)
 	awaitListener(t, port)
+	server.requireRDMACore()
 	return server, port
 }
 
@@ -130,6 +131,7 @@ func (n network) playWithRstream(t *testing.T, w workload) {
 		l := n.listener(t)
 		rstream := w.rstream(t, "-T", "v", "-s", n.host, "-p", portOf(l.Addr()))
 		conn := n.accept(t, l)
+		rstream.requireRDMACore()
 		w.requirePlayed(t, conn, false)
 		requireEOF(t, conn)
 		requireVerified(t, rstream)

@@ -43,6 +43,7 @@ func meetPingPong(t *testing.T, r *verbstest.Rig, ends []*verbstest.End, prepare
 	require.NoError(t, err)
 	defer conn.Close()
 	renew(t, conn)
+	peer.requireRDMACore()
 
 	var reply []byte
 	theirs := make([]pingPongQP, len(ends))

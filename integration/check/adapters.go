@@ -18,7 +18,12 @@ func testARM64(ctx context.Context) error {
 const oracle = module + "/integration/oracle"
 
 func (o options) compareWithVendors(ctx context.Context) error {
-	return o.environment().goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/device/mmio")
+	providers, err := o.rdmaCore.Install(ctx)
+	if err != nil {
+		return err
+	}
+	env := append(o.environment(), providers.Environment(os.Getenv("PATH"))...)
+	return env.goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/device/mmio")
 }
 
 func packagesToRace(ctx context.Context) ([]string, error) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +24,18 @@ const (
 
 // essentials are the tests that every kernel gets in every run.
 var essentials = []string{"TestKernelExample", "TestKernelRstream", "TestKernelConformance/default"}
+
+// withRDMACore are the tests in which rdma-core's code runs. A full run repeats them with its newer version.
+var withRDMACore = []string{
+	"TestKernelRstream", "TestKernelRstreamPastTheSequenceWrap", "TestKernelCloseWithUnreadInputDeliversToRstream",
+	"TestKernelRcopyDeliversAFile", "TestKernelRiostream", "TestKernelOptions",
+	"TestKernelDefaultListenerRefusesCAndLogsTheCure", "TestKernelRsocketsSettingLetsCIn", "TestKernelDefaultDialerAndACServer",
+	"TestKernelNcTalksToC", "TestKernelNcSaysWhyItRefusesC", "TestKernelDoctorExaminesACServer",
+	"TestKernelPingPongsWithC", "TestKernelPingPongsWithCOverSRQs",
+}
+
+// withRDMACoreOnSIW are more of them, for a kernel that has siw.
+var withRDMACoreOnSIW = []string{"TestKernelIWARP/rstream"}
 
 // onlyInFull are the guests' tests that would take the usual run past a quarter of an hour.
 var onlyInFull = []string{
@@ -69,6 +82,14 @@ func (o options) testInGuest(ctx context.Context, kernel testbed.Kernel) error {
 
 func (o options) testEssentials(ctx context.Context, kernel testbed.Kernel) error {
 	return o.test(ctx, boot{kernel: kernel, required: essentials}, "-test.run", exactly(essentials))
+}
+
+func (o options) testWithRDMACore(ctx context.Context, kernel testbed.Kernel) error {
+	names := withRDMACore
+	if kernel.HasSIW() {
+		names = slices.Concat(names, withRDMACoreOnSIW)
+	}
+	return o.test(ctx, boot{kernel: kernel, required: names}, "-test.run", exactly(names))
 }
 
 func (o options) raceInGuest(ctx context.Context, kernel testbed.Kernel) error {
@@ -130,7 +151,8 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	// The tests' own limit comes first, because it shows where they are stuck.
 	command := append(append([]string{"env"}, o.environment()...), tests, "-test.timeout", limit.String())
 	job := testbed.Job{
-		Kernel: b.kernel, Programs: programs, Command: append(command, args...), Timeout: limit + time.Minute, Console: console,
+		Kernel: b.kernel, RDMACore: o.rdmaCore, Programs: programs,
+		Command: append(command, args...), Timeout: limit + time.Minute, Console: console,
 	}
 	if b.cable {
 		job.PeerCommand = append(append([]string{"env"}, o.environment()...), "RCONN_TEST_ROLE=second guest", tests)

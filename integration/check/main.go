@@ -22,13 +22,15 @@ import (
 
 type options struct {
 	kernels []testbed.Kernel
-	full    bool
-	count   int
-	bench   bool
-	verbose bool
-	record  bool
-	only    string
-	step    string
+	// rdmaCore is empty unless the user has chosen one.
+	rdmaCore testbed.RDMACore
+	full     bool
+	count    int
+	bench    bool
+	verbose  bool
+	record   bool
+	only     string
+	step     string
 }
 
 type step struct {
@@ -41,6 +43,10 @@ func main() {
 	flag.Func("kernel", "run all on this kernel `series`, 6.12, 6.1 or newest; may be repeated (default 6.12, and the essentials on the others)", func(name string) error {
 		kernel, err := testbed.ParseKernel(name)
 		o.kernels = append(o.kernels, kernel)
+		return err
+	})
+	flag.Func("rdma-core", "take C peers and providers from this `version` alone, 44 or 65, which needs micromamba (default 44, and both with -full)", func(name string) (err error) {
+		o.rdmaCore, err = testbed.ParseRDMACore(name)
 		return err
 	})
 	flag.BoolVar(&o.full, "full", false, "add the long runs, and run all on every kernel")
@@ -57,6 +63,10 @@ func main() {
 	}
 	if o.count < 1 {
 		fmt.Fprintln(os.Stderr, "-count must be 1 or more")
+		os.Exit(2)
+	}
+	if o.bench && o.rdmaCore != "" {
+		fmt.Fprintln(os.Stderr, "-bench takes no -rdma-core: it measures beside the host's own")
 		os.Exit(2)
 	}
 
@@ -113,6 +123,13 @@ func (o options) steps() (steps []step) {
 		on(o.kernels, "tests with the race detector", o.raceInGuest)
 		on(o.kernels, "tests between two guests", o.testOnCable)
 		on(others, "the essentials", o.testEssentials)
+		if o.full && o.rdmaCore == "" {
+			newer := o
+			newer.rdmaCore = testbed.RDMACore65
+			name := "rdma-core " + string(newer.rdmaCore)
+			steps = append(steps, step{"the comparison with the vendors' providers of " + name, newer.compareWithVendors})
+			on(o.kernels, "tests with "+name, newer.testWithRDMACore)
+		}
 	}
 	return slices.DeleteFunc(steps, func(s step) bool { return !strings.Contains(s.name, o.step) })
 }

@@ -3,6 +3,8 @@
 package oracle
 
 import (
+	"github.com/stretchr/testify/require"
+
 	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
@@ -19,6 +21,7 @@ type vendorDevice struct {
 // openVendor also makes the one PD.
 func openVendor(p *process) (vendorDevice, driver.PD, error) {
 	_, err := p.call(msgOpen, nil)
+	require.NoError(p.t, rdmaCore.VerifyProcess(p.pid))
 	return vendorDevice{process: p}, driver.PD{}, err
 }
 

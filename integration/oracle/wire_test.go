@@ -20,6 +20,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
@@ -81,6 +82,9 @@ func flag(set bool) uint64 {
 	return 0
 }
 
+// rdmaCore has the providers.
+var rdmaCore = testbed.ChosenRDMACore()
+
 // programDir holds the compiled program for as long as the tests run.
 var programDir string
 
@@ -96,7 +100,11 @@ var compileProgram = sync.OnceValues(func() (program string, err error) {
 	program = filepath.Join(programDir, "provider")
 	sources, _ := filepath.Glob("testdata/*.c")
 	// With -rdynamic, the libraries call the program's open, write and mmap.
-	arguments := slices.Concat([]string{"-O2", "-Wall", "-U_FORTIFY_SOURCE", "-fPIE", "-pie", "-rdynamic", "-o", program}, sources, []string{"-libverbs"})
+	arguments := slices.Concat([]string{"-O2", "-Wall", "-U_FORTIFY_SOURCE", "-fPIE", "-pie", "-rdynamic", "-o", program}, sources)
+	if rdmaCore.Prefix != "" {
+		arguments = append(arguments, "-I", rdmaCore.IncludeDir(), "-L", rdmaCore.LibraryDir(), "-Xlinker", "-rpath="+rdmaCore.LibraryDir())
+	}
+	arguments = append(arguments, "-libverbs")
 	if output, err := exec.Command("cc", arguments...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w: %s", err, output)
 	}
@@ -106,6 +114,7 @@ var compileProgram = sync.OnceValues(func() (program string, err error) {
 // A process runs a provider over a fake kernel.
 type process struct {
 	t      testing.TB
+	pid    int
 	kernel *fakeKernel
 	to     *os.File
 	from   *bufio.Reader
@@ -119,7 +128,7 @@ func startProcess(t testing.TB, k *fakeKernel) *process {
 	if _, err := exec.LookPath("cc"); err != nil {
 		t.Skip("left out: the comparison needs a C compiler")
 	}
-	for _, file := range []string{"/usr/include/infiniband/verbs.h", "/etc/libibverbs.d/" + k.subject.Provider + ".driver"} {
+	for _, file := range []string{rdmaCore.IncludeDir() + "/infiniband/verbs.h", rdmaCore.DriverDir() + "/" + k.subject.Provider + ".driver"} {
 		if _, err := os.Stat(file); err != nil {
 			t.Skipf("left out: the comparison needs libibverbs-dev and ibverbs-providers: %v", err)
 		}
@@ -145,7 +154,7 @@ func startProcess(t testing.TB, k *fakeKernel) *process {
 	})
 	watchdog := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
 	watchdog.Stop()
-	return &process{t: t, kernel: k, to: to, from: bufio.NewReader(from), watchdog: watchdog}
+	return &process{t: t, pid: cmd.Process.Pid, kernel: k, to: to, from: bufio.NewReader(from), watchdog: watchdog}
 }
 
 // blockingPipe keeps clear of Go's poller, which would double each exchange's cost.

@@ -16,6 +16,8 @@ import (
 // A Job is what one boot of a guest runs.
 type Job struct {
 	Kernel Kernel
+	// RDMACore is the version whose programs and libraries the commands find. Empty is the usual one.
+	RDMACore RDMACore
 	// Programs is a directory whose files appear in the guest's BinDir.
 	Programs string
 	// Command is run as root. The job passes if it exits with status 0.
@@ -38,14 +40,18 @@ func (j Job) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("building the image of Linux %s: %w", j.Kernel, err)
 	}
+	rdmaCore, err := j.RDMACore.Install(ctx)
+	if err != nil {
+		return err
+	}
 	work, err := os.MkdirTemp("", "rdmaconn-guest")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(work)
 
-	m := machines{image: image, work: work}
-	if err := j.pack(ctx, image, filepath.Join(work, "root"), m.initramfs()); err != nil {
+	m := machines{image: image, rdmaCore: rdmaCore, work: work}
+	if err := j.pack(ctx, m); err != nil {
 		return fmt.Errorf("packing the guest's files: %w", err)
 	}
 
@@ -59,8 +65,9 @@ func (j Job) Run(ctx context.Context) error {
 
 // machines is what the guests of one job boot from.
 type machines struct {
-	image image
-	work  string
+	image    image
+	rdmaCore Installation
+	work     string
 }
 
 func (m machines) initramfs() string { return filepath.Join(m.work, "initramfs") }
@@ -81,14 +88,21 @@ func (m machines) boot(ctx context.Context, node Node, console io.Writer, plugs 
 		// The kernel's checks of its timers fail whenever the host is busy.
 		// guestinit starts the other CPUs.
 		"-append", "console=ttyS0 loglevel=2 panic=-1 mitigations=off no_timer_check tsc=reliable maxcpus=1 "+clockRate()+" "+NodeEnv+"="+string(node),
-		"-virtfs", "local,path=/usr,readonly=on,security_model=none,multidevs=remap,mount_tag="+UsrTag,
+		"-virtfs", share("/usr", UsrTag),
 	)
+	if m.rdmaCore.Prefix != "" {
+		qemu.Args = append(qemu.Args, "-virtfs", share(m.rdmaCore.Prefix, RDMACoreTag))
+	}
 	qemu.Args, qemu.ExtraFiles = append(qemu.Args, networkCards(node, len(plugs))...), plugs
 	qemu.Stdout, qemu.Stderr = console, console
 	if err := qemu.Run(); err != nil {
 		return errors.Join(context.Cause(ctx), fmt.Errorf("qemu: %w", err))
 	}
 	return readVerdict(verdictFile)
+}
+
+func share(dir, tag string) string {
+	return "local,path=" + strings.ReplaceAll(dir, ",", ",,") + ",readonly=on,security_model=none,multidevs=remap,mount_tag=" + tag
 }
 
 func readVerdict(file string) error {
@@ -107,9 +121,10 @@ func readVerdict(file string) error {
 }
 
 // pack lays out the guest's root directory and archives it.
-func (j Job) pack(ctx context.Context, image image, root, archive string) error {
+func (j Job) pack(ctx context.Context, m machines) error {
+	root := filepath.Join(m.work, "root")
 	for to, from := range map[string]string{
-		ModuleDir:           image.modules(),
+		ModuleDir:           m.image.modules(),
 		BinDir:              j.Programs,
 		"/etc/libibverbs.d": "/etc/libibverbs.d",
 	} {
@@ -117,12 +132,17 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 			return err
 		}
 	}
-	command, err := json.Marshal(map[Node][]string{Alone: j.Command, First: j.Command, Second: j.PeerCommand})
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(root, CommandFile), command, 0o644); err != nil {
-		return err
+	for file, value := range map[string]any{
+		CommandFile:  map[Node][]string{Alone: j.Command, First: j.Command, Second: j.PeerCommand},
+		RDMACoreFile: m.rdmaCore,
+	} {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(root, file), text, 0o644); err != nil {
+			return err
+		}
 	}
 	if _, err := tool(ctx, "", "env", "CGO_ENABLED=0", "go", "build", "-o", filepath.Join(root, "init"),
 		"github.com/rdmaconn/rdmaconn/integration/internal/testbed/guestinit"); err != nil {
@@ -130,7 +150,7 @@ func (j Job) pack(ctx context.Context, image image, root, archive string) error 
 	}
 	// Tests run these programs as other users too, whatever the host's umask.
 	const archiveAll = `chmod -R a+rX . && find . | cpio --create --quiet --format=newc --owner=0:0 >"$0"`
-	_, err = tool(ctx, root, "sh", "-c", archiveAll, archive)
+	_, err := tool(ctx, root, "sh", "-c", archiveAll, m.initramfs())
 	return err
 }
 

@@ -17,13 +17,21 @@ type image string
 func (i image) kernel() string  { return filepath.Join(string(i), "vmlinuz") }
 func (i image) modules() string { return filepath.Join(string(i), "modules") }
 
-// cachedImage returns the image of a kernel, which it builds on first use.
-func cachedImage(ctx context.Context, kernel Kernel, smc bool) (image, error) {
+func cacheDir() (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
 	cache = filepath.Join(cache, "rdmaconn")
+	return cache, os.MkdirAll(cache, 0o755)
+}
+
+// cachedImage returns the image of a kernel, which it builds on first use.
+func cachedImage(ctx context.Context, kernel Kernel, smc bool) (image, error) {
+	cache, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
 	modules, siw := kernel.modules(), kernel.HasSIW() && !smc
 	if smc {
 		modules = append(modules, "smc")
@@ -38,9 +46,6 @@ func cachedImage(ctx context.Context, kernel Kernel, smc bool) (image, error) {
 		return image(dir), nil
 	}
 
-	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return "", err
-	}
 	work, err := os.MkdirTemp(cache, "work")
 	if err != nil {
 		return "", err

@@ -2,8 +2,9 @@
 // kernel and a real Soft-RoCE device, or in two that are joined by a cable.
 //
 // The guest has no link to the outside. It sees the host's /usr read-only,
-// which gives it iproute2 and librdmacm's programs. The host must be Debian 12
-// on amd64; Install fetches what it lacks.
+// which gives it iproute2 and librdmacm's programs, and a newer rdma-core if
+// the job asks for one. The host must be Debian 12 on amd64; Install fetches
+// what it lacks.
 package testbed
 
 // What a program finds in the guest.
@@ -32,7 +33,7 @@ const (
 	// NodeEnv holds the guest's Node.
 	NodeEnv = "RCONN_TESTBED_NODE"
 
-	// BinDir holds the job's programs and is first on the PATH.
+	// BinDir holds the job's programs and is on the PATH, ahead of /usr.
 	BinDir = "/job"
 )
 
@@ -54,6 +55,10 @@ const (
 	CommandFile = "/command.json"
 	// UsrTag names the share that holds the host's /usr.
 	UsrTag = "usr"
+	// RDMACoreFile holds the job's Installation, as JSON. RDMACoreTag names the
+	// share that holds its prefix, if it has one.
+	RDMACoreFile = "/rdma-core.json"
+	RDMACoreTag  = "rdma-core"
 	// VerdictPort is the serial port that takes Passed, or what went wrong.
 	// It is not the console, so nothing that a job prints can pass for it.
 	VerdictPort = "/dev/ttyS1"

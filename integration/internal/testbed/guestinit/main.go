@@ -25,7 +25,7 @@ func main() {
 		os.Exit(2)
 	}
 	verdict := testbed.Passed
-	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, useTCP, startCPUs, runJob} {
+	for _, step := range []func() error{mountKernelTrees, loadModules, mountUsr, makeNetwork, useTCP, chooseRDMACore, startCPUs, runJob} {
 		if err := step(); err != nil {
 			verdict = err.Error()
 			showKernelLog()
@@ -101,8 +101,12 @@ func loadModules() error {
 	return nil
 }
 
+func mountShare(tag, dir string) error {
+	return mount(tag, dir, "9p", "trans=virtio,cache=loose,msize=262144")
+}
+
 func mountUsr() error {
-	if err := mount(testbed.UsrTag, "/usr", "9p", "trans=virtio,cache=loose,msize=262144"); err != nil {
+	if err := mountShare(testbed.UsrTag, "/usr"); err != nil {
 		return err
 	}
 	for _, dir := range []string{"/bin", "/sbin", "/lib", "/lib64"} {
@@ -114,6 +118,25 @@ func mountUsr() error {
 		return err
 	}
 	return os.Setenv("PATH", testbed.BinDir+":/usr/bin:/usr/sbin")
+}
+
+func chooseRDMACore() error {
+	text, err := os.ReadFile(testbed.RDMACoreFile)
+	if err != nil {
+		return err
+	}
+	var chosen testbed.Installation
+	if err := json.Unmarshal(text, &chosen); err != nil {
+		return fmt.Errorf("%s: %w", testbed.RDMACoreFile, err)
+	}
+	if chosen.Prefix != "" {
+		err = mountShare(testbed.RDMACoreTag, chosen.Prefix)
+	}
+	for _, variable := range chosen.Environment(os.Getenv("PATH")) {
+		name, value, _ := strings.Cut(variable, "=")
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
 }
 
 // node comes from the kernel's command line.
