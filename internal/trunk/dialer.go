@@ -41,7 +41,7 @@ type Request struct {
 	// Connect makes a carrier. It runs in the caller's network namespace, but
 	// its context ends only when no dial is waiting for it.
 	Connect func(context.Context) (Carrier, error)
-	// ConnectSpare is Connect for a trunk that no dial waits for, and may outlast this one.
+	// ConnectSpare, if set, is Connect for a trunk that no dial waits for, and may outlast this one.
 	ConnectSpare func(context.Context) (Carrier, error)
 	Attempt      Attempt
 	// Begun is what Open has left, or nil.
@@ -116,7 +116,7 @@ func (d *Dialer[Key]) sharedStream(ctx context.Context, key Key, r Request) (*St
 	for mayBeStale := true; ; {
 		r.Attempt.Expecting(excused)
 		trunks, wantsSpare := d.trunks(key)
-		if wantsSpare {
+		if wantsSpare && r.ConnectSpare != nil {
 			d.addSpare(key, r)
 		}
 		for _, t := range trunks {

@@ -64,3 +64,12 @@ func TestSpareThatFailsCostsNoDial(t *testing.T) {
 		require.Equal(r, 1, tries)
 	})
 }
+
+func TestBusyTrunkStaysAloneWithoutConnectSpare(t *testing.T) {
+	onCores(t, 8, func(r *rig) {
+		request := r.request()
+		request.ConnectSpare = nil
+		require.Same(r, r.loadedPair(request, 0), r.loadedPair(request, 0))
+		require.Len(r, r.carriers, 1)
+	})
+}
