@@ -57,7 +57,7 @@ func MetricsOf(conn net.Conn) ConnMetrics {
 	if reason := fallback.ReasonOf(conn); reason != nil {
 		metrics.Fallback = reason.Cause
 	}
-	if ours := netconn.Of(conn); ours != nil && netconn.WithInPlace(ours) != nil {
+	if ours := netconn.Of(conn); ours != nil && metrics.Transport != QUIC && netconn.WithInPlace(ours) != nil {
 		conn := (*Conn)(ours)
 		counted := conn.stream().Counters()
 		metrics.Device, metrics.Counters = conn.stream().Route().Device, countersOf(counted)

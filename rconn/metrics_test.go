@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/fallback"
+	"github.com/rdmaconn/rdmaconn/listener"
 	"github.com/rdmaconn/rdmaconn/rconn"
 	"github.com/rdmaconn/rdmaconn/rconntest"
 )
@@ -94,4 +95,13 @@ func TestMetricsOfAFallback(t *testing.T) {
 	assert.Equal(t, rconn.ConnMetrics{Transport: rconn.TCP, Fallback: cause}, rconn.MetricsOf(conn))
 	assert.Equal(t, before[cause]+1, rconn.ProcessMetrics().Fallbacks[cause])
 	assert.Zero(t, rconn.MetricsOf(nil))
+}
+
+func TestQUICIsNotCounted(t *testing.T) {
+	l := listen(t, listener.Config{Transports: quicAlone})
+	conn, err := dial(t, rconn.Config{Transports: quicAlone}, l.Addr().String())
+	require.NoError(t, err)
+	_, err = conn.Write([]byte("hello"))
+	require.NoError(t, err)
+	assert.Equal(t, rconn.ConnMetrics{Transport: rconn.QUIC}, rconn.MetricsOf(conn))
 }
