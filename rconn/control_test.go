@@ -1,6 +1,7 @@
 package rconn_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 	"os"
@@ -34,4 +35,5 @@ func TestDrainNamesWhatItCannotWaitFor(t *testing.T) {
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 	require.ErrorContains(t, err, "*net.pipe")
 	require.ErrorContains(t, rconn.Drain(t.Context(), nil), "nil")
+	require.ErrorContains(t, rconn.Drain(t.Context(), tls.Client(nil, nil)), "nil")
 }

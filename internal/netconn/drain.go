@@ -11,10 +11,9 @@ import (
 
 // Drain is Conn.Drain for any connection that a transport gives, and any wrapper of one.
 func Drain(ctx context.Context, conn net.Conn) error {
-	if conn == nil {
+	if conn = Find(conn); conn == nil {
 		return errors.New("drain: the connection is nil")
 	}
-	conn = Find(conn)
 	if c := Of(conn); c != nil {
 		return c.Drain(ctx)
 	}
