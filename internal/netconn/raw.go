@@ -80,8 +80,7 @@ func (c rawConn) read(s *standIn, f func(fd uintptr) bool) error {
 // lend waits as Read does, and consumes as many of the next bytes as use returns.
 func (c rawConn) lend(use func(arrived []byte) int) (err error) {
 	if protected := c.TLS(); protected != nil {
-		_, err = protected.ReadInPlace(use)
-		return err
+		return protected.Lend(use)
 	}
 	var view socket.View
 	carrier, taken := c.carrier.(InPlace), 0

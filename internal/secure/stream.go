@@ -140,9 +140,27 @@ func (s *Stream) hold() error {
 func (s *Stream) Readable() bool {
 	s.handle.Reader.Lock()
 	defer s.handle.Reader.Unlock()
+	if s.whyNotReadable() != nil {
+		return true // after Close the wire is linger's, which reads it with no lock
+	}
 	s.wire.nonblocking = true
 	defer func() { s.wire.nonblocking = false }()
-	return s.whyNotReadable() != nil || !errors.Is(s.hold(), os.ErrDeadlineExceeded)
+	return !errors.Is(s.hold(), os.ErrDeadlineExceeded)
+}
+
+// Lend is ReadInPlace for a raw read. As on a socket, Read and Close wait until use has returned.
+func (s *Stream) Lend(use func([]byte) int) error {
+	s.handle.Reader.Lock()
+	defer s.handle.Reader.Unlock()
+	if err := s.whyNotReadable(); err != nil {
+		return err
+	}
+	if err := s.hold(); err != nil {
+		return err
+	}
+	taken := use(s.held)
+	s.held = s.held[taken:]
+	return nil
 }
 
 // Write counts a record as taken once it is encrypted. The wire then sees to it.
