@@ -40,9 +40,10 @@ type Conn struct {
 	stream  Stream // the carrier, or TLS on it
 	cleanup runtime.Cleanup
 
-	toldReader, toldDrainer, toldAnybody atomic.Bool // of the stream's failure
-	closed                               atomic.Bool
-	linger                               atomic.Int32 // one more than SetLinger's seconds
+	toldReader, toldRawReader, toldDrainer, toldAnybody atomic.Bool // of the stream's failure
+
+	closed atomic.Bool
+	linger atomic.Int32 // one more than SetLinger's seconds
 
 	localOnce sync.Once
 	local     *net.TCPAddr

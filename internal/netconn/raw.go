@@ -33,21 +33,18 @@ func (c rawConn) Control(f func(fd uintptr)) error {
 	if c.closed.Load() {
 		return c.opError("raw-control", net.ErrClosed)
 	}
-	return c.opError("raw-control", withUnconnectedSocket(f))
+	return c.opError("raw-control", withUnconnectedSocket(c.stream.RemoteAddr().Addr().Is6(), f))
 }
 
 func (c rawConn) Write(func(fd uintptr) bool) error { return c.opError("raw-write", errRawWrite) }
 
 func (c rawConn) Read(f func(fd uintptr) (done bool)) error {
 	s, err := takeStandIn()
-	if err == nil {
-		defer s.release()
-		err = c.read(s, f)
+	if err != nil {
+		return c.opError("raw-read", err)
 	}
-	if errno, detail := explain(err); errno != 0 {
-		err = syscallError("read", errno, detail)
-	}
-	return c.opError("raw-read", err)
+	defer s.release()
+	return c.opError("raw-read", c.report("read", c.read(s, f), &c.toldRawReader))
 }
 
 func (c rawConn) read(s *standIn, f func(fd uintptr) bool) error {

@@ -76,9 +76,13 @@ func (s *standIn) release() {
 	closePair([2]int{s.shown, s.feed})
 }
 
-func withUnconnectedSocket(f func(fd uintptr)) error {
+func withUnconnectedSocket(ipv6 bool, f func(fd uintptr)) error {
+	family := unix.AF_INET
+	if ipv6 {
+		family = unix.AF_INET6
+	}
 	syscall.ForkLock.RLock()
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+	fd, err := unix.Socket(family, unix.SOCK_STREAM, 0)
 	if err == nil {
 		unix.CloseOnExec(fd)
 	}
