@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/cilium/ebpf v0.22.0
 	github.com/docker/go-units v0.5.0
+	github.com/ebitengine/purego v0.11.3
 	github.com/mdlayher/netlink v1.11.2
 	github.com/quic-go/quic-go v0.66.0
 	github.com/stretchr/testify v1.12.1

@@ -17,7 +17,7 @@ func (pd *PD) CreateAH(path Path) (*AH, error) {
 		if err != nil {
 			return err
 		}
-		ah.backend, err = pd.device.backend.CreateAH(pd.backend, driver.Path{
+		ah.backend, err = pd.device.context().CreateAH(pd.backend, driver.Path{
 			AHAttr: path.attr(), Ethernet: port.Ethernet, DestMAC: path.DestMAC, Tagged: path.Tagged, VLAN: path.VLAN,
 		})
 		return pd.device.ringError(err)
@@ -40,11 +40,5 @@ func (ah *AH) Close() error {
 		return err
 	}
 	defer ah.pd.users.remove()
-	switch {
-	case ah.backend.InKernel:
-		return ah.pd.device.file.DestroyAH(ah.backend.Handle)
-	case ah.backend.Release != nil:
-		return ah.backend.Release()
-	}
-	return nil
+	return ah.pd.device.context().DestroyAH(ah.backend)
 }

@@ -55,29 +55,20 @@ func (d *Device) checkEntries(entries int) error {
 	return d.checkRange("the size of a CQ", entries, 1, d.limits.CQEntries)
 }
 
-func (cq *CQ) create(entries int, timestamps bool) error {
+func (cq *CQ) create(entries int, timestamps bool) (err error) {
 	device := cq.device
-	fd, err := device.file.CreateCompChannel()
-	if err != nil {
-		return err
-	}
-	if kernel, ok := device.file.DeviceFile.(uverbs.ThreadDevice); ok {
-		cq.thread, err = kernel.Completions(fd)
-		cq.channel = cq.thread
-	} else {
-		cq.channel, err = device.file.Events(fd)
-	}
-	if err != nil {
-		return err
-	}
+	cq.mu.Lock() // keeps an early event from the channel
+	defer cq.mu.Unlock()
 	cq.name = device.events.add(handler{handle: func(event Event) { cq.fail(errors.New(event.Type.String())) }})
-	cq.backend, err = device.backend.CreateCQ(driver.CQRequest{Timestamps: timestamps, Polls: &cq.mu, CreateCQRequest: uverbs.CreateCQRequest{
-		UserHandle: uint64(cq.name), CQE: uint32(entries), CompChannel: fd, CompVector: device.nextVector(),
+	cq.backend, cq.channel, err = device.context().CreateCQ(driver.CQRequest{Timestamps: timestamps, Polls: &cq.mu, CreateCQRequest: uverbs.CreateCQRequest{
+		UserHandle: uint64(cq.name), CQE: uint32(entries), CompVector: device.nextVector(),
 	}})
 	if err != nil {
 		device.events.remove(cq.name)
-		return errors.Join(device.ringError(err), cq.channel.Close())
+		cq.err = err
+		return device.ringError(err)
 	}
+	cq.thread, _ = cq.channel.(uverbs.ThreadFile)
 	cq.entries = cq.backend.Entries()
 	return nil
 }

@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
@@ -13,14 +14,14 @@ import (
 
 // A Device is an open RDMA device.
 type Device struct {
-	info     DeviceInfo
-	limits   Limits
-	kernel   uverbs.Kernel
-	file     uverbs.Device
-	backend  driver.Device
-	software bool // as in driver.Backend
-	events   *eventRouter
-	users    users
+	info   DeviceInfo
+	found  uverbs.DeviceInfo
+	limits Limits
+	kernel uverbs.Kernel
+	// driven changes at most once, while the device has no objects: see SelfTest.
+	driven atomic.Pointer[driven]
+	events *eventRouter
+	users  users
 	// failedDeregs keeps memory that the device may still reach.
 	failedDeregs failedDeregs
 	ports        []portCache
@@ -46,46 +47,32 @@ type Limits struct {
 	Atomics bool
 }
 
+// openDevice takes the first back end that can open the device.
 func openDevice(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) (*Device, error) {
-	backend, err := driver.Match(info)
-	if err != nil {
-		return nil, err
-	}
-	file, err := kernel.OpenDevice(info)
-	if err != nil {
-		return nil, err
-	}
-	d := &Device{info: describe(info), kernel: kernel, file: uverbs.Device{DeviceFile: file}, software: backend.Software}
-	request := driver.OpenRequest{Info: info, Kernel: kernel, File: d.file}
-	for _, option := range options {
-		if option != nil && option.BackendName() == backend.Name {
-			request.Options = append(request.Options, option)
+	backends, failures := candidates(info)
+	for _, backend := range backends {
+		d, err := openWith(backend, kernel, info, options)
+		if _, ofNode := errors.AsType[*fs.PathError](err); err == nil || ofNode {
+			return d, err
 		}
+		failures = withSecond(failures, backend, err)
 	}
-	if err := d.start(backend, request); err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
-	return d, nil
+	return nil, failures
 }
 
-func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error {
-	device, opened, err := backend.Open(request)
+func openWith(backend driver.Backend, kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) (*Device, error) {
+	d := &Device{info: describe(info), found: info, kernel: kernel, events: newEventRouter()}
+	first, err := d.drive(backend, options)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	d.backend = device
-	d.vectors = max(opened.NumCompVectors, 1)
+	d.driven.Store(first)
+	d.vectors = max(first.context.Vectors(), 1)
 	d.lastVector.Store(rand.Uint32N(d.vectors))
 
-	events, err := d.file.AllocAsyncEvent()
+	limits, err := first.context.QueryDevice()
 	if err != nil {
-		return err
-	}
-	d.events = routeEvents(events)
-
-	limits, err := d.file.QueryDevice()
-	if err != nil {
-		return err
+		return nil, errors.Join(err, d.Close())
 	}
 	d.limits = Limits{
 		Ports:       int(limits.PhysPortCnt),
@@ -100,11 +87,16 @@ func (d *Device) start(backend driver.Backend, request driver.OpenRequest) error
 		Atomics:     limits.AtomicCap != 0,
 	}
 	d.ports = make([]portCache, d.limits.Ports)
-	return nil
+	return d, nil
 }
 
+func (d *Device) context() driver.Context { return d.driven.Load().context }
+
+// Backend names the package that drives the device, such as "mlx5" or "ibverbs".
+func (d *Device) Backend() string { return d.driven.Load().backend.Name }
+
 // IsSoftware reports whether the device is the kernel's own threads, as Soft-RoCE is.
-func (d *Device) IsSoftware() bool { return d.software }
+func (d *Device) IsSoftware() bool { return d.driven.Load().backend.Software }
 
 func (d *Device) nextVector() uint32 { return d.lastVector.Add(1) % d.vectors }
 
@@ -149,12 +141,5 @@ func (d *Device) Close() error {
 	if err := d.users.close(); err != nil {
 		return err
 	}
-	var err error
-	if d.events != nil {
-		err = d.events.file.Close()
-	}
-	if d.backend != nil {
-		err = errors.Join(err, d.backend.Close())
-	}
-	return errors.Join(err, d.file.Close(), d.failedDeregs.free())
+	return errors.Join(d.driven.Load().close(), d.failedDeregs.free())
 }

@@ -95,7 +95,6 @@ func (d *Device) Watch(handle func(Event)) (stop func()) {
 // eventRouter reads a device's events, which would otherwise pile up in the
 // kernel, and passes each to those whom it concerns.
 type eventRouter struct {
-	file uverbs.EventFile
 	// partitionVersion starts at 1, and grows whenever a port's partitions may have changed.
 	partitionVersion atomic.Uint64
 
@@ -113,9 +112,13 @@ type handler struct {
 	watchesDevice bool
 }
 
-func routeEvents(file uverbs.EventFile) *eventRouter {
-	r := &eventRouter{file: file, handlers: map[objectName]handler{}}
+func newEventRouter() *eventRouter {
+	r := &eventRouter{handlers: map[objectName]handler{}}
 	r.partitionVersion.Store(1)
+	return r
+}
+
+func routeEvents(file uverbs.EventFile, to *eventRouter) {
 	go func() {
 		var record uverbs.AsyncEvent
 		for {
@@ -123,10 +126,9 @@ func routeEvents(file uverbs.EventFile) *eventRouter {
 			if _, err := file.Read(uverbs.Bytes(&record)); err != nil {
 				return
 			}
-			r.route(record)
+			to.route(record)
 		}
 	}()
-	return r
 }
 
 func (r *eventRouter) route(record uverbs.AsyncEvent) {

@@ -22,7 +22,7 @@ type PD struct {
 func (d *Device) AllocPD() (*PD, error) {
 	pd := &PD{device: d}
 	err := parents{&d.users}.adopt(func() (err error) {
-		pd.backend, err = d.backend.AllocPD()
+		pd.backend, err = d.context().AllocPD()
 		return err
 	})
 	if err != nil {
@@ -42,7 +42,7 @@ func (pd *PD) Close() error {
 	for _, mr := range pd.device.failedDeregs.take(pd) {
 		err = errors.Join(err, mr.deregister())
 	}
-	return errors.Join(err, pd.device.file.DeallocPD(pd.backend.Handle))
+	return errors.Join(err, pd.device.context().DeallocPD(pd.backend.Handle))
 }
 
 // Access says what may be done to memory. The local device may always read it.
@@ -151,20 +151,13 @@ func (mr *MR) register(size int, access Access) (err error) {
 		return err
 	}
 	start := uverbs.Address(mr.memory)
-	mr.registered, err = device.regMR(uverbs.RegMRRequest{
+	mr.registered, err = device.context().RegMR(uverbs.RegMRRequest{
 		Start: start, HcaVA: start, Length: uint64(size), PDHandle: mr.pd.backend.Handle, AccessFlags: uint32(access),
 	})
 	if err == nil {
 		return nil
 	}
 	return errors.Join(pinError(err), mr.allocator.Free(mr.memory))
-}
-
-func (d *Device) regMR(request uverbs.RegMRRequest) (uverbs.RegMRResponse, error) {
-	if backend, ok := d.backend.(driver.Registrar); ok {
-		return backend.RegMR(request)
-	}
-	return d.file.RegMR(request, uverbs.Private{})
 }
 
 // Bytes returns the region's memory, or nil after Close. Close unmaps what Alloc
@@ -204,7 +197,7 @@ func (mr *MR) Close() error {
 
 func (mr *MR) deregister() error {
 	device := mr.pd.device
-	if err := device.file.DeregMR(mr.registered.MRHandle); err != nil {
+	if err := device.context().DeregMR(mr.registered.MRHandle); err != nil {
 		device.failedDeregs.add(mr)
 		return err
 	}

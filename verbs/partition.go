@@ -32,7 +32,7 @@ func (d *Device) eachPKey(port Port, more func(PKey) bool) error {
 			return err
 		}
 		for index := range int(state.PkeyTblLen) {
-			entry, err := d.file.QueryPKey(uint8(port), index)
+			entry, err := d.context().QueryPKey(uint8(port), index)
 			if err != nil {
 				return err
 			}

@@ -61,7 +61,7 @@ func (d *Device) queryPort(port Port) (state uverbs.QueryPortResponse, err error
 		if err := d.checkRange("the port", int(port), 1, d.limits.Ports); err != nil {
 			return err
 		}
-		state, err = d.file.QueryPort(uint8(port))
+		state, err = d.context().QueryPort(uint8(port))
 		return err
 	})
 	return state, err
@@ -99,7 +99,7 @@ func (d *Device) eachGID(port Port, more func(GIDEntry) bool) error {
 			return err
 		}
 		for index := range int(min(state.GIDTblLen, reachable)) {
-			entry, err := d.file.QueryGID(uint8(port), index)
+			entry, err := d.context().QueryGID(uint8(port), index)
 			if err != nil {
 				return err
 			}

@@ -126,7 +126,7 @@ func (qp *QP) create(onEvent func(Event), build func() (driver.QP, error)) error
 func (d *Device) createQP(request *driver.QPRequest, acceptLessInline bool) (driver.QP, error) {
 	const leastUsefulInline = 16
 	for {
-		qp, err := d.backend.CreateQP(*request)
+		qp, err := d.context().CreateQP(*request)
 		refused := errors.Is(err, syscall.EINVAL) || errors.Is(err, ErrInvalid)
 		switch {
 		case err == nil:

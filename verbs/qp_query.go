@@ -65,7 +65,7 @@ func (qp *QP) query(attributes uint32) (uverbs.QueryQPResponse, error) {
 	if qp.backend == nil {
 		return uverbs.QueryQPResponse{}, ErrClosed
 	}
-	found, err := qp.device.file.QueryQP(qp.backend.Handle(), attributes|uverbs.QPAttrState)
+	found, err := qp.device.context().QueryQP(qp.backend, attributes|uverbs.QPAttrState)
 	return found, offered(err)
 }
 

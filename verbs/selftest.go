@@ -38,7 +38,19 @@ var (
 // A device that fails gives ErrSelfTest. Other errors, such as ErrMemlock,
 // ErrNoPort and that of ctx, say that the test could not be run. iWARP connects
 // only through a connection manager, and gives ErrNotOffered.
+//
+// In a program that imports package ibverbs, a device that fails with our own back end
+// is tested again with the vendor's provider. If that passes, it drives the device from
+// then on, unless the Device has objects. Later calls of Open take it in any case.
 func (d *Device) SelfTest(ctx context.Context) error {
+	err := d.testBackend(ctx)
+	if errors.Is(err, ErrSelfTest) {
+		return d.tryBridge(ctx, err)
+	}
+	return err
+}
+
+func (d *Device) testBackend(ctx context.Context) error {
 	bounded, cancel := context.WithTimeoutCause(ctx, selfTestLimit, errSlow)
 	defer cancel()
 	err := d.users.during(func() error { return d.selfTest(bounded) })
@@ -105,7 +117,7 @@ func (d *Device) testOn(ctx context.Context, route loopback, patience time.Durat
 	if err := l.takeEvent(ctx, patience); err != nil {
 		return fmt.Errorf("the first send: %w", err)
 	}
-	if err := l.wrapRings(ctx, d.software); err != nil {
+	if err := l.wrapRings(ctx, d.IsSoftware()); err != nil {
 		return fmt.Errorf("send %d: %w", l.sent, err)
 	}
 	if err := l.exchange(ctx, batch{op: OpWriteImmediate, count: 1, length: selfTestWrite}); err != nil {

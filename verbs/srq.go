@@ -56,7 +56,7 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 		request.XRC = &driver.XRCTarget{Domain: config.Domain.handle, CQ: config.CQ.backend}
 	}
 	err := s.parents.adopt(func() (err error) {
-		s.backend, err = device.backend.CreateSRQ(request)
+		s.backend, err = device.context().CreateSRQ(request)
 		return device.ringError(err)
 	})
 	if err != nil {
@@ -107,18 +107,15 @@ func (s *SRQ) SetLimit(limit int) error {
 		if err := s.device.checkRange("the limit", limit, 0, s.depth); err != nil {
 			return err
 		}
-		if backend, ok := s.backend.(driver.LimitSetter); ok {
-			return backend.SetLimit(uint32(limit))
-		}
-		return offered(s.device.file.SetSRQLimit(s.backend.Handle(), uint32(limit), uverbs.Private{}))
+		return offered(s.device.context().SetSRQLimit(s.backend, uint32(limit)))
 	})
 }
 
 // Limit returns the limit that the device has now.
 func (s *SRQ) Limit() (limit int, err error) {
 	err = s.users.during(func() error {
-		state, err := s.device.file.QuerySRQ(s.backend.Handle())
-		limit = int(state.SRQLimit)
+		found, err := s.device.context().SRQLimit(s.backend)
+		limit = int(found)
 		return offered(err)
 	})
 	return limit, err

@@ -6,32 +6,47 @@ import "sync"
 type users struct {
 	mu     sync.Mutex
 	count  int
+	calls  int // of during
 	closed bool
 }
 
-func (u *users) add() error {
+func (u *users) add() error { return u.enter(&u.count) }
+func (u *users) remove()    { u.leave(&u.count) }
+
+// during keeps the object open while use runs.
+func (u *users) during(use func() error) error {
+	if err := u.enter(&u.calls); err != nil {
+		return err
+	}
+	defer u.leave(&u.calls)
+	return use()
+}
+
+func (u *users) enter(counter *int) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.closed {
 		return ErrClosed
 	}
-	u.count++
+	*counter++
 	return nil
 }
 
-func (u *users) remove() {
+func (u *users) leave(counter *int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.count--
+	*counter--
 }
 
-// during keeps the object open while use runs.
-func (u *users) during(use func() error) error {
-	if err := u.add(); err != nil {
-		return err
+// without runs change while no object depends on this one, or else gives ErrInUse.
+func (u *users) without(change func()) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.count > 0 {
+		return ErrInUse
 	}
-	defer u.remove()
-	return use()
+	change()
+	return nil
 }
 
 // close succeeds once, when there are no users, and admits none afterwards.
@@ -41,7 +56,7 @@ func (u *users) close() error {
 	switch {
 	case u.closed:
 		return ErrClosed
-	case u.count > 0:
+	case u.count > 0 || u.calls > 0:
 		return ErrInUse
 	}
 	u.closed = true

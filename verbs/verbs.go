@@ -24,8 +24,16 @@ var (
 	ErrUnsupported = uverbs.ErrUnsupported
 	// ErrNoDevice says that a device is not there.
 	ErrNoDevice = errors.New("no RDMA device")
-	// ErrNoBackend says that this package cannot drive a device.
+	// ErrNoBackend says that this package cannot drive a device. Package ibverbs may.
 	ErrNoBackend = driver.ErrNoBackend
+	// ErrNoLibrary says that package ibverbs cannot load libibverbs.
+	ErrNoLibrary = driver.ErrNoLibrary
+	// ErrOldLibrary says that libibverbs is from before rdma-core 28.
+	ErrOldLibrary = driver.ErrOldLibrary
+	// ErrNoProvider says that libibverbs has no provider for a device.
+	ErrNoProvider = driver.ErrNoProvider
+	// ErrProvider says that a device's provider has failed to open it.
+	ErrProvider = driver.ErrProvider
 	// ErrMemlock says that pinning memory would exceed RLIMIT_MEMLOCK. Hardware
 	// adapters pin the rings of CQs, QPs and SRQs as well as regions.
 	ErrMemlock = driver.ErrMemlock

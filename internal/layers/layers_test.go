@@ -48,7 +48,7 @@ var layers = [][]string{
 	{"internal/rsocket"},
 	{"cm"},
 	{"verbs"},
-	{"mlx4", "mlx5", "mthca", "qlnxr", "rxe", "siw"},
+	{"mlx4", "mlx5", "mthca", "qlnxr", "rxe", "siw", "ibverbs"},
 	{"internal/device/mlx"},
 	{"internal/device/driver", "internal/device/iwcm", "internal/device/mmio"},
 	{"internal/kernel/uverbs"},

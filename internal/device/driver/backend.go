@@ -27,6 +27,35 @@ type Backend struct {
 	PCIDriver, Module string
 	// CheckedAgainst tells the doctor's user what the back end has been tested with.
 	CheckedAgainst string
+
+	openBridge func(OpenRequest) (Context, error) // in place of Open
+}
+
+// OpenContext opens a device. Options that name other back ends are ignored.
+func (b Backend) OpenContext(kernel uverbs.Kernel, info uverbs.DeviceInfo, options []Option) (Context, error) {
+	file, err := kernel.OpenDevice(info)
+	if err != nil {
+		return nil, err
+	}
+	request := OpenRequest{Info: info, Kernel: kernel, File: uverbs.Device{DeviceFile: file}}
+	for _, option := range options {
+		if option != nil && option.BackendName() == b.Name {
+			request.Options = append(request.Options, option)
+		}
+	}
+	context, err := b.open(request)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return context, nil
+}
+
+func (b Backend) open(request OpenRequest) (Context, error) {
+	if b.openBridge != nil {
+		return b.openBridge(request)
+	}
+	device, opened, err := b.Open(request)
+	return familyContext{device, request.File, opened.NumCompVectors}, err
 }
 
 // An OpenRequest is what a back end has to work with.
@@ -34,7 +63,8 @@ type OpenRequest struct {
 	Info uverbs.DeviceInfo
 	// Kernel allocates rings.
 	Kernel uverbs.Kernel
-	File   uverbs.Device
+	// File has had no command yet.
+	File uverbs.Device
 	// Options are those of the user's that name this back end.
 	Options []Option
 }
@@ -57,7 +87,7 @@ func Backends() iter.Seq[Backend] { return slices.Values(backends) }
 // ErrNoBackend says that no registered family can drive a device.
 var ErrNoBackend = errors.New("no back end")
 
-// Match returns the back end that drives a device.
+// Match returns the family of a device.
 func Match(device uverbs.DeviceInfo) (Backend, error) {
 	for _, backend := range backends {
 		if backend.Driver != device.Driver {

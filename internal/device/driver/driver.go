@@ -20,8 +20,8 @@
 //
 // A family is one package beside mlx5, which calls [Register] from its init, and one
 // line that imports it in verbs/backends.go. All that the library and the doctor know
-// of the family comes from its [Backend]. A package that users import by choice
-// registers in the same way, and has no such line.
+// of the family comes from its [Backend]. Package ibverbs, which users import by
+// choice, is no family: it gives [RegisterBridge] a whole [Context].
 //
 // An emulated adapter is optional, and only rconntest and tests use it. It is an
 // emulator.Family in a package beside internal/emulator/mlx5, and gets its name in
@@ -66,7 +66,7 @@ type Registrar interface {
 	RegMR(uverbs.RegMRRequest) (uverbs.RegMRResponse, error)
 }
 
-// A PD is a protection domain. Package verbs frees it.
+// A PD is a protection domain. The Context frees it.
 type PD struct {
 	Handle uverbs.Handle
 	// Number is the device's own name for it, if the driver gives one.
@@ -145,7 +145,7 @@ type XRCTarget struct {
 	CQ     CQ
 }
 
-// An SRQ is a shared receive queue. Package verbs sets and queries its limit,
+// An SRQ is a shared receive queue. The Context sets and queries its limit,
 // which is the kernel's business alone. PostRecv is like a QP's.
 type SRQ interface {
 	Handle() uverbs.Handle
@@ -177,7 +177,7 @@ type Path struct {
 // An AH is an address handle.
 type AH struct {
 	Vector AddressVector
-	// InKernel says that Handle names a kernel object, which verbs destroys.
+	// InKernel says that Handle names a kernel object, which the Context destroys.
 	InKernel bool
 	Handle   uverbs.Handle
 	// Release, if set, frees what the back end keeps for the handle.

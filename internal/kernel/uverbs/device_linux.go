@@ -141,13 +141,12 @@ func (d *deviceFile) Unmap(memory []byte) error {
 	return system{}.Free(memory)
 }
 
-func (d *deviceFile) Events(fd int32) (EventFile, error) {
-	// os.NewFile hands a descriptor to Go's poller only if it does not block.
-	if err := unix.SetNonblock(int(fd), true); err != nil {
-		_ = unix.Close(int(fd))
-		return nil, os.NewSyscallError("fcntl", err)
+func (*deviceFile) Events(fd int32) (EventFile, error) {
+	read := func(record []byte) error {
+		_, err := unix.Read(int(fd), record)
+		return err
 	}
-	return os.NewFile(uintptr(fd), "RDMA events"), nil
+	return WatchEvents(int(fd), read, func() error { return unix.Close(int(fd)) })
 }
 
 func (d *deviceFile) Close() error {

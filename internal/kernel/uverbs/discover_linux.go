@@ -26,6 +26,7 @@ func (system) Devices() ([]DeviceInfo, error) {
 	for _, d := range found {
 		devices = append(devices, DeviceInfo{
 			Name: d.Name, Index: d.Index, GUID: d.GUID, Node: d.Node, Driver: DriverID(d.Driver), ABI: int(d.ABI), IWARP: d.IWARP,
+			Real: true,
 		})
 	}
 	return devices, nil

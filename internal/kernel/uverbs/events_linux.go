@@ -8,13 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// A channelFile is a completion channel. It implements ThreadFile.
+// A channelFile is a completion channel, or a device's asynchronous events.
 //
 // Go's poller would wake a thread for each event, even one that ReadOnThread takes. So it watches
 // only an epoll of our own, which the channel leaves for as long as it is read that way.
@@ -23,6 +24,8 @@ type channelFile struct {
 	// epoll keeps all three descriptors open during a call, since the others are closed after it.
 	epoll              syscall.RawConn
 	channel, interrupt int
+	read               func(record []byte) error
+	close              func() error
 
 	// These are made once, so that a wait allocates nothing.
 	tryRead         func(epoll uintptr) bool
@@ -35,19 +38,26 @@ type channelFile struct {
 	outcome error
 }
 
-func (*deviceFile) Completions(fd int32) (ThreadFile, error) {
+// WatchEvents returns a file for an event descriptor. read takes one record, or gives EAGAIN.
+// release is called once, when no read can follow: by Close, or at once if there is an error.
+func WatchEvents(fd int, read func(record []byte) error, release func() error) (ThreadFile, error) {
 	interrupt, noEventfd := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	epoll, noEpoll := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	// os.NewFile hands a descriptor to Go's poller only if it does not block.
-	if err := cmp.Or(noEventfd, noEpoll, unix.SetNonblock(int(fd), true), unix.SetNonblock(epoll, true)); err != nil {
-		_, _, _ = unix.Close(int(fd)), unix.Close(interrupt), unix.Close(epoll) // any but the first may be -1
-		return nil, fmt.Errorf("opening a completion channel: %w", err)
+	if err := cmp.Or(noEventfd, noEpoll, unix.SetNonblock(fd, true), unix.SetNonblock(epoll, true)); err != nil {
+		_, _, _ = release(), unix.Close(interrupt), unix.Close(epoll) // these may be -1
+		return nil, fmt.Errorf("watching a device's events: %w", err)
 	}
-	c := &channelFile{File: os.NewFile(uintptr(epoll), "RDMA completions"), channel: int(fd), interrupt: interrupt}
+	c := &channelFile{File: os.NewFile(uintptr(epoll), "RDMA events"), channel: fd, interrupt: interrupt, read: read}
+	c.close = sync.OnceValue(func() error {
+		c.Interrupt()
+		// Close of a file that Go polls waits for the calls that are using it.
+		return errors.Join(c.File.Close(), release(), unix.Close(interrupt))
+	})
 	c.epoll, _ = c.SyscallConn() // it fails only for a nil file
 	c.tryRead = func(epoll uintptr) bool {
 		if c.outcome = c.watch(int(epoll), true); c.outcome == nil {
-			_, c.outcome = unix.Read(c.channel, c.record)
+			c.outcome = c.read(c.record)
 		}
 		return !errors.Is(c.outcome, unix.EAGAIN)
 	}
@@ -107,17 +117,10 @@ func (c *channelFile) readBlocking() error {
 		_, _ = unix.Read(c.interrupt, count[:]) // it is readable, and nobody else reads it
 		return ErrInterrupted
 	}
-	_, err := unix.Read(c.channel, c.record)
-	return err
+	return c.read(c.record)
 }
 
 func (c *channelFile) Interrupt() { _ = c.epoll.Control(c.postWake) } // a closed file has no reader
 
-// Close of a file that Go polls waits for the calls that are using it.
-func (c *channelFile) Close() error {
-	c.Interrupt()
-	if err := c.File.Close(); err != nil {
-		return err
-	}
-	return errors.Join(unix.Close(c.channel), unix.Close(c.interrupt))
-}
+// Close returns when the file is closed, even if another call is closing it.
+func (c *channelFile) Close() error { return c.close() }

@@ -47,6 +47,7 @@ type DeviceInfo struct {
 	Driver DriverID
 	ABI    int  // the version of the driver's own command data
 	IWARP  bool // rather than InfiniBand or RoCE
+	Real   bool // and not emulated, so that libibverbs can see it
 }
 
 // A GIDEntry is one of a port's addresses. An unused entry is all zero.
@@ -84,7 +85,8 @@ type DeviceFile interface {
 	QueryGID(port uint8, index int) (GIDEntry, error)
 	// QueryPKey returns an entry of a port's table of partitions.
 	QueryPKey(port uint8, index int) (uint16, error)
-	// Events takes over an event descriptor that a command has returned.
+	// Events takes over an event descriptor that a command has returned. A real
+	// kernel's file is a ThreadFile.
 	Events(fd int32) (EventFile, error)
 	Close() error
 }
@@ -102,12 +104,6 @@ type ThreadFile interface {
 	ReadOnThread(record []byte, limit time.Duration) error
 	// Interrupt ends the present or the next such read.
 	Interrupt()
-}
-
-// A ThreadDevice is a DeviceFile whose completion channels can be ThreadFiles.
-type ThreadDevice interface {
-	// Completions is Events for such a channel.
-	Completions(fd int32) (ThreadFile, error)
 }
 
 // ErrInterrupted ends a ReadOnThread with no record.

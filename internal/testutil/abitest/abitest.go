@@ -38,11 +38,19 @@ type Struct struct {
 	goType reflect.Type
 	cName  string
 	names  map[string]string
+	start  bool
 }
 
 // Is says that T has the layout of the C struct of the given name.
 func Is[T any](cName string) Struct {
 	return Struct{goType: reflect.TypeFor[T](), cName: cName, names: map[string]string{}}
+}
+
+// Starts says that the C struct begins with T's fields, and may have more.
+func Starts[T any](cName string) Struct {
+	s := Is[T](cName)
+	s.start = true
+	return s
 }
 
 // Naming gives a field's C name, for a Go struct that serves several C structs.
@@ -79,7 +87,9 @@ func (abi ABI) complaints(t *testing.T) string {
 		fmt.Fprintf(&source, "_Static_assert((%[1]s) == %[2]dULL, \"Go has %[1]s = %[2]d\");\n", expression, value)
 	}
 	for _, s := range abi.Structs {
-		expect("sizeof(struct "+s.cName+")", uint64(s.goType.Size()))
+		if !s.start {
+			expect("sizeof(struct "+s.cName+")", uint64(s.goType.Size()))
+		}
 		s.expectFields(expect, s.goType, 0)
 	}
 	for expression, value := range abi.Constants {

@@ -1,0 +1,81 @@
+//go:build linux && (amd64 || arm64)
+
+package ibverbs
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+)
+
+// chainLength is the most requests that one call of the provider posts.
+const chainLength = 32
+
+// A chain is where the requests of one post are written for the provider. Its slices are
+// C's memory.
+type chain[WR ibvSendWR | ibvRecvWR] struct {
+	post     call
+	requests []WR
+	segments []ibvSGE
+	stride   int       // segments for each request
+	bad      []uintptr // one: the request at which the provider stopped
+}
+
+func (c *chain[WR]) alloc(lib *library, post call, segments uint32) error {
+	var errs [3]error
+	c.post, c.stride = post, int(max(segments, 1))
+	c.requests, errs[0] = calloc[WR](lib, chainLength)
+	c.segments, errs[1] = calloc[ibvSGE](lib, chainLength*c.stride)
+	c.bad, errs[2] = calloc[uintptr](lib, 1)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	c.post.args[1], c.post.args[2] = addressOf(&c.requests[0]), addressOf(&c.bad[0])
+	return nil
+}
+
+func (c *chain[WR]) free(lib *library) {
+	free(lib, c.requests)
+	free(lib, c.segments)
+	free(lib, c.bad)
+}
+
+// gather returns the list of segments for request i.
+func (c *chain[WR]) gather(i int, segments []driver.Segment) uintptr {
+	list := c.segments[i*c.stride:][:c.stride]
+	for j, s := range segments {
+		list[j] = ibvSGE{Addr: s.Address, Length: s.Length, Lkey: s.Key}
+	}
+	return addressOf(&list[0])
+}
+
+// run posts the first count requests.
+func (c *chain[WR]) run(count int) (posted int, err error) {
+	c.bad[0] = addressOf(&c.requests[0]) // some providers leave it alone if they refuse them all
+	result := c.post.run()
+	if result == 0 {
+		return count, nil
+	}
+	for posted < count && addressOf(&c.requests[posted]) != c.bad[0] {
+		posted++
+	}
+	return posted, refusal(result, posted == count)
+}
+
+// errDoorbell says that all the requests are in the queue, but the kernel was not told.
+var errDoorbell = errors.New("ring doorbell")
+
+func refusal(result int32, allPosted bool) error {
+	err := failure("the post", result, 0)
+	switch {
+	case allPosted:
+		return fmt.Errorf("%w: %w", errDoorbell, err)
+	case errors.Is(err, syscall.ENOMEM):
+		return driver.ErrQueueFull
+	case errors.Is(err, syscall.EINVAL):
+		return fmt.Errorf("%w: %w", driver.ErrInvalid, err)
+	}
+	return err
+}

@@ -1,0 +1,127 @@
+//go:build linux && (amd64 || arm64)
+
+package ibverbs
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
+	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+)
+
+type recvQueue struct{ chain[ibvRecvWR] }
+
+func (q *recvQueue) PostRecv(requests []driver.RecvRequest) (posted int, err error) {
+	for posted < len(requests) && err == nil {
+		batch := requests[posted:min(posted+chainLength, len(requests))]
+		for i, r := range batch {
+			q.requests[i] = ibvRecvWR{WRID: r.ID, SGList: q.gather(i, r.Segments), NumSGE: int32(len(r.Segments))}
+			if i > 0 {
+				q.requests[i-1].Next = addressOf(&q.requests[i])
+			}
+		}
+		var more int
+		more, err = q.run(len(batch))
+		posted += more
+	}
+	return posted, err
+}
+
+type sendQueue struct {
+	chain[ibvSendWR]
+	inline    []byte // in C's memory
+	maxInline int
+	ahs       *table[ibvAH] // nil, unless it sends datagrams
+	iwarp     bool
+}
+
+func (q *sendQueue) alloc(lib *library, post call, caps uverbs.QPCaps) (err error) {
+	q.maxInline = int(caps.MaxInlineData)
+	q.inline, err = calloc[byte](lib, chainLength*q.maxInline)
+	return errors.Join(err, q.chain.alloc(lib, post, caps.MaxSendSGE))
+}
+
+func (q *sendQueue) free(lib *library) {
+	free(lib, q.inline)
+	q.chain.free(lib)
+}
+
+func (q *sendQueue) PostSend(requests []driver.SendRequest) (posted int, err error) {
+	if q.ahs != nil {
+		q.ahs.mu.RLock() // the provider reads the address handles
+		defer q.ahs.mu.RUnlock()
+	}
+	for posted < len(requests) && err == nil {
+		var more int
+		more, err = q.postBatch(requests[posted:min(posted+chainLength, len(requests))])
+		posted += more
+	}
+	return posted, err
+}
+
+func (q *sendQueue) postBatch(batch []driver.SendRequest) (int, error) {
+	var count int
+	var invalid error
+	for ; count < len(batch); count++ {
+		if invalid = q.write(count, &batch[count]); invalid != nil {
+			break
+		}
+	}
+	if count == 0 {
+		return 0, invalid
+	}
+	posted, err := q.run(count)
+	if err != nil && q.iwarp && errors.Is(err, errDoorbell) {
+		// The connection is ending, which the flushed receives and the connection manager report.
+		return posted, invalid
+	}
+	return posted, cmp.Or(err, invalid)
+}
+
+func (q *sendQueue) write(i int, r *driver.SendRequest) (err error) {
+	wr := &q.requests[i]
+	if wr.WR, err = q.target(r); err != nil {
+		return err
+	}
+	wr.WRID, wr.Next, wr.Opcode, wr.SendFlags = r.ID, 0, r.Op, r.Flags
+	if r.Op == driver.OpSendInvalidate {
+		binary.NativeEndian.PutUint32(wr.ImmData[:], uint32(r.Invalidate))
+	} else {
+		binary.BigEndian.PutUint32(wr.ImmData[:], r.Immediate)
+	}
+	if len(r.Inline) > 0 {
+		bytes := q.inline[i*q.maxInline:][:len(r.Inline)]
+		copy(bytes, r.Inline)
+		wr.SGList, wr.NumSGE = q.gather(i, []driver.Segment{{Address: uverbs.Address(bytes), Length: uint32(len(bytes))}}), 1
+		wr.SendFlags |= sendInline
+	} else {
+		wr.SGList, wr.NumSGE = q.gather(i, r.Segments), int32(len(r.Segments))
+	}
+	if i > 0 {
+		q.requests[i-1].Next = addressOf(wr)
+	}
+	return nil
+}
+
+var errClosedAH = fmt.Errorf("%w: the destination's address handle is closed", driver.ErrInvalid)
+
+// target is the arm of the union wr that a request uses, in little-endian words.
+func (q *sendQueue) target(r *driver.SendRequest) ([4]uint64, error) {
+	address, key := r.Remote.Address, uint64(r.Remote.Key)
+	switch {
+	case q.ahs != nil:
+		ah := q.ahs.objects[handleIn(&r.To.Vector)]
+		if ah == nil {
+			return [4]uint64{}, errClosedAH
+		}
+		return [4]uint64{uint64(addressOf(ah)), uint64(r.To.QP) | uint64(r.To.QKey)<<32}, nil
+	case r.Op == driver.OpCompareSwap:
+		return [4]uint64{address, r.Compare, r.Swap, key}, nil
+	case r.Op == driver.OpFetchAdd:
+		return [4]uint64{address, r.Add, 0, key}, nil
+	}
+	return [4]uint64{address, key}, nil
+}
