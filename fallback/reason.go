@@ -55,33 +55,36 @@ type Cause string
 
 // The causes. Later releases may add more.
 const (
-	Unsupported   Cause = "unsupported"
-	NoDevice      Cause = "no-device"
-	NoBackend     Cause = "no-backend"
-	SelfTest      Cause = "self-test"
-	NoAccess      Cause = "no-access"
-	Memlock       Cause = "memlock"
-	LowPort       Cause = "low-port"
-	RDMAPortTaken Cause = "rdma-port-taken"
-	ReusePort     Cause = "reuse-port"
-	NoRoute       Cause = "no-route"
-	Loopback      Cause = "loopback"
-	PeerRefused   Cause = "peer-refused"
-	PeerSilent    Cause = "peer-silent"
-	PeerMemlock   Cause = "peer-memlock"
-	PeerProtocol  Cause = "peer-protocol"
-	PeerUnproven  Cause = "peer-unproven"
-	TCPElsewhere  Cause = "tcp-elsewhere"
-	PathFailed    Cause = "path-failed"
-	PathMTU       Cause = "path-mtu"
-	PeerChoseTCP  Cause = "peer-chose-tcp"
-	PeerChoseQUIC Cause = "peer-chose-quic"
-	NoQUIC        Cause = "no-quic"
-	QUICPortTaken Cause = "quic-port-taken"
-	NoSHM         Cause = "no-shm"
-	SHMNameTaken  Cause = "shm-name-taken"
-	NoTCP         Cause = "no-tcp"
-	Failed        Cause = "failed"
+	Unsupported    Cause = "unsupported"
+	NoDevice       Cause = "no-device"
+	NoBackend      Cause = "no-backend"
+	NoLibibverbs   Cause = "no-libibverbs"
+	NoProvider     Cause = "no-provider"
+	ProviderFailed Cause = "provider-failed"
+	SelfTest       Cause = "self-test"
+	NoAccess       Cause = "no-access"
+	Memlock        Cause = "memlock"
+	LowPort        Cause = "low-port"
+	RDMAPortTaken  Cause = "rdma-port-taken"
+	ReusePort      Cause = "reuse-port"
+	NoRoute        Cause = "no-route"
+	Loopback       Cause = "loopback"
+	PeerRefused    Cause = "peer-refused"
+	PeerSilent     Cause = "peer-silent"
+	PeerMemlock    Cause = "peer-memlock"
+	PeerProtocol   Cause = "peer-protocol"
+	PeerUnproven   Cause = "peer-unproven"
+	TCPElsewhere   Cause = "tcp-elsewhere"
+	PathFailed     Cause = "path-failed"
+	PathMTU        Cause = "path-mtu"
+	PeerChoseTCP   Cause = "peer-chose-tcp"
+	PeerChoseQUIC  Cause = "peer-chose-quic"
+	NoQUIC         Cause = "no-quic"
+	QUICPortTaken  Cause = "quic-port-taken"
+	NoSHM          Cause = "no-shm"
+	SHMNameTaken   Cause = "shm-name-taken"
+	NoTCP          Cause = "no-tcp"
+	Failed         Cause = "failed"
 )
 
 const raiseMemlock = "raise it with `ulimit -l`, systemd's LimitMEMLOCK= or Docker's --ulimit memlock="
@@ -97,7 +100,19 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	},
 	NoBackend: {
 		"this library cannot drive the RDMA device",
-		"use a supported adapter, or Soft-RoCE",
+		"to use the vendor's provider, add `import _ \"github.com/rdmaconn/rdmaconn/ibverbs\"` to the program",
+	},
+	NoLibibverbs: {
+		"the RDMA device needs libibverbs, from rdma-core 28 or later",
+		"install the packages libibverbs1 and ibverbs-providers (Debian, Ubuntu), or libibverbs (Fedora, RHEL, SUSE)",
+	},
+	NoProvider: {
+		"the RDMA device needs its vendor's provider",
+		"install or upgrade the package ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL, SUSE), and restart the program",
+	},
+	ProviderFailed: {
+		"the vendor's provider does not work with the RDMA device",
+		"try it with ibv_devinfo, read dmesg, and see that the provider is of the same release as the kernel's driver",
 	},
 	SelfTest: {
 		"the RDMA device did not pass its loopback test",

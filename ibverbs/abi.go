@@ -30,7 +30,7 @@ type ibvContext struct {
 	PostSend       function `c:"ops.post_send"`
 	PostRecv       function `c:"ops.post_recv"`
 	_              [5]uintptr
-	_              int32
+	CmdFD          int32
 	AsyncFD        int32
 	NumCompVectors uint32
 }

@@ -51,7 +51,7 @@ func (c *chain[WR]) gather(i int, segments []driver.Segment) uintptr {
 	return addressOf(&list[0])
 }
 
-// run posts the first count requests.
+// run posts the first count requests. If only the doorbell fails, all count as posted.
 func (c *chain[WR]) run(count int) (posted int, err error) {
 	c.bad[0] = addressOf(&c.requests[0]) // some providers leave it alone if they refuse them all
 	result := c.post.run()
@@ -61,21 +61,11 @@ func (c *chain[WR]) run(count int) (posted int, err error) {
 	for posted < count && addressOf(&c.requests[posted]) != c.bad[0] {
 		posted++
 	}
-	return posted, refusal(result, posted == count)
-}
-
-// errDoorbell says that all the requests are in the queue, but the kernel was not told.
-var errDoorbell = errors.New("ring doorbell")
-
-func refusal(result int32, allPosted bool) error {
-	err := failure("the post", result, 0)
-	switch {
-	case allPosted:
-		return fmt.Errorf("%w: %w", errDoorbell, err)
+	switch err = failure("the post", result, 0); {
 	case errors.Is(err, syscall.ENOMEM):
-		return driver.ErrQueueFull
+		err = driver.ErrQueueFull
 	case errors.Is(err, syscall.EINVAL):
-		return fmt.Errorf("%w: %w", driver.ErrInvalid, err)
+		err = fmt.Errorf("%w: %w", driver.ErrInvalid, err)
 	}
-	return err
+	return posted, err
 }

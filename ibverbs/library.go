@@ -4,6 +4,7 @@ package ibverbs
 
 import (
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/ebitengine/purego"
@@ -93,6 +94,8 @@ func systemLibrary() (_ *library, err error) {
 
 // load never unloads a library that it returns: the providers stay registered with it.
 func load(name string) (*library, error) {
+	runtime.LockOSThread() // dlerror is the thread's
+	defer runtime.UnlockOSThread()
 	handle, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", driver.ErrNoLibrary, err)

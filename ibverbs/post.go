@@ -3,6 +3,7 @@
 package ibverbs
 
 import (
+	"syscall"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -35,7 +36,10 @@ type sendQueue struct {
 	inline    []byte // in C's memory
 	maxInline int
 	ahs       *table[ibvAH] // nil, unless it sends datagrams
-	iwarp     bool
+
+	// doorbell is set for a software device. See ringAgain.
+	doorbell func() error
+	unheard  bool // the last one was refused
 }
 
 func (q *sendQueue) alloc(lib *library, post call, caps uverbs.QPCaps) (err error) {
@@ -74,11 +78,25 @@ func (q *sendQueue) postBatch(batch []driver.SendRequest) (int, error) {
 		return 0, invalid
 	}
 	posted, err := q.run(count)
-	if err != nil && q.iwarp && errors.Is(err, errDoorbell) {
-		// The connection is ending, which the flushed receives and the connection manager report.
-		return posted, invalid
+	if q.doorbell != nil && posted > 0 && (err != nil || q.unheard) {
+		err = q.ringAgain(err, posted == count)
 	}
 	return posted, cmp.Or(err, invalid)
+}
+
+// ringAgain follows a doorbell that may have failed. The providers of rxe and siw ring with
+// write(2), which the kernel refuses on most threads once the process has changed its user.
+func (q *sendQueue) ringAgain(refusal error, allPosted bool) error {
+	failure := q.doorbell()
+	// On siw, ENOTCONN means that the connection is ending, which the flushed receives
+	// report; or only that the queue pair was locked.
+	if q.unheard = failure != nil; q.unheard && !errors.Is(failure, syscall.ENOTCONN) {
+		return fmt.Errorf("ring doorbell: %w", failure)
+	}
+	if allPosted {
+		return nil
+	}
+	return refusal
 }
 
 func (q *sendQueue) write(i int, r *driver.SendRequest) (err error) {

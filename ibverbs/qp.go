@@ -40,7 +40,9 @@ func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if request.QPType == uverbs.QPTypeUD {
 		q.ahs = &c.ahs
 	}
-	q.iwarp = c.info.IWARP
+	if c.info.Driver == uverbs.DriverRXE || c.info.Driver == uverbs.DriverSIW {
+		q.doorbell = uverbs.OnDescriptor(int(c.ibv.CmdFD), c.info).PrepareDoorbell(ibv.Handle)
+	}
 	if err := errors.Join(
 		q.sendQueue.alloc(c.lib, call{c.ibv.PostSend, [3]uintptr{addressOf(ibv)}}, q.caps),
 		q.recvQueue.alloc(c.lib, call{c.ibv.PostRecv, [3]uintptr{addressOf(ibv)}}, q.caps.MaxRecvSGE),
@@ -56,7 +58,7 @@ func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
 
 // Modify passes the mask on as it is: its bits are the kernel's.
 func (q *qp) Modify(r uverbs.ModifyQPRequest) error {
-	if q.iwarp && r.AttrMask&uverbs.QPAttrState != 0 && r.QPState == uverbs.QPReset {
+	if q.device.info.IWARP && r.AttrMask&uverbs.QPAttrState != 0 && r.QPState == uverbs.QPReset {
 		return fmt.Errorf("%w: an iWARP queue pair cannot be reset; make a new one", driver.ErrNotOffered)
 	}
 	attr := ibvQPAttr{

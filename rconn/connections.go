@@ -35,6 +35,8 @@ type ConnInfo struct {
 	Transport Transport
 	// Device is the RDMA device's name. A trunk that has moved to TCP keeps its last.
 	Device string
+	// Backend is the package that drives that device, such as "mlx5" or "ibverbs".
+	Backend string
 	// Trunk is a number that the connections of one trunk share, and no other in this
 	// process has. It is 0 for a TCP socket or a bare rsocket.
 	Trunk uint64
@@ -58,7 +60,8 @@ func Connections() []ConnInfo {
 	for status := range netconn.Statuses() {
 		list = append(list, ConnInfo{
 			Local: status.Local, Remote: status.Remote, State: stateOf(status),
-			Transport: Transport(status.Transport), Device: status.Device, Trunk: status.Trunk.ID, Moves: status.Trunk.Moves,
+			Transport: Transport(status.Transport), Device: status.Device, Backend: status.Backend,
+			Trunk: status.Trunk.ID, Moves: status.Trunk.Moves,
 			BytesSent: status.BytesSent, BytesReceived: status.BytesReceived, Unread: status.Unread,
 			CreditStall: status.CreditStall, Fallback: reasonIn(status.Reason),
 		})

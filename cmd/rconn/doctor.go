@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rdmaconn/rdmaconn/cmd/rconn/internal/doctor"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 )
 
@@ -126,6 +127,9 @@ func (h hostReport) lines() []string {
 		lines = append(lines, title)
 		if device.Backend != "" {
 			lines = append(lines, fmt.Sprintf("  back end   %s, checked against %s", device.Backend, device.CheckedAgainst))
+		}
+		if device.Backend == driver.BridgeName {
+			lines = append(lines, "             a program needs "+doctor.BridgeImport)
 		}
 		for _, port := range device.Ports {
 			lines = append(lines, describePort(port)...)

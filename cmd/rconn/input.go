@@ -17,6 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // A size is a count of bytes, and the value of a cli.GenericFlag. It is typed as
@@ -77,7 +78,8 @@ func (l transportList) config() (rconn.Config, error) {
 	transports, err := rconn.Config{Transports: l}.EffectiveTransports()
 	_, badRsockets := transport.RsocketsInEnvironment()
 	_, badLog := logging.FromEnvironment()
-	if err = cmp.Or(err, badRsockets, badLog); err != nil {
+	_, badPreference := driver.PreferenceInEnvironment()
+	if err = cmp.Or(err, badRsockets, badLog, badPreference); err != nil {
 		return rconn.Config{}, usagef("%w", err)
 	}
 	return rconn.Config{Transports: transports}, nil

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"debug/buildinfo"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -15,9 +16,10 @@ const module = "github.com/rdmaconn/rdmaconn"
 
 // unlinked are the only modules that the library may require and not link.
 var unlinked = []string{
-	"github.com/stretchr/testify", // for the tests beside the code
-	"go.yaml.in/yaml/v3",          // testify imports it
-	"github.com/google/go-cmp",    // netlink imports it under a build tag
+	"github.com/stretchr/testify",  // for the tests beside the code
+	"go.yaml.in/yaml/v3",           // testify imports it
+	"github.com/ebitengine/purego", // only package ibverbs imports it
+	"github.com/google/go-cmp",     // netlink imports it under a build tag
 }
 
 // useFromAnotherModule commits the working tree to a new repository, which git
@@ -32,6 +34,7 @@ func useFromAnotherModule(ctx context.Context) error {
 	defer os.RemoveAll(work)
 	repository, consumer := filepath.Join(work, "repository"), filepath.Join(work, "consumer")
 	command, exporter := filepath.Join(work, "rconn"), filepath.Join(work, "exporter")
+	example := filepath.Join(work, "example")
 	cache, err := environment{}.command(ctx, "go", "env", "GOMODCACHE").Output()
 	if err = errors.Join(err,
 		environment{"GOWORK=off"}.goTool(ctx, "mod", "download"),
@@ -56,7 +59,8 @@ func useFromAnotherModule(ctx context.Context) error {
 		{".", git + "commit --quiet --no-verify --message=snapshot"},
 		{consumer, "go mod init example.com/consumer"},
 		{consumer, "go get " + module + "@main"},
-		{consumer, "go run ."},
+		{consumer, "go build -o " + example},
+		{consumer, example},
 		{exporter, "go mod init example.com/exporter"},
 		{exporter, "go get " + module + "/rconnprom@main"},
 		{exporter, "go build -mod=readonly ."},
@@ -86,7 +90,20 @@ func useFromAnotherModule(ctx context.Context) error {
 	for _, dependency := range build.Deps {
 		needed = append(needed, dependency.Path)
 	}
-	return requiresOnly(string(graph), needed)
+	return errors.Join(requiresOnly(string(graph), needed), requireStatic(example), requireStatic(command))
+}
+
+// requireStatic is for a program that does not import package ibverbs.
+func requireStatic(program string) error {
+	file, err := elf.Open(program)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if libraries, err := file.ImportedLibraries(); err != nil || len(libraries) > 0 {
+		return errors.Join(err, fmt.Errorf("%s is linked with %q", filepath.Base(program), libraries))
+	}
+	return nil
 }
 
 // requiresOnly judges the library's edges in a consumer's module graph. Each one raises

@@ -18,7 +18,8 @@ import (
 
 var sample = []rconn.ConnInfo{{
 	Local: netip.MustParseAddrPort("192.0.2.1:80"), Remote: netip.MustParseAddrPort("192.0.2.2:4000"), State: rconn.Established,
-	Transport: rconn.RDMA, Device: "mlx5_0", Trunk: 1, Moves: 2, BytesSent: 3, BytesReceived: 4, Unread: 5, CreditStall: 6 * time.Millisecond,
+	Transport: rconn.RDMA, Device: "mlx5_0", Backend: "mlx5", Trunk: 1, Moves: 2,
+	BytesSent: 3, BytesReceived: 4, Unread: 5, CreditStall: 6 * time.Millisecond,
 }, {
 	Local: netip.MustParseAddrPort("[::1]:80"), Remote: netip.MustParseAddrPort("[::1]:4000"), State: rconn.CloseWait,
 	Transport: rconn.TCP, Fallback: &fallback.Reason{Cause: fallback.NoSHM, Err: errors.New("<script>\x1b[2J\n\u009b\u202e")},
@@ -31,9 +32,9 @@ func written(t *testing.T, write func(io.Writer, []Row) error, rows []Row) strin
 }
 
 func TestText(t *testing.T) {
-	assert.Equal(t, `Netid State      Recv-Q Local Address:Port Peer Address:Port Device Trunk Sent Received Stalled Moves Fallback
-rdma  ESTAB      5      192.0.2.1:80       192.0.2.2:4000    mlx5_0 1     3    4        6ms     2     -
-tcp   CLOSE-WAIT 0      [::1]:80           [::1]:4000        -      -     0    0        0s      0     no-shm
+	assert.Equal(t, `Netid State      Recv-Q Local Address:Port Peer Address:Port Device Backend Trunk Sent Received Stalled Moves Fallback
+rdma  ESTAB      5      192.0.2.1:80       192.0.2.2:4000    mlx5_0 mlx5    1     3    4        6ms     2     -
+tcp   CLOSE-WAIT 0      [::1]:80           [::1]:4000        -      -       -     0    0        0s      0     no-shm
 
 no-shm (1): shared memory could not be used (<script>\x1b[2J\n\u009b\u202e); `+fallback.NoSHM.Advice()+"\n", written(t, WriteText, Rows(sample)))
 }

@@ -20,6 +20,7 @@ type Row struct {
 	State         rconn.ConnState `json:"state"`
 	Transport     rconn.Transport `json:"transport"`
 	Device        string          `json:"device,omitempty"`
+	Backend       string          `json:"backend,omitempty"`
 	Trunk         uint64          `json:"trunk,omitempty"`
 	Moves         uint64          `json:"moves"`
 	BytesSent     uint64          `json:"bytes_sent"`
@@ -41,7 +42,8 @@ func Rows(connections []rconn.ConnInfo) []Row {
 	rows := make([]Row, len(connections))
 	for i, c := range connections {
 		rows[i] = Row{
-			Local: c.Local, Remote: c.Remote, State: c.State, Transport: c.Transport, Device: c.Device, Trunk: c.Trunk, Moves: c.Moves,
+			Local: c.Local, Remote: c.Remote, State: c.State, Transport: c.Transport, Device: c.Device, Backend: c.Backend,
+			Trunk: c.Trunk, Moves: c.Moves,
 			BytesSent: c.BytesSent, BytesReceived: c.BytesReceived, Unread: c.Unread, CreditStall: c.CreditStall,
 		}
 		if why := c.Fallback; why != nil {

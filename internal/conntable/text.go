@@ -23,7 +23,7 @@ const maxWidth = 64
 // The first five are those of ss, without its Send-Q: a trunk holds no written bytes.
 var header = []string{
 	"Netid", "State", "Recv-Q", "Local Address:Port", "Peer Address:Port",
-	"Device", "Trunk", "Sent", "Received", "Stalled", "Moves", "Fallback",
+	"Device", "Backend", "Trunk", "Sent", "Received", "Stalled", "Moves", "Fallback",
 }
 
 // WriteText writes a table, and beneath it what each fallback cause means. Nothing in it acts on a terminal.
@@ -69,7 +69,7 @@ func (r Row) cells() []string {
 		cause = string(r.Fallback.Cause)
 	}
 	cells := []string{
-		string(r.Transport), state, strconv.Itoa(r.Unread), r.Local.String(), r.Remote.String(), r.Device, trunk,
+		string(r.Transport), state, strconv.Itoa(r.Unread), r.Local.String(), r.Remote.String(), r.Device, r.Backend, trunk,
 		decimal(r.BytesSent), decimal(r.BytesReceived), r.CreditStall.Round(time.Millisecond).String(), decimal(r.Moves), cause,
 	}
 	for i, cell := range cells {

@@ -13,7 +13,14 @@ var (
 )
 
 // A Route says what carries a connection.
-type Route struct{ Transport, Device string }
+type Route struct{ Transport, Device, Backend string }
+
+// totalOf leaves out the back end, so that a device has one total whatever drives it.
+func totalOf(source Source) Route {
+	route := source.Route()
+	route.Backend = ""
+	return route
+}
 
 // A Trunk is the one that a stream is on.
 type Trunk struct {
@@ -63,7 +70,7 @@ func Unregister(source Source) {
 	defer registry.Unlock()
 	last := source.Total()
 	last.Open = 0
-	registry.ended[source.Route()] = registry.ended[source.Route()].plus(last)
+	registry.ended[totalOf(source)] = registry.ended[totalOf(source)].plus(last)
 	delete(registry.open, source)
 }
 
@@ -73,7 +80,7 @@ func ByRoute() map[Route]Total {
 	defer registry.Unlock()
 	totals := maps.Clone(registry.ended)
 	for source := range registry.open {
-		totals[source.Route()] = totals[source.Route()].plus(source.Total())
+		totals[totalOf(source)] = totals[totalOf(source)].plus(source.Total())
 	}
 	return totals
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/rdmaconn/rdmaconn/cm"
 	"github.com/rdmaconn/rdmaconn/fallback"
 	"github.com/rdmaconn/rdmaconn/internal/control"
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/qpstream"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
@@ -42,7 +43,9 @@ type Config[Name ~string] struct {
 
 // Options returns the options for one dial or listener, which uses the listed transports.
 func (c Config[Name]) Options(network string, listed []Transport) (Options, error) {
-	rsockets, err := RsocketsInEnvironment()
+	rsockets, badRsockets := RsocketsInEnvironment()
+	_, badPreference := driver.PreferenceInEnvironment() // a fallback would hide the mistake
+	err := errors.Join(badRsockets, badPreference)
 	if c.Logger == nil {
 		var badLevel error
 		c.Logger, badLevel = logging.FromEnvironment()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
@@ -27,9 +28,6 @@ var bridge *Backend
 func RegisterBridge(open func(OpenRequest) (Context, error), checkedAgainst string) {
 	bridge = &Backend{Name: BridgeName, CheckedAgainst: checkedAgainst, openBridge: open}
 }
-
-// HasBridge says whether the program imports package ibverbs.
-func HasBridge() bool { return bridge != nil }
 
 // PreferenceVariable names the environment variable that holds the Preference.
 const PreferenceVariable = "RCONN_IBVERBS"
@@ -78,7 +76,7 @@ func Candidates(device uverbs.DeviceInfo) ([]Backend, error) {
 		return []Backend{own}, nil
 	}
 	bridged := *bridge
-	bridged.Software = own.Software
+	bridged.Software = slices.ContainsFunc(backends, func(b Backend) bool { return b.Driver == device.Driver && b.Software })
 	switch {
 	case noOwn != nil || preference == BridgeOnly:
 		return []Backend{bridged}, nil

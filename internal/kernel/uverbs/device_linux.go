@@ -28,6 +28,11 @@ func (system) OpenDevice(device DeviceInfo) (DeviceFile, error) {
 	return &deviceFile{name: device.Name, driver: device.Driver, fd: fd}, nil
 }
 
+// OnDescriptor sends commands through a descriptor that stays its owner's to close.
+func OnDescriptor(fd int, device DeviceInfo) Device {
+	return Device{&deviceFile{name: device.Name, driver: device.Driver, fd: fd}}
+}
+
 // ioctlFrame is the argument of one ioctl.
 type ioctlFrame struct {
 	header ioctlHeader

@@ -106,7 +106,7 @@ func (c *connector) tryOpenStream(ctx context.Context, pool *qpstream.Pool) (*qp
 	}
 	return pool.Open(qpstream.Endpoint{
 		Slot: slot, QP: qp, Framing: framing, Sizes: c.sizes, Mutex: c.mutex,
-		Route: counters.Route{Transport: c.family.Transport(), Device: c.device.Info().Name},
+		Route: counters.Route{Transport: c.family.Transport(), Device: c.device.Info().Name, Backend: c.device.Backend()},
 		Local: c.LocalAddr(), Remote: c.RemoteAddr(), Lost: c.lost, HangUp: c.Close,
 	})
 }

@@ -73,6 +73,10 @@ func causeOf(err error) fallback.Cause {
 		{verbs.ErrSelfTest, fallback.SelfTest}, // before whatever it wraps
 		{verbs.ErrNoDevice, fallback.NoDevice},
 		{verbs.ErrNoBackend, fallback.NoBackend},
+		{verbs.ErrNoLibrary, fallback.NoLibibverbs},
+		{verbs.ErrOldLibrary, fallback.NoLibibverbs},
+		{verbs.ErrNoProvider, fallback.NoProvider},
+		{verbs.ErrProvider, fallback.ProviderFailed},
 		{verbs.ErrNotOffered, fallback.NoBackend},
 		{verbs.ErrNoPort, fallback.NoRoute},
 		{verbs.ErrMemlock, fallback.Memlock}, // before ErrPermission, which it can match too

@@ -59,35 +59,49 @@ func (d Doctor) examineDevice(ctx context.Context, machine verbs.Host, info uver
 		Name: info.Name, Driver: info.Driver.String(), IWARP: info.IWARP,
 		Interfaces: d.interfacesOf(info.Name), Ports: []Port{}, SelfTest: NotRun,
 	}
-	backend, err := driver.Match(info)
-	if err != nil {
-		return device, []Problem{{Cause: NoBackend, Text: fmt.Sprintf("device %s: %v", info.Name, err), Cure: lookInto(
-			"use an adapter of a supported family, or Soft-RoCE on an interface that has no RDMA device", "rdma link show")}}
+	if _, err := driver.PreferenceInEnvironment(); err != nil {
+		return device, nil // checkSettings says so
 	}
-	device.Backend, device.CheckedAgainst, device.software = backend.Name, backend.CheckedAgainst, backend.Software
+	backends, _ := driver.Candidates(info) // Open gives the error
+	if len(backends) > 0 {
+		device.drivenBy(backends[0])
+	}
 	opened, err := machine.Open(info.Name)
 	if _, ofNode := errors.AsType[*fs.PathError](err); ofNode {
 		return device, []Problem{d.whyNotOpened(info.Node, "sys/class/infiniband_verbs/"+info.Node, err)}
 	} else if err != nil {
-		return device, []Problem{failure(err)}
+		return device, []Problem{whyNotDriven(info.Name, err)}
 	}
 	defer opened.Close()
 
+	problems := d.examineOpenDevice(ctx, machine, opened, info, &device)
+	// The self-test can change the back end.
+	device.drivenBy(backends[slices.IndexFunc(backends, func(b driver.Backend) bool { return b.Name == opened.Backend() })])
+	if device.Usable {
+		problems = append(problems, checkPreference(machine, info, backends[0], device.Backend)...)
+	}
+	return device, problems
+}
+
+func (device *Device) drivenBy(backend driver.Backend) {
+	device.Backend, device.CheckedAgainst, device.software = backend.Name, backend.CheckedAgainst, backend.Software
+}
+
+func (d Doctor) examineOpenDevice(ctx context.Context, machine verbs.Host, opened *verbs.Device, info uverbs.DeviceInfo, device *Device) []Problem {
 	for number := range verbs.Port(opened.Limits().Ports) {
 		port, err := examinePort(opened, number+1)
 		if err != nil {
-			return device, []Problem{failure(fmt.Errorf("device %s: %w", info.Name, err))}
+			return []Problem{failure(fmt.Errorf("device %s: %w", info.Name, err))}
 		}
 		device.Ports = append(device.Ports, port)
 	}
 	if !slices.ContainsFunc(device.Ports, func(port Port) bool { return port.Active }) {
-		return device, []Problem{d.whyDown(device)}
+		return []Problem{d.whyDown(*device)}
 	}
 	if stuck := d.checkHandshakes(info); stuck != nil {
-		return device, stuck
+		return stuck
 	}
-	problems := device.noteSelfTest(ctx, opened.SelfTest(ctx), machine.MemlockLimit())
-	return device, problems
+	return device.noteSelfTest(ctx, opened.SelfTest(ctx), machine.MemlockLimit())
 }
 
 func examinePort(device *verbs.Device, number verbs.Port) (Port, error) {

@@ -29,18 +29,21 @@ type Cause string
 
 // The causes on this host.
 const (
-	Unsupported  Cause = "unsupported"
-	NoDevice     Cause = "no-device"
-	NoModule     Cause = "no-module"
-	NoNode       Cause = "no-node"
-	NoPermission Cause = "no-permission"
-	NoBackend    Cause = "no-backend"
-	SelfTest     Cause = "self-test"
-	LinkDown     Cause = "link-down"
-	DeviceStuck  Cause = "device-stuck"
-	Memlock      Cause = "memlock"
-	Settings     Cause = "settings"
-	Failed       Cause = "failed"
+	Unsupported    Cause = "unsupported"
+	NoDevice       Cause = "no-device"
+	NoModule       Cause = "no-module"
+	NoNode         Cause = "no-node"
+	NoPermission   Cause = "no-permission"
+	NoBackend      Cause = "no-backend"
+	NoLibibverbs   Cause = "no-libibverbs"
+	NoProvider     Cause = "no-provider"
+	ProviderFailed Cause = "provider-failed"
+	SelfTest       Cause = "self-test"
+	LinkDown       Cause = "link-down"
+	DeviceStuck    Cause = "device-stuck"
+	Memlock        Cause = "memlock"
+	Settings       Cause = "settings"
+	Failed         Cause = "failed"
 )
 
 // The causes on the way to a peer, and at it.

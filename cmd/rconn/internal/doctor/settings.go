@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
@@ -31,6 +32,10 @@ func (h *Host) checkSettings() {
 	if err != nil {
 		h.add(Problem{Cause: Settings, Text: "every dial and listen fails: " + err.Error(), Cure: setVariable(
 			"set it to 0, or to 1 to allow C peers", transport.RsocketsVariable, "0")})
+	}
+	if _, err := driver.PreferenceInEnvironment(); err != nil {
+		h.add(Problem{Cause: Settings, Text: "every dial and listen fails: " + err.Error(), Cure: setVariable(
+			"set it to auto, or to all to prefer the vendors' providers", driver.PreferenceVariable, string(driver.OwnFirst))})
 	}
 	if _, err := logging.FromEnvironment(); err != nil {
 		h.add(Problem{Cause: Settings, Text: "every dial and listen without a Logger fails: " + err.Error(), Cure: setVariable(
