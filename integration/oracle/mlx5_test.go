@@ -102,6 +102,19 @@ func mlx5SRQDifferences(slots uint32) []difference {
 	}
 }
 
+// With this difference, each side's adapter must still find each receive as it was
+// posted, and each poll must return its ID.
+var mlx5SlotOrder = difference{
+	Reason: "We reuse an SRQ's slots in the order of their completions, as the vendor did before rdma-core 48. " +
+		"It now prefers neighbouring slots, which a card fetches faster.",
+	Ignores: func(where place, offset int) bool {
+		const slotInCQE = 60
+		return where.Kind == ringRegion && (where.Object == srqObject || where.Object == cqObject && offset%64&^1 == slotInCQE)
+	},
+}
+
+func prefersNeighbouringSlots() bool { return rdmaCore.Major() >= 48 }
+
 func mlx5Subject(host mlx5Host) subject {
 	older := mlx4Subject(emulatedMLX4.Config{}) // has the same syndromes
 	s := subject{
@@ -123,6 +136,9 @@ func mlx5Subject(host mlx5Host) subject {
 	}
 	if host.srqSlots > 0 {
 		s.SRQs, s.Differences = true, slices.Concat(s.Differences, mlx5SRQDifferences(host.srqSlots))
+		if prefersNeighbouringSlots() {
+			s.Differences = append(s.Differences, mlx5SlotOrder)
+		}
 	}
 	return s
 }
@@ -155,6 +171,16 @@ func TestMLX5MatchesTheVendor(t *testing.T) {
 			assert.Equal(t, s.SRQs, covered.SRQLaps > 2)
 			assert.Positive(t, min(covered.Refusals, covered.Failures, covered.Cleaned, covered.Moved, covered.Verbs[verbReadEvent]))
 		})
+	}
+}
+
+func TestMLX5SlotOrderDiffersOnlyFromNewerProviders(t *testing.T) {
+	s := mlx5Subject(mlx5Host{srqSlots: 32})
+	s.Differences = slices.DeleteFunc(s.Differences, func(d difference) bool { return d.Reason == mlx5SlotOrder.Reason })
+	if _, err := runScript(t, s, 0, 3000); prefersNeighbouringSlots() {
+		assert.ErrorContains(t, err, "Object:SRQ")
+	} else {
+		assert.NoError(t, err)
 	}
 }
 

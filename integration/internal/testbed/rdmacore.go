@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 )
 
 // RDMACore is a major version of rdma-core: libibverbs, its providers, librdmacm and their programs.
@@ -112,6 +113,15 @@ func (i Installation) IncludeDir() string {
 
 // DriverDir holds a file for each provider.
 func (i Installation) DriverDir() string { return i.Prefix + "/etc/libibverbs.d" }
+
+// Major returns the version that is installed, whatever was chosen, or 0 if it cannot tell.
+func (i Installation) Major() (major int) {
+	file, _ := filepath.EvalSymlinks(i.LibraryDir() + "/libibverbs.so.1")
+	if library := mappedLibrary.FindStringSubmatch(file); library != nil {
+		major, _ = strconv.Atoi(library[2])
+	}
+	return major
+}
 
 // A library's file has rdma-core's version after that of its ABI: libibverbs.so.1.14.44.0.
 var mappedLibrary = regexp.MustCompile(`(?m)/(lib(?:ibverbs|rdmacm|mlx4|mlx5)\.so\.1\.\d+\.(\d+)\.\d+)$`)

@@ -35,6 +35,12 @@ int stat(const char *path, struct stat *status)
 	return fstatat(AT_FDCWD, is_device(path) ? "/dev/null" : path, status, 0);
 }
 
+// A library that was built for glibc before 2.33, as conda-forge's are, calls this instead.
+int __xstat(int version, const char *path, struct stat *status)
+{
+	return stat(path, status);
+}
+
 int open(const char *path, int flags, ...)
 {
 	if (is_device(path))
