@@ -116,8 +116,9 @@ func (o options) steps() (steps []step) {
 			{"tests on the host, with the race detector", o.testOnHost},
 			{"the comparison with the vendors' providers", o.compareWithVendors},
 		}
-		if o.full { // its seeds are always among the host's tests
-			steps = append(steps, step{"fuzzing", fuzz})
+		if o.full { // the fuzzers' seeds are always among the host's tests
+			steps = append(steps, step{"fuzzing", fuzz}, step{"upstream suites on shm", upstreamOnSHM})
+			on(o.kernels, "upstream suites", upstreamInGuest)
 		}
 		on(o.kernels, "tests", o.testInGuest)
 		on(o.kernels, "tests with the race detector", o.raceInGuest)
@@ -140,7 +141,7 @@ func runSteps(ctx context.Context, steps []step) (failures error) {
 		return errors.New("run this from the root of the repository")
 	}
 	if len(steps) == 0 {
-		return errors.New("no step has that in its name; try -step lint, or -step 'two guests'")
+		return errors.New("no step has that in its name; try -step lint, -step 'two guests', or -full -step upstream")
 	}
 	fmt.Println("=== Debian packages")
 	if err := errors.Join(compileAlike(), testbed.Install(ctx)); err != nil {

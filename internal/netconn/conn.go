@@ -72,14 +72,19 @@ func (c *Conn) use(s Stream) {
 // CloseWhenDropped has the garbage collector close what a handle stands for. The
 // function must not point to the handle.
 func CloseWhenDropped[Handle any](handle *Handle, closer func() error) runtime.Cleanup {
-	// In a testing/synctest bubble, whose clock has no monotonic reading, all channels
-	// are the bubble's. A cleanup runs outside it, and would crash on them.
-	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal ignores that reading
+	if InBubble() { // a cleanup runs outside it
 		return runtime.Cleanup{}
 	}
 	return runtime.AddCleanup(handle, func(closer func() error) {
 		go func() { _ = closer() }() // it can wait for the peer, and other cleanups should not
 	}, closer)
+}
+
+// InBubble says whether the caller is in a testing/synctest bubble, whose clock has no monotonic
+// reading. A goroutine outside crashes the process if it uses a channel that was made there.
+func InBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Equal ignores that reading
 }
 
 // Carrier returns the transport's stream. The caller keeps c alive while it uses that.

@@ -2,11 +2,13 @@ package rdma
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
+	"github.com/rdmaconn/rdmaconn/internal/netconn"
 	"github.com/rdmaconn/rdmaconn/internal/trunk"
 	"github.com/rdmaconn/rdmaconn/verbs"
 )
@@ -60,8 +62,21 @@ type Host struct {
 	unused  chan struct{} // made by Shutdown, and closed by the last user
 }
 
+var errBubble = errors.New("a testing/synctest bubble cannot use real devices, only those of package rconntest")
+
+// checkBubble keeps bubbles from this machine's devices, whose goroutines serve the whole process.
+func (h *Host) checkBubble() error {
+	if h == system && netconn.InBubble() {
+		return errBubble
+	}
+	return nil
+}
+
 // acquire returns the stack, which stays open until the matching release.
 func (h *Host) acquire() (*stack, error) {
+	if err := h.checkBubble(); err != nil {
+		return nil, err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.current == nil {

@@ -69,6 +69,7 @@ func causeOf(err error) fallback.Cause {
 		{errUnproven, fallback.PeerUnproven},
 		{errCannotProve, fallback.PeerUnproven},
 		{control.ErrUnseen, fallback.TCPElsewhere},
+		{errBubble, fallback.Unsupported},
 		{verbs.ErrUnsupported, fallback.Unsupported},
 		{verbs.ErrSelfTest, fallback.SelfTest}, // before whatever it wraps
 		{verbs.ErrNoDevice, fallback.NoDevice},

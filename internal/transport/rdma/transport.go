@@ -39,7 +39,11 @@ func (t Transport) Properties() transport.Properties {
 // RuleOut asks the kernel only while the host has had no device, since a device could
 // hold the answer up.
 func (Transport) RuleOut(ctx context.Context, remote netip.AddrPort) error {
-	switch host := HostOf(ctx); deviceScan(host.lastScan.Load()) {
+	host := HostOf(ctx)
+	if err := host.checkBubble(); err != nil {
+		return err
+	}
+	switch deviceScan(host.lastScan.Load()) {
 	case foundNone:
 		if host.trunks.Has(func(key trunkKey) bool { return key.remote == remote }) {
 			return nil // it has outlived the device, and will take its streams to the next
