@@ -104,11 +104,11 @@ var explanations = map[Cause]struct{ meaning, advice string }{
 	},
 	NoLibibverbs: {
 		"the RDMA device needs libibverbs, from rdma-core 28 or later",
-		"install the packages libibverbs1 and ibverbs-providers (Debian, Ubuntu), or libibverbs (Fedora, RHEL, SUSE)",
+		"install the packages libibverbs1 and ibverbs-providers (Debian, Ubuntu), or libibverbs (Fedora, RHEL)",
 	},
 	NoProvider: {
 		"the RDMA device needs its vendor's provider",
-		"install or upgrade the package ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL, SUSE), and restart the program",
+		"install or upgrade the package ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL), and restart the program",
 	},
 	ProviderFailed: {
 		"the vendor's provider does not work with the RDMA device",
