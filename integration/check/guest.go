@@ -135,9 +135,13 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	if b.race {
 		build, flags = environment{withCgo}, append(flags, "-race")
 	}
+	var bridgeFlags, bridgeSetting []string
+	if o.bridge {
+		bridgeFlags, bridgeSetting = withBridge, []string{"RCONN_IBVERBS=only"}
+	}
 	if err := errors.Join(
-		build.goTool(ctx, append(flags, "./integration")...),
-		static.goTool(ctx, "build", "-o", programs, "./cmd/...", "./examples/..."),
+		build.goTool(ctx, slices.Concat(flags, bridgeFlags, []string{"./integration"})...),
+		static.goTool(ctx, slices.Concat([]string{"build"}, bridgeFlags, []string{"-o", programs, "./cmd/...", "./examples/..."})...),
 	); err != nil {
 		return err
 	}
@@ -149,13 +153,13 @@ func (o options) run(ctx context.Context, b boot, console io.Writer, args ...str
 	}
 	limit *= time.Duration(o.count)
 	// The tests' own limit comes first, because it shows where they are stuck.
-	command := append(append([]string{"env"}, o.environment()...), tests, "-test.timeout", limit.String())
+	command := slices.Concat([]string{"env"}, o.environment(), bridgeSetting, []string{tests, "-test.timeout", limit.String()})
 	job := testbed.Job{
 		Kernel: b.kernel, RDMACore: o.rdmaCore, Programs: programs,
 		Command: append(command, args...), Timeout: limit + time.Minute, Console: console,
 	}
-	if b.cable {
-		job.PeerCommand = append(append([]string{"env"}, o.environment()...), "RCONN_TEST_ROLE=second guest", tests)
+	if b.cable { // the peer keeps to our own back end
+		job.PeerCommand = append(append([]string{"env"}, o.environment()...), "RCONN_IBVERBS=off", "RCONN_TEST_ROLE=second guest", tests)
 	}
 	return job.Run(ctx)
 }

@@ -24,6 +24,7 @@ type options struct {
 	kernels []testbed.Kernel
 	// rdmaCore is empty unless the user has chosen one.
 	rdmaCore testbed.RDMACore
+	bridge   bool
 	full     bool
 	count    int
 	bench    bool
@@ -49,6 +50,7 @@ func main() {
 		o.rdmaCore, err = testbed.ParseRDMACore(name)
 		return err
 	})
+	flag.BoolVar(&o.bridge, "ibverbs", false, "with -run, drive the guest's devices through package ibverbs")
 	flag.BoolVar(&o.full, "full", false, "add the long runs, and run all on every kernel")
 	flag.IntVar(&o.count, "count", 1, "run each of the guests' tests `n` times in one boot, up to the first failure")
 	flag.BoolVar(&o.bench, "bench", false, "run the benchmarks, and nothing else; -run picks rows")
@@ -124,12 +126,18 @@ func (o options) steps() (steps []step) {
 		on(o.kernels, "tests with the race detector", o.raceInGuest)
 		on(o.kernels, "tests between two guests", o.testOnCable)
 		on(others, "the essentials", o.testEssentials)
+		on(o.kernels, "the bridge", o.testBridge)
+		if o.full {
+			on(o.kernels, "the bridge between two guests", o.testBridgeOnCable)
+		}
 		if o.full && o.rdmaCore == "" {
 			newer := o
 			newer.rdmaCore = testbed.RDMACore65
 			name := "rdma-core " + string(newer.rdmaCore)
 			steps = append(steps, step{"the comparison with the vendors' providers of " + name, newer.compareWithVendors})
 			on(o.kernels, "tests with "+name, newer.testWithRDMACore)
+			on(o.kernels, "the bridge with "+name, newer.testBridge)
+			on(o.kernels, "the bridge between two guests with "+name, newer.testBridgeOnCable)
 		}
 	}
 	return slices.DeleteFunc(steps, func(s step) bool { return !strings.Contains(s.name, o.step) })
