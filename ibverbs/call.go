@@ -3,6 +3,7 @@
 package ibverbs
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"syscall"
@@ -84,6 +85,8 @@ func (lib *library) do(name string, verb func() int32) error {
 	return failure(name, result, errno)
 }
 
+var errUnexplained = errors.New("the provider does not say why it failed")
+
 // failure reads a verb's result. The manual asks for an errno, but providers also
 // return its negative, or -1 with or without setting errno.
 func failure(name string, result int32, errno syscall.Errno) error {
@@ -93,7 +96,7 @@ func failure(name string, result int32, errno syscall.Errno) error {
 	case result != -1:
 		errno = syscall.Errno(max(result, -result))
 	case errno == 0:
-		return fmt.Errorf("%s failed, and the provider does not say why", name)
+		return fmt.Errorf("%s: %w", name, errUnexplained)
 	}
 	return fmt.Errorf("%s: %w", name, errno)
 }

@@ -42,14 +42,15 @@ func (c *chain[WR]) free(lib *library) {
 	free(lib, c.bad)
 }
 
-// gather returns the list of segments for request i.
-func (c *chain[WR]) gather(i int, segments []driver.Segment) uintptr {
+// emptyList is for the segments of request i. It clears the first, which irdma's provider
+// posts, and cxgb4's reads, even if there is none.
+func (c *chain[WR]) emptyList(i int) []ibvSGE {
 	list := c.segments[i*c.stride:][:c.stride]
-	for j, s := range segments {
-		list[j] = ibvSGE{Addr: s.Address, Length: s.Length, Lkey: s.Key}
-	}
-	return addressOf(&list[0])
+	list[0] = ibvSGE{}
+	return list
 }
+
+func sgeOf(s driver.Segment) ibvSGE { return ibvSGE{Addr: s.Address, Length: s.Length, Lkey: s.Key} }
 
 // run posts the first count requests. If only the doorbell fails, all count as posted.
 func (c *chain[WR]) run(count int) (posted int, err error) {

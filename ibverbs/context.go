@@ -23,6 +23,7 @@ type context struct {
 	lib  *library
 	ibv  *ibvContext
 	info uverbs.DeviceInfo
+	quirks
 	// DeviceFile gets no command. It reads the ports' tables, and unlike libibverbs
 	// leaves out the addresses of other network namespaces.
 	uverbs.DeviceFile
@@ -57,11 +58,14 @@ func open(request driver.OpenRequest) (driver.Context, error) {
 	if at < 0 {
 		return nil, fmt.Errorf("%w for version %d of kernel driver %v", driver.ErrNoProvider, info.ABI, info.Driver)
 	}
-	ibv, err := create(lib, "ibv_open_device", func() *ibvContext { return lib.openDevice(devices[at]) })
-	if err != nil {
+	var ibv *ibvContext
+	if err := backoffOf(info).try(func() (err error) {
+		ibv, err = create(lib, "ibv_open_device", func() *ibvContext { return lib.openDevice(devices[at]) })
+		return err
+	}); err != nil {
 		return nil, fmt.Errorf("%w: %w", driver.ErrProvider, err)
 	}
-	return &context{lib: lib, ibv: ibv, info: info, DeviceFile: request.File.DeviceFile}, nil
+	return &context{lib: lib, ibv: ibv, info: info, quirks: quirksOf[info.Driver], DeviceFile: request.File.DeviceFile}, nil
 }
 
 func (c *context) Vectors() uint32 { return c.ibv.NumCompVectors }

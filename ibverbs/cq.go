@@ -19,8 +19,7 @@ type cq struct {
 	ibv     *ibvCQ
 	channel *ibvCompChannel
 	events  uverbs.ThreadFile
-	// neverSolicited is for siw, which marks no receive as solicited.
-	neverSolicited bool
+	quirks
 
 	scratch            []cqScratch // one, in C's memory
 	poll, arm          call
@@ -36,7 +35,7 @@ func (c *context) CreateCQ(request driver.CQRequest) (driver.CQ, uverbs.EventFil
 	if request.Timestamps {
 		return nil, nil, fmt.Errorf("%w: package ibverbs has no timestamps", driver.ErrNotOffered)
 	}
-	q := &cq{lib: c.lib, neverSolicited: c.info.Driver == uverbs.DriverSIW}
+	q := &cq{lib: c.lib, quirks: c.quirks}
 	if err := q.create(c.ibv, request.CreateCQRequest); err != nil {
 		return nil, nil, errors.Join(err, q.Destroy())
 	}
@@ -108,7 +107,12 @@ func (c *cq) Arm(solicitedOnly bool) error {
 	if c.arm.args[1] = 0; solicitedOnly && !c.neverSolicited {
 		c.arm.args[1] = 1
 	}
-	return failure("ibv_req_notify_cq", c.arm.run(), 0)
+	err := failure("ibv_req_notify_cq", c.arm.run(), 0)
+	if c.armsAtPoll {
+		c.poll.args[1] = 0
+		c.poll.run()
+	}
+	return err
 }
 
 // EventRead has nothing to do: ibv_get_cq_event has told the provider.

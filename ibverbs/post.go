@@ -3,32 +3,49 @@
 package ibverbs
 
 import (
-	"syscall"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 )
 
-type recvQueue struct{ chain[ibvRecvWR] }
+type recvQueue struct {
+	chain[ibvRecvWR]
+	quirks
+}
 
 func (q *recvQueue) PostRecv(requests []driver.RecvRequest) (posted int, err error) {
 	for posted < len(requests) && err == nil {
 		batch := requests[posted:min(posted+chainLength, len(requests))]
 		for i, r := range batch {
-			q.requests[i] = ibvRecvWR{WRID: r.ID, SGList: q.gather(i, r.Segments), NumSGE: int32(len(r.Segments))}
-			if i > 0 {
-				q.requests[i-1].Next = addressOf(&q.requests[i])
-			}
+			q.write(i, r)
 		}
 		var more int
 		more, err = q.run(len(batch))
 		posted += more
 	}
 	return posted, err
+}
+
+func (q *recvQueue) write(i int, r driver.RecvRequest) {
+	list, count := q.emptyList(i), int32(0)
+	for _, s := range r.Segments {
+		if s.Length > 0 { // to mlx4 and mthca, 0 means 2 GiB
+			list[count] = sgeOf(s)
+			count++
+		}
+	}
+	if q.keepsOldSegment {
+		count = max(count, 1)
+	}
+	q.requests[i] = ibvRecvWR{WRID: r.ID, SGList: addressOf(&list[0]), NumSGE: count}
+	if i > 0 {
+		q.requests[i-1].Next = addressOf(&q.requests[i])
+	}
 }
 
 type sendQueue struct {
@@ -110,13 +127,16 @@ func (q *sendQueue) write(i int, r *driver.SendRequest) (err error) {
 	} else {
 		binary.BigEndian.PutUint32(wr.ImmData[:], r.Immediate)
 	}
+	list := q.emptyList(i)
+	wr.SGList, wr.NumSGE = addressOf(&list[0]), int32(len(r.Segments))
+	for j, s := range r.Segments {
+		list[j] = sgeOf(s)
+	}
 	if len(r.Inline) > 0 {
 		bytes := q.inline[i*q.maxInline:][:len(r.Inline)]
 		copy(bytes, r.Inline)
-		wr.SGList, wr.NumSGE = q.gather(i, []driver.Segment{{Address: uverbs.Address(bytes), Length: uint32(len(bytes))}}), 1
+		list[0], wr.NumSGE = ibvSGE{Addr: uverbs.Address(bytes), Length: uint32(len(bytes))}, 1
 		wr.SendFlags |= sendInline
-	} else {
-		wr.SGList, wr.NumSGE = q.gather(i, r.Segments), int32(len(r.Segments))
 	}
 	if i > 0 {
 		q.requests[i-1].Next = addressOf(wr)

@@ -22,6 +22,9 @@ func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if request.QPType == uverbs.QPTypeXRCSend {
 		return nil, fmt.Errorf("%w: package ibverbs has no XRC", driver.ErrNotOffered)
 	}
+	if c.ignoresInline && request.MaxInlineData > 0 {
+		return nil, fmt.Errorf("%w: the provider of %v sends nothing inline", driver.ErrInvalid, c.info.Driver)
+	}
 	attr := ibvQPInitAttr{
 		QPContext: request.UserHandle, SendCQ: request.SendCQ.(*cq).ibv, RecvCQ: request.RecvCQ.(*cq).ibv,
 		Cap: request.QPCaps, QPType: uint32(request.QPType), SQSigAll: uint32(request.SQSigAll),
@@ -30,13 +33,18 @@ func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	attr.Cap.MaxSendWR, attr.Cap.MaxSendSGE = max(attr.Cap.MaxSendWR, 1), max(attr.Cap.MaxSendSGE, 1)
 	if request.SRQ != nil {
 		attr.SRQ = request.SRQ.(*srq).ibv
+	} else {
+		attr.Cap.MaxRecvWR, attr.Cap.MaxRecvSGE = max(attr.Cap.MaxRecvWR, 1), max(attr.Cap.MaxRecvSGE, 1)
 	}
 	pd := c.pds.get(request.PDHandle)
 	ibv, err := create(c.lib, "ibv_create_qp", func() *ibvQP { return c.lib.createQP(pd, &attr) })
+	if errors.Is(err, errUnexplained) { // which is how bnxt_re's refuses a size
+		return nil, fmt.Errorf("%w: a queue pair of this size, with %d inline bytes: %w", driver.ErrInvalid, request.MaxInlineData, err)
+	}
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{device: c, ibv: ibv, caps: attr.Cap}
+	q := &qp{device: c, ibv: ibv, caps: attr.Cap, recvQueue: recvQueue{quirks: c.quirks}}
 	if request.QPType == uverbs.QPTypeUD {
 		q.ahs = &c.ahs
 	}

@@ -18,12 +18,12 @@ type srq struct {
 
 func (c *context) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 	pd := c.pds.get(request.PDHandle)
-	attr := ibvSRQInitAttr{SRQContext: request.UserHandle, Attr: ibvSRQAttr{MaxWR: request.MaxWR, MaxSGE: request.MaxSGE}}
+	attr := ibvSRQInitAttr{SRQContext: request.UserHandle, Attr: ibvSRQAttr{MaxWR: request.MaxWR, MaxSGE: max(request.MaxSGE, 1)}}
 	ibv, err := create(c.lib, "ibv_create_srq", func() *ibvSRQ { return c.lib.createSRQ(pd, &attr) })
 	if err != nil {
 		return nil, err
 	}
-	s := &srq{lib: c.lib, ibv: ibv, caps: attr.Attr}
+	s := &srq{lib: c.lib, ibv: ibv, caps: attr.Attr, recvQueue: recvQueue{quirks: c.quirks}}
 	if err := s.alloc(c.lib, call{c.ibv.PostSRQRecv, [3]uintptr{addressOf(ibv)}}, s.caps.MaxSGE); err != nil {
 		return nil, errors.Join(err, s.Destroy())
 	}
