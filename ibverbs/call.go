@@ -18,17 +18,24 @@ import (
 // The data path calls these, since purego's typed functions allocate.
 type function uintptr
 
-// A call holds a function's arguments, which would otherwise be allocated each time.
-// They are numbers, or addresses of C's memory.
+// A call holds a function's arguments. They are numbers, or addresses of C's memory.
 type call struct {
 	function
 	args [3]uintptr
 }
 
-func (c *call) run() int32 {
-	result, _, _ := purego.SyscallN(uintptr(c.function), c.args[:]...)
-	return int32(result)
-}
+// run enters C as purego and cgo do. purego.SyscallN would first copy room for 32 arguments
+// three times, which costs more than a post and a poll themselves.
+func (c *call) run() int32 { return cgocall(enterAddress, unsafe.Pointer(c)) }
+
+// The runtime promises to keep this entry point, for purego among others.
+//
+//go:linkname cgocall runtime.cgocall
+//go:noescape
+func cgocall(f function, argument unsafe.Pointer) int32
+
+// enterAddress is set in assembly.
+var enterAddress function
 
 func addressOf[T any](inC *T) uintptr { return uintptr(unsafe.Pointer(inC)) }
 

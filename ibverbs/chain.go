@@ -59,6 +59,10 @@ func (c *chain[WR]) run(count int) (posted int, err error) {
 	if result == 0 {
 		return count, nil
 	}
+	return c.refusal(count, result)
+}
+
+func (c *chain[WR]) refusal(count int, result int32) (posted int, err error) {
 	for posted < count && addressOf(&c.requests[posted]) != c.bad[0] {
 		posted++
 	}

@@ -85,15 +85,14 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 
 // moveTo clears the source, since a provider leaves alone the fields that do not apply.
 func (wc *ibvWC) moveTo(c *driver.Completion) {
-	*c = driver.Completion{
-		ID: wc.WRID, Status: wc.Status, VendorError: wc.VendorErr, QP: wc.QPNum, Kind: wc.Opcode, Length: wc.ByteLen,
-		SourceQP: wc.SrcQP, SourceLID: wc.SLID, PKeyIndex: wc.PkeyIndex, ServiceLevel: wc.SL, PathBits: wc.DLIDPathBits,
-		HasImmediate:   wc.WCFlags&wcWithImm != 0,
-		HasInvalidated: wc.WCFlags&wcWithInvalidate != 0,
-		ChecksumOK:     wc.WCFlags&wcChecksumOK != 0,
-		// Soft-RoCE sets this flag on every receive, but only a datagram has a sender.
-		HasGRH: wc.WCFlags&wcWithGRH != 0 && wc.SrcQP != 0,
-	}
+	*c = driver.Completion{} // a full literal would be built on the stack, and its copy stall
+	c.ID, c.Status, c.VendorError, c.QP, c.Kind, c.Length = wc.WRID, wc.Status, wc.VendorErr, wc.QPNum, wc.Opcode, wc.ByteLen
+	c.SourceQP, c.SourceLID, c.PKeyIndex, c.ServiceLevel, c.PathBits = wc.SrcQP, wc.SLID, wc.PkeyIndex, wc.SL, wc.DLIDPathBits
+	c.HasImmediate = wc.WCFlags&wcWithImm != 0
+	c.HasInvalidated = wc.WCFlags&wcWithInvalidate != 0
+	c.ChecksumOK = wc.WCFlags&wcChecksumOK != 0
+	// Soft-RoCE sets this flag on every receive, but only a datagram has a sender.
+	c.HasGRH = wc.WCFlags&wcWithGRH != 0 && wc.SrcQP != 0
 	switch {
 	case c.HasImmediate:
 		c.Immediate = binary.BigEndian.Uint32(wc.ImmData[:])

@@ -3,7 +3,6 @@
 package ibverbs
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -98,7 +97,10 @@ func (q *sendQueue) postBatch(batch []driver.SendRequest) (int, error) {
 	if q.doorbell != nil && posted > 0 && (err != nil || q.unheard) {
 		err = q.ringAgain(err, posted == count)
 	}
-	return posted, cmp.Or(err, invalid)
+	if err != nil {
+		return posted, err
+	}
+	return posted, invalid
 }
 
 // ringAgain follows a doorbell that may have failed. The providers of rxe and siw ring with
@@ -116,9 +118,9 @@ func (q *sendQueue) ringAgain(refusal error, allPosted bool) error {
 	return refusal
 }
 
-func (q *sendQueue) write(i int, r *driver.SendRequest) (err error) {
+func (q *sendQueue) write(i int, r *driver.SendRequest) error {
 	wr := &q.requests[i]
-	if wr.WR, err = q.target(r); err != nil {
+	if err := q.target(&wr.WR, r); err != nil {
 		return err
 	}
 	wr.WRID, wr.Next, wr.Opcode, wr.SendFlags = r.ID, 0, r.Op, r.Flags
@@ -146,20 +148,22 @@ func (q *sendQueue) write(i int, r *driver.SendRequest) (err error) {
 
 var errClosedAH = fmt.Errorf("%w: the destination's address handle is closed", driver.ErrInvalid)
 
-// target is the arm of the union wr that a request uses, in little-endian words.
-func (q *sendQueue) target(r *driver.SendRequest) ([4]uint64, error) {
+// target fills the arm of the union that a request uses, in little-endian words.
+func (q *sendQueue) target(wr *[4]uint64, r *driver.SendRequest) error {
 	address, key := r.Remote.Address, uint64(r.Remote.Key)
 	switch {
 	case q.ahs != nil:
 		ah := q.ahs.objects[handleIn(&r.To.Vector)]
 		if ah == nil {
-			return [4]uint64{}, errClosedAH
+			return errClosedAH
 		}
-		return [4]uint64{uint64(addressOf(ah)), uint64(r.To.QP) | uint64(r.To.QKey)<<32}, nil
+		wr[0], wr[1] = uint64(addressOf(ah)), uint64(r.To.QP)|uint64(r.To.QKey)<<32
 	case r.Op == driver.OpCompareSwap:
-		return [4]uint64{address, r.Compare, r.Swap, key}, nil
+		wr[0], wr[1], wr[2], wr[3] = address, r.Compare, r.Swap, key
 	case r.Op == driver.OpFetchAdd:
-		return [4]uint64{address, r.Add, 0, key}, nil
+		wr[0], wr[1], wr[2], wr[3] = address, r.Add, 0, key
+	default:
+		wr[0], wr[1] = address, key
 	}
-	return [4]uint64{address, key}, nil
+	return nil
 }
