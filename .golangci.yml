@@ -21,3 +21,7 @@ linters:
 formatters:
   enable:
     - gofmt
+
+run:
+  build-tags:
+    - ibverbs

@@ -28,6 +28,8 @@ type carrier struct {
 	Dedicated bool
 	// Yamux has that library multiplex the connections over one bare rsocket.
 	Yamux bool
+	// Bridge has package ibverbs drive the device.
+	Bridge bool
 }
 
 func (c carrier) config() rconn.Config {

@@ -101,6 +101,7 @@ func buildPrograms(ctx context.Context, directory string) error {
 	}
 	for _, command := range [][]string{
 		{"env", "CGO_ENABLED=0", "go", "build", "-o", directory, "./integration/bench"},
+		{"env", "CGO_ENABLED=0", "go", "build", "-tags", "ibverbs", "-o", filepath.Join(directory, bridged), "./integration/bench"},
 		{"gcc", "-O2", "-Wall", "-Werror", "-o", filepath.Join(directory, opener), "integration/bench/testdata/opener.c", "-lrdmacm"},
 	} {
 		if output, err := exec.CommandContext(ctx, command[0], command[1:]...).CombinedOutput(); err != nil {

@@ -63,6 +63,7 @@ const (
 	byRstream   = "rstream"
 	byYamux     = "yamux on an rsocket"
 	bySMC       = "SMC-R"
+	byOwn       = "our own back end"
 	byOneStream = "rdmaconn, 1 connection"
 )
 
@@ -130,6 +131,11 @@ func guestSuite() *suite {
 		w.Quota = true
 		s.addRow("quota/"+w.name(), w, nil, inGo("rdmaconn", ours), s.rivals(w)[0])
 		s.addRow("quota/shm/"+w.name(), w, nil, inGo("rdmaconn", inGuest), s.rivals(w)[0])
+	}
+	bridge := inGo("through ibverbs", carrier{Library: rconn.RDMA, Host: testbed.IPv4, Bridge: true})
+	s.addRow("ibverbs/rtt/64B", one(roundTrip, small), map[string]target{byOwn: {Speed: 0.9}}, bridge, inGo(byOwn, ours))
+	for _, w := range []workload{many(64, roundTrip, small), one(streaming, large)} {
+		s.addRow("ibverbs/"+w.name(), w, nil, bridge, inGo(byOwn, ours))
 	}
 	s.addRow("raw/rtt64B", one(roundTrip, small), nil, inGo("rdmaconn", ours), contender{"perftest", startPerftest})
 	s.addRow("raw/stream1MiB", one(streaming, large), nil, inGo("rdmaconn", ours), contender{"perftest", startPerftest})

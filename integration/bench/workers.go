@@ -34,11 +34,18 @@ type worker interface {
 	cpuTime() (time.Duration, error)
 }
 
+// bridged is this program with package ibverbs, which would make the other rows' threads C's.
+const bridged = "bench-ibverbs"
+
 func inGo(name string, over carrier) contender {
 	return contender{name, func(ctx context.Context, t task) (session, error) {
-		self, err := os.Executable()
+		program, err := os.Executable()
 		if err != nil {
 			return nil, err
+		}
+		var env []string
+		if over.Bridge {
+			program, env = bridged, []string{"RCONN_IBVERBS=only"}
 		}
 		return startWorkers(t, func(address string) (worker, error) {
 			encoded, err := json.Marshal(job{Work: t.workload, Over: over, Profile: t.profile, Server: address})
@@ -48,7 +55,7 @@ func inGo(name string, over carrier) contender {
 			case address == "" && over.Host == testbed.PeerIPv4:
 				return startRemote(ctx, string(encoded))
 			}
-			p, err := startProcess(ctx, []string{jobVariable + "=" + string(encoded)}, self)
+			p, err := startProcess(ctx, append(env, jobVariable+"="+string(encoded)), program)
 			if err == nil && t.Quota {
 				err = p.putUnderQuota()
 			}
