@@ -218,13 +218,14 @@ func (p *Prover) connect(ctx context.Context, options ProverOptions, request not
 	if err == nil {
 		return conn, syn, nil
 	}
-	if asked {
-		p.send(note{kind: noteWithdrawn}.marshal())
-	}
 	if bounded.Err() != nil {
 		err = syscall.ETIMEDOUT // and not package net's word for a dial that its caller has left
 	}
-	return nil, syn, cmp.Or(unanswered, context.Cause(ctx), error(&DialError{err}))
+	err = cmp.Or(unanswered, context.Cause(ctx), error(&DialError{err}))
+	if asked {
+		p.send(note{kind: noteWithdrawn}.marshal()) // the listener then hangs up, which ends ctx
+	}
+	return nil, syn, err
 }
 
 // greet sends a secret over TCP, and requires it back over RDMA.
