@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rdmaconn/rdmaconn/internal/transport/rdma"
+	"github.com/rdmaconn/rdmaconn/rconn"
 )
 
 func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
@@ -23,6 +24,8 @@ func TestKernelCountsSendsForSmallWritesOnly(t *testing.T) {
 	// Handshakes and hang-ups are SENDs too, and earlier tests' may still come.
 	const strays = rounds / 4
 	client, server := softRoCE.pair(t)
+	// So are grants of window, of which a slow guest, whose window does not grow, would send many.
+	require.NoError(t, server.(*rconn.Conn).SetReadBuffer(4<<20))
 	traffic := func(size int) deviceCounters {
 		before := counters(t)
 		for range rounds {

@@ -130,7 +130,7 @@ func TestKernelInterfaceWithoutADeviceFallsBack(t *testing.T) {
 	requireCause(t, fallback.NoRoute, fallback.ReasonOf(client))
 	requireCause(t, fallback.NoRoute, fallback.ReasonOf(server))
 	assert.Equal(t, before+2, fallback.Counts()[fallback.NoRoute])
-	assert.Equal(t, 3, strings.Count(log.String(), "reason.cause=no-route"), "the listener and both ends:\n%s", &log)
+	assert.Equal(t, 2, strings.Count(log.String(), "reason.cause=no-route"), "the listener, and one end; the other is a repeat:\n%s", &log)
 }
 
 func TestKernelPlainTCPServerIsReached(t *testing.T) {
