@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,9 @@ type context struct {
 	// DeviceFile gets no command. It reads the ports' tables, and unlike libibverbs
 	// leaves out the addresses of other network namespaces.
 	uverbs.DeviceFile
+
+	// inEvent is held from reading an asynchronous event to acknowledging it.
+	inEvent sync.RWMutex
 
 	pds table[ibvPD]
 	mrs table[ibvMR]

@@ -15,6 +15,7 @@ import (
 const pollBatch = 64
 
 type cq struct {
+	device  *context
 	lib     *library
 	ibv     *ibvCQ
 	channel *ibvCompChannel
@@ -35,7 +36,7 @@ func (c *context) CreateCQ(request driver.CQRequest) (driver.CQ, uverbs.EventFil
 	if request.Timestamps {
 		return nil, nil, fmt.Errorf("%w: package ibverbs has no timestamps", driver.ErrNotOffered)
 	}
-	q := &cq{lib: c.lib, quirks: c.quirks}
+	q := &cq{device: c, lib: c.lib, quirks: c.quirks}
 	if err := q.create(c.ibv, request.CreateCQRequest); err != nil {
 		return nil, nil, errors.Join(err, q.Destroy())
 	}
@@ -74,7 +75,10 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 			return count, fmt.Errorf("%w: ibv_poll_cq returned %d", driver.ErrBadCompletion, found)
 		}
 		for i := range found {
-			c.scratch[0].completions[i].moveTo(&completions[count+i])
+			next := &completions[count+i]
+			if c.scratch[0].completions[i].moveTo(next); c.confusesKinds && next.HasImmediate {
+				next.Kind = driver.ReceivedEither
+			}
 		}
 		if count += found; found < wanted {
 			break
@@ -127,7 +131,7 @@ func (c *cq) Destroy() (err error) {
 		err = c.events.Close() // an event may be closing it, and its reader be in C still
 	}
 	if c.ibv != nil {
-		err = errors.Join(err, c.lib.do("ibv_destroy_cq", func() int32 { return c.lib.destroyCQ(c.ibv) }))
+		err = errors.Join(err, c.device.destroy("ibv_destroy_cq", func() int32 { return c.lib.destroyCQ(c.ibv) }))
 	}
 	if c.channel != nil {
 		err = errors.Join(err, c.lib.do("ibv_destroy_comp_channel", func() int32 { return c.lib.destroyCompChannel(c.channel) }))

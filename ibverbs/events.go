@@ -20,13 +20,23 @@ func (c *context) OpenEvents() (uverbs.EventFile, error) {
 }
 
 func (c *context) readAsyncEvent(record []byte) error {
+	c.inEvent.Lock()
+	defer c.inEvent.Unlock()
 	var event ibvAsyncEvent
 	if err := c.lib.do("ibv_get_async_event", func() int32 { return c.lib.getAsyncEvent(c.ibv, &event) }); err != nil {
 		return err
 	}
-	defer c.lib.ackAsyncEvent(&event) // until then, its object cannot be freed
+	defer c.lib.ackAsyncEvent(&event)
 	copy(record, uverbs.Bytes(&uverbs.AsyncEvent{Element: event.element(), EventType: event.EventType}))
 	return nil
+}
+
+// destroy is for an object that has events. Once the device has been removed, libibverbs
+// frees it without waiting for their acknowledgements.
+func (c *context) destroy(name string, verb func() int32) error {
+	c.inEvent.RLock()
+	defer c.inEvent.RUnlock()
+	return c.lib.do(name, verb)
 }
 
 // element is what the kernel would have told package verbs.

@@ -98,5 +98,5 @@ func (q *qp) Destroy() error {
 	lib := q.device.lib
 	q.sendQueue.free(lib)
 	q.recvQueue.free(lib)
-	return lib.do("ibv_destroy_qp", func() int32 { return lib.destroyQP(q.ibv) })
+	return q.device.destroy("ibv_destroy_qp", func() int32 { return lib.destroyQP(q.ibv) })
 }

@@ -14,11 +14,13 @@ type quirks struct {
 	keepsOldSegment bool
 	// ignoresInline has the adapter fetch the bytes as if they were registered.
 	ignoresInline bool
+	// confusesKinds takes a SEND with immediate data for a write, or the other way round.
+	confusesKinds bool
 }
 
 var quirksOf = map[uverbs.DriverID]quirks{
 	uverbs.DriverBNXTRE: {armsAtPoll: true, keepsOldSegment: true},
-	uverbs.DriverIRDMA:  {keepsOldSegment: true},
+	uverbs.DriverIRDMA:  {keepsOldSegment: true, confusesKinds: true},
 	uverbs.DriverMANA:   {ignoresInline: true},
 	uverbs.DriverSIW:    {neverSolicited: true},
 }

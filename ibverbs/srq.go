@@ -10,9 +10,9 @@ import (
 )
 
 type srq struct {
-	lib  *library
-	ibv  *ibvSRQ
-	caps ibvSRQAttr
+	device *context
+	ibv    *ibvSRQ
+	caps   ibvSRQAttr
 	recvQueue
 }
 
@@ -23,7 +23,7 @@ func (c *context) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &srq{lib: c.lib, ibv: ibv, caps: attr.Attr, recvQueue: recvQueue{quirks: c.quirks}}
+	s := &srq{device: c, ibv: ibv, caps: attr.Attr, recvQueue: recvQueue{quirks: c.quirks}}
 	if err := s.alloc(c.lib, call{c.ibv.PostSRQRecv, [3]uintptr{addressOf(ibv)}}, s.caps.MaxSGE); err != nil {
 		return nil, errors.Join(err, s.Destroy())
 	}
@@ -47,6 +47,7 @@ func (c *context) SRQLimit(of driver.SRQ) (uint32, error) {
 }
 
 func (s *srq) Destroy() error {
-	s.free(s.lib)
-	return s.lib.do("ibv_destroy_srq", func() int32 { return s.lib.destroySRQ(s.ibv) })
+	lib := s.device.lib
+	s.free(lib)
+	return s.device.destroy("ibv_destroy_srq", func() int32 { return lib.destroySRQ(s.ibv) })
 }

@@ -119,6 +119,9 @@ const (
 	Received = driver.Received
 	// ReceivedWrite is an RDMA write with immediate data.
 	ReceivedWrite = driver.ReceivedWrite
+	// ReceivedEither is a SEND or an RDMA write with immediate data. Package ibverbs gives
+	// it on Intel's adapters, whose provider confuses the two before rdma-core 52.
+	ReceivedEither = driver.ReceivedEither
 )
 
 // The statuses of a completion. After any but Success, the queue pair is in the

@@ -130,7 +130,7 @@ func (l *loop) wrapRings(ctx context.Context, software bool) error {
 		total = 1 + max(sends, receives, l.cq.Entries()/2) // each send completes twice
 	}
 	for round := 0; int(l.sent) <= total; round++ {
-		next := batch{op: OpSend, count: 1 + round%selfTestDepth, length: 1 + 7*round%selfTestMessage}
+		next := batch{op: []SendOp{OpSendImmediate, OpSend}[round%2], count: 1 + round%selfTestDepth, length: 1 + 7*round%selfTestMessage}
 		if err := l.exchange(ctx, next); err != nil {
 			return err
 		}
@@ -185,8 +185,11 @@ func (e failedRequest) Error() string {
 func (l *loop) verify(ctx context.Context, b batch) error {
 	sent := Completion{ID: l.sent, QP: l.sender.number, Kind: Sent}
 	received := Completion{ID: l.sent, QP: l.receiver.number, Kind: Received, Length: uint32(b.length)}
+	if b.op != OpSend {
+		received.Immediate = selfTestImmediate
+	}
 	if b.op == OpWriteImmediate {
-		sent.Kind, received.Kind, received.Immediate = Written, ReceivedWrite, selfTestImmediate
+		sent.Kind, received.Kind = Written, ReceivedWrite
 	}
 	end := l.sent + RequestID(b.count)
 	for sent.ID < end || received.ID < end {
@@ -202,6 +205,9 @@ func (l *loop) verify(ctx context.Context, b batch) error {
 			want, essentials.Length = &received, got.Length
 			if got.HasImmediate {
 				essentials.Immediate = got.Immediate
+			}
+			if got.Kind == ReceivedEither {
+				essentials.Kind = received.Kind
 			}
 		}
 		if essentials != *want || want.ID == end {

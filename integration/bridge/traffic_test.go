@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rdmaconn/rdmaconn/integration/internal/testbed"
 	"github.com/rdmaconn/rdmaconn/internal/emulator"
 	"github.com/rdmaconn/rdmaconn/internal/kernel/uverbs"
 	"github.com/rdmaconn/rdmaconn/verbs"
@@ -74,15 +73,14 @@ func TestReceivesReachTheAdapterAndComplete(t *testing.T) {
 		r.adapter.complete(emulator.Completion{Receive: true, Tag: offered[2].Tag, Op: emulator.OpWriteImmediate, Length: 1 << 20, Immediate: 0xf5060708})
 		got, qp := withoutSenders(r.poll()), r.qp.Number()
 		require.Len(t, got, 3)
-		if c == e810 && rdmaCore.Version != testbed.RDMACore65 && got[2].Kind == verbs.Received {
-			// The provider overwrites the CQE's opcode before it reads it. The self-test refuses that.
-			t.Log("from rdma-core 44 to 51, irdma's provider takes a write with immediate data for a send")
-			got[2].Kind = verbs.ReceivedWrite
+		send, write := verbs.Received, verbs.ReceivedWrite
+		if c == e810 { // from rdma-core 44 to 51, its provider would call the write a send
+			send, write = verbs.ReceivedEither, verbs.ReceivedEither
 		}
 		assert.Equal(t, []verbs.Completion{
-			{ID: 1<<63 | 1, QP: qp, Kind: verbs.Received, Length: 77, HasImmediate: true, Immediate: 0x01020304},
+			{ID: 1<<63 | 1, QP: qp, Kind: send, Length: 77, HasImmediate: true, Immediate: 0x01020304},
 			{ID: 2, QP: qp, Kind: verbs.Received, Length: 101},
-			{ID: 3, QP: qp, Kind: verbs.ReceivedWrite, Length: 1 << 20, HasImmediate: true, Immediate: 0xf5060708},
+			{ID: 3, QP: qp, Kind: write, Length: 1 << 20, HasImmediate: true, Immediate: 0xf5060708},
 		}, got)
 	})
 }

@@ -23,7 +23,7 @@ func (o options) compareWithVendors(ctx context.Context) error {
 		return err
 	}
 	env := append(o.environment(), providers.Environment(os.Getenv("PATH"))...)
-	return env.goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/device/mmio")
+	return env.goTest(ctx, "-vet=off", "-timeout", o.choose("10m", "2h"), oracle, "./internal/device/mmio", "./integration/bridge")
 }
 
 func packagesToRace(ctx context.Context) ([]string, error) {
@@ -35,7 +35,7 @@ func packagesToRace(ctx context.Context) ([]string, error) {
 }
 
 func benchmarkPostAndPoll(ctx context.Context) error {
-	cmd := environment{}.command(ctx, "go", "test", "-run=^$", "-bench=PostAndPoll|OwnCost", "-benchtime=1000000x", "-p=1", oracle, "./integration")
+	cmd := environment{}.command(ctx, "go", "test", "-run=^$", "-bench=PostAndPoll|OwnCost", "-benchtime=1000000x", "-p=1", oracle, "./integration/bridge", "./integration")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	return cmd.Run()
 }

@@ -10,8 +10,8 @@ import (
 // SENDs, credits that travel with data, and the recall of a window.
 type extendedDialect struct{ *Stream }
 
-func (extendedDialect) extension() rsocket.Extension {
-	return rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: receiveSize}
+func (d extendedDialect) extension() rsocket.Extension {
+	return rsocket.Extension{Version: rsocket.ExtensionVersion, SlotSize: uint16(d.sendLimit())}
 }
 
 func (d extendedDialect) announce(length int) rsocket.Message { return d.in.credits.Announce(length) }

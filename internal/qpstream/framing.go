@@ -55,7 +55,9 @@ func (f immediateFramer) receive(c *verbs.Completion, buffer []byte) error {
 	switch {
 	case !c.HasImmediate:
 		return rsocket.Violation("it sent a SEND without immediate data")
-	case c.Kind != verbs.Received:
+	case c.Kind == verbs.ReceivedWrite:
+	case c.Kind == verbs.ReceivedEither && (m.Op() > rsocket.OpDataAsk || m.length > f.stream.out.maxSend):
+		// Both ends have the same limit, and data within it is always a SEND.
 	case c.Length > receiveSize:
 		return strayPayload(m.length)
 	default:

@@ -118,6 +118,10 @@ func (s *Stream) Hello() rsocket.Hello {
 	return s.framer.hello(hello)
 }
 
+// sendLimit is the largest SEND that we can both receive and post inline. The lesser of the
+// two ends' holds in both directions.
+func (s *Stream) sendLimit() int { return min(receiveSize, s.qp.MaxInline()) }
+
 // Meet takes in the peer's private data, and chooses all that depends on the peer.
 func (s *Stream) Meet(peer rsocket.Hello) {
 	s.Lock()
@@ -126,8 +130,7 @@ func (s *Stream) Meet(peer rsocket.Hello) {
 		s.dialect = plainDialect{s}
 	}
 	s.framer.meet(peer)
-	inline := s.qp.MaxInline()
-	s.out.meet(peer, inline, s.framer.maxPayload(min(inline, int(peer.Extension.SlotSize))), s.dialect)
+	s.out.meet(peer, s.qp.MaxInline(), s.framer.maxPayload(min(s.sendLimit(), int(peer.Extension.SlotSize))), s.dialect)
 	s.in.credits.Meet(peer)
 	s.mappings.peerTable, s.mappings.peerOrder = peer.MappingTable(), peer.Order()
 }

@@ -71,6 +71,7 @@ func TestRandomTrafficInBothDirections(t *testing.T) {
 			inBubble(t, func(t *testing.T, n *network) {
 				sizes := []int{0, 64, 128, 1 << 20}
 				n.inline, n.scarce, n.likeC = [2]int{sizes[seed%4], sizes[seed/2%4]}, seed%3 == 0, seed%5 == 0
+				n.confusesKinds = seed >= 10
 				if seed%7 == 6 {
 					n.sizes = [2]Sizes{{SendDepth: minDepth, ReceiveDepth: 24}, {SendDepth: 64, ReceiveDepth: minDepth}}
 				}

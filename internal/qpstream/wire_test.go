@@ -116,6 +116,8 @@ type end struct {
 
 	lost context.Context
 	lose context.CancelCauseFunc
+
+	confusesKinds bool // as Intel's provider does
 }
 
 type endQP struct{ *end }
@@ -266,6 +268,9 @@ func (e *end) take(request verbs.SendRequest, payload []byte) {
 	if request.Op == verbs.OpWriteImmediate {
 		kind, place = verbs.ReceivedWrite, e.regions[request.Remote.Key].bytes[request.Remote.Address:]
 	}
+	if e.confusesKinds {
+		kind = verbs.ReceivedEither
+	}
 	assert.Len(e.t, payload, copy(place, payload))
 	e.cq.add(verbs.Completion{ID: receive.ID, Kind: kind, Length: uint32(len(payload)), Immediate: request.Immediate, HasImmediate: true})
 }
@@ -314,6 +319,7 @@ type network struct {
 	inline        [2]int
 	sizes         [2]Sizes
 	scarce, likeC bool
+	confusesKinds bool
 	iwarp         bool // only if likeC, since the ends serve no reads
 	keepAlive     time.Duration
 	early         []byte // what the second end writes before the first has its reply
@@ -342,7 +348,7 @@ func (n *network) open() (a, b *end) {
 	wire := new(sync.Mutex)
 	a, b = &end{}, &end{}
 	for i, e := range []*end{a, b} {
-		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce, iwarp: n.iwarp, dialled: i == 0}
+		*e = end{t: n.t, wire: wire, peer: []*end{b, a}[i], inline: n.inline[i], scarce: n.scarce, confusesKinds: n.confusesKinds, iwarp: n.iwarp, dialled: i == 0}
 		e.lost, e.lose = context.WithCancelCause(context.Background())
 		var err error
 		e.Stream, err = e.open(n.pools[i], n.sizes[i])

@@ -28,7 +28,7 @@ type Hello struct {
 type Extension struct {
 	// Version is the highest that a request offers, or the one that a reply chose.
 	Version uint8
-	// SlotSize is the largest SEND that the author's receives hold.
+	// SlotSize is the largest SEND that the author takes or makes.
 	SlotSize uint16
 	// TCP says that the author lists that transport too. A listener that does demands a
 	// control connection, and bytes may go over that if both do.

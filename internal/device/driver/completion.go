@@ -49,6 +49,8 @@ const (
 	Received Kind = 128
 	// ReceivedWrite is an RDMA write with immediate data.
 	ReceivedWrite Kind = 129
+	// ReceivedEither is ours: one of those two with immediate data, where the provider cannot say which.
+	ReceivedEither Kind = 255
 )
 
 // Status says how a request ended. The values are the kernel's.
