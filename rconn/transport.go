@@ -114,6 +114,12 @@ type Config struct {
 	// TCP uses such a server only if its TCP port refuses. With it, the firewall does not
 	// apply to them, and any local user can hold the RDMA port of a TCP service.
 	Rsockets bool
+	// RsocketsFork is for C programs under librspreload in its fork mode, RDMAV_FORK_SAFE=1,
+	// where the server greets each client over TCP before that dials RDMA. A listener then
+	// sends four zero bytes to whoever comes to its TCP port, and a dial waits for them.
+	// RDMA must be the only transport, and no firewall applies to it. The environment
+	// variable RCONN_RSOCKETS_FORK=1 sets it too.
+	RsocketsFork bool
 	// Dedicated gives each connection that is dialled a trunk of its own. By default all that
 	// one process has to one listener share one, which is much cheaper to open and to
 	// keep. A listener serves both kinds, and ignores this.

@@ -62,6 +62,9 @@ func (h *Host) settingsFor(address string) (*rconn.Dialer, error) {
 	if err := refuseName(address); err != nil {
 		return nil, err
 	}
+	if forks, _ := transport.Config[rconn.Transport](settings.Config).Forks(); forks && h.tcp == nil {
+		return nil, fmt.Errorf("%w: RsocketsFork needs a fabric with TCP", errors.ErrUnsupported)
+	}
 	listed, err := settings.EffectiveTransports()
 	for _, name := range listed {
 		if name != rconn.RDMA && name != rconn.IWARP && name != rconn.TCP {

@@ -142,7 +142,7 @@ func TestWrongInputGetsOneLineThatNamesIt(t *testing.T) {
 }
 
 func TestWrongSettingInTheEnvironment(t *testing.T) {
-	for _, variable := range []string{"RCONN_TRANSPORTS", "RCONN_RSOCKETS", "RCONN_LOG", "RCONN_IBVERBS"} {
+	for _, variable := range []string{"RCONN_TRANSPORTS", "RCONN_RSOCKETS", "RCONN_RSOCKETS_FORK", "RCONN_LOG", "RCONN_IBVERBS"} {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv(variable, "pigeon")
 			result, _, stderr := execute(t, "nc", "-z", listenTCP(t).Addr().String())

@@ -36,7 +36,8 @@ type Config[Name ~string] struct {
 	PeerMappings              int
 	TypeOfService             uint8
 	AckTimeout                time.Duration
-	Rsockets, Dedicated       bool
+	Rsockets, RsocketsFork    bool
+	Dedicated                 bool
 	TLS                       *tls.Config
 	Logger                    *slog.Logger
 }
@@ -44,8 +45,12 @@ type Config[Name ~string] struct {
 // Options returns the options for one dial or listener, which uses the listed transports.
 func (c Config[Name]) Options(network string, listed []Transport) (Options, error) {
 	rsockets, badRsockets := RsocketsInEnvironment()
+	fork, badFork := c.Forks()
+	if fork && slices.ContainsFunc(listed, func(t Transport) bool { return t.Properties().Name != "rdma" }) {
+		badFork = errForkNeedsRDMA
+	}
 	_, badPreference := driver.PreferenceInEnvironment() // a fallback would hide the mistake
-	err := errors.Join(badRsockets, badPreference)
+	err := errors.Join(badRsockets, badFork, badPreference)
 	if c.Logger == nil {
 		var badLevel error
 		c.Logger, badLevel = logging.FromEnvironment()
@@ -59,26 +64,42 @@ func (c Config[Name]) Options(network string, listed []Transport) (Options, erro
 			SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, InlineSize: c.InlineSize,
 			SendBuffer: c.SendBuffer, ReceiveBuffer: c.ReceiveBuffer, PeerMappings: c.PeerMappings,
 		},
-		Path:      cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
-		Rsockets:  c.Rsockets || rsockets,
-		Dedicated: c.Dedicated,
-		TLS:       c.TLS,
-		Logger:    c.Logger,
+		Path:         cm.PathOptions{TypeOfService: c.TypeOfService, AckTimeout: c.AckTimeout},
+		Rsockets:     c.Rsockets || rsockets,
+		RsocketsFork: fork,
+		Dedicated:    c.Dedicated,
+		TLS:          c.TLS,
+		Logger:       c.Logger,
 	}, err
 }
 
-// RsocketsVariable names the environment variable that sets Config.Rsockets.
-const RsocketsVariable = "RCONN_RSOCKETS"
+// The environment variables that set Config.Rsockets and Config.RsocketsFork.
+const (
+	RsocketsVariable     = "RCONN_RSOCKETS"
+	RsocketsForkVariable = "RCONN_RSOCKETS_FORK"
+)
 
-// RsocketsInEnvironment reads that variable. An env file, unlike a shell, leaves quotes in it.
-func RsocketsInEnvironment() (bool, error) {
-	switch setting := os.Getenv(RsocketsVariable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n,;")) {
+var errForkNeedsRDMA = errors.New("RsocketsFork takes the TCP port for its greeting and has no fallback, " +
+	"so rdma must be the only transport: set Config.Transports or RCONN_TRANSPORTS=rdma")
+
+// Forks reports whether RsocketsFork is set, here or in the environment.
+func (c Config[Name]) Forks() (bool, error) {
+	set, err := switchInEnvironment(RsocketsForkVariable)
+	return set || c.RsocketsFork, err
+}
+
+// RsocketsInEnvironment reads RsocketsVariable.
+func RsocketsInEnvironment() (bool, error) { return switchInEnvironment(RsocketsVariable) }
+
+// An env file, unlike a shell, leaves quotes in a value.
+func switchInEnvironment(variable string) (bool, error) {
+	switch setting := os.Getenv(variable); strings.ToLower(strings.Trim(setting, "\"' \t\r\n,;")) {
 	case "1", "true", "yes", "on":
 		return true, nil
 	case "", "0", "false", "no", "off":
 		return false, nil
 	default:
-		return false, fmt.Errorf("%s is %q; it must be 1 or 0", RsocketsVariable, setting)
+		return false, fmt.Errorf("%s is %q; it must be 1 or 0", variable, setting)
 	}
 }
 
@@ -95,6 +116,8 @@ type Options struct {
 	Path      cm.PathOptions
 	// Rsockets allows peers that cannot prove the TCP port, although TCP is listed.
 	Rsockets bool
+	// RsocketsFork puts librspreload's greeting over TCP before each RDMA handshake.
+	RsocketsFork bool
 	// Dedicated gives each connection that is dialled a trunk of its own.
 	Dedicated bool
 	TLS       *tls.Config  // may be nil

@@ -65,6 +65,13 @@ func (t Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt tran
 		Attempt: attempt, DialOptions: options, host: HostOf(ctx), family: t.Family, remote: remote, tcp: transport.TCPOf(ctx),
 		onlyBare: ctx.Value(bareKey{}) != nil, begun: time.Now(),
 	}
+	if options.RsocketsFork {
+		hangUp, err := d.awaitGreeting(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer hangUp()
+	}
 	s, err := d.run(ctx)
 	if err != nil {
 		return nil, err
@@ -117,7 +124,11 @@ func (t Transport) Listen(ctx context.Context, address string, options transport
 		}
 		return nil, options.OpError(local, err)
 	}
-	return transport.NewListener(l, func(s secure.Carrier) net.Conn {
+	conns := transport.NewListener(l, func(s secure.Carrier) net.Conn {
 		return netconn.New(options.Network, t.Family.Transport(), s)
-	}), nil
+	})
+	if options.RsocketsFork {
+		return withGreeter(ctx, conns, options)
+	}
+	return conns, nil
 }
