@@ -31,7 +31,7 @@ var withRDMACore = []string{
 	"TestKernelRcopyDeliversAFile", "TestKernelRiostream", "TestKernelOptions",
 	"TestKernelDefaultListenerRefusesCAndLogsTheCure", "TestKernelRsocketsSettingLetsCIn", "TestKernelDefaultDialerAndACServer",
 	"TestKernelNcTalksToC", "TestKernelNcSaysWhyItRefusesC", "TestKernelDoctorExaminesACServer",
-	"TestKernelPingPongsWithC", "TestKernelPingPongsWithCOverSRQs",
+	"TestKernelPingPongsWithC", "TestKernelPingPongsWithCOverSRQs", "TestKernelPreload", "TestKernelPreloadInForkMode",
 }
 
 // withRDMACoreOnSIW are more of them, for a kernel that has siw.
@@ -42,6 +42,8 @@ var onlyInFull = []string{
 	"TestKernelRstreamPastTheSequenceWrap", "TestKernelThousandConnectionsLeaveNothing",
 	"TestKernelHundredsOfConnectionsFitTheUsualMemlock", "TestKernelConformanceWithTLS",
 	"TestKernelConformance/rdma_alone_on_IPv6", "TestKernelExitLosesNothing/rdma_alone", "TestKernelExitLosesNothing/bare",
+	"TestKernelPreloadInForkMode/curl_in_plain_mode", "TestKernelPreloadInForkMode/CivetWeb",
+	"TestKernelPreloadInForkMode/a_dial_that_gives_up_holds_up_no_other",
 	"TestCableDoctorCuresUnequalMTUs", "TestCableDoctorLeadsToAWorkingPeer", "TestCableReportOfAFailure",
 }
 

@@ -24,6 +24,8 @@ var packages = []string{
 	// For the benchmarks.
 	"perftest", "librdmacm-dev",
 	"git",
+	// Peers under librspreload. None starts a service.
+	"curl", "civetweb", "socat",
 	// Servers for real clients. Redis's program comes with its tools, and no service.
 	"redis-tools", postgreSQL,
 }
