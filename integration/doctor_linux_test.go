@@ -134,6 +134,7 @@ func TestKernelDoctorCuresTheHost(t *testing.T) {
 		{"export RCONN_TRANSPORTS=tcp", "settings"},
 		{"export RCONN_TRANSPORTS=rdma,pigeon", "settings"},
 		{"export RCONN_RSOCKETS=perhaps", "settings"},
+		{"export RCONN_RSOCKETS_FORK=1", "settings"},
 		{"export RCONN_LOG=loud", "settings"},
 		{"chmod 600 /dev/infiniband/rdma_cm", "no-permission"},
 		{"rdma link delete " + testbed.Device, "no-device"},

@@ -6,12 +6,12 @@
 package integration
 
 import (
-	"slices"
 	"context"
 	"fmt"
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"

@@ -143,7 +143,11 @@ func (c *raftCluster) form(members ...*raftMember) {
 	c.makeFirstLead()
 	c.awaitReplication()
 	for _, m := range members {
-		require.Equal(c.t, []rconn.Transport{c.transport}, m.report().Transports)
+		used := m.report().Transports
+		require.Contains(c.t, used, c.transport)
+		if c.transport != rconn.RDMA { // whose dials rightly take TCP if a busy guest is seconds late with its proof
+			require.Len(c.t, used, 1)
+		}
 	}
 }
 

@@ -14,10 +14,10 @@ import (
 	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 
+	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
-	"github.com/rdmaconn/rdmaconn/internal/device/driver"
 )
 
 // A size is a count of bytes, and the value of a cli.GenericFlag. It is typed as

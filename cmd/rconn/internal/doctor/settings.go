@@ -45,6 +45,14 @@ func (h *Host) checkSettings() {
 		h.add(badSetting("every dial and listen fails: "+err.Error(), best))
 		return
 	}
+	switch fork, err := (transport.Config[rconn.Transport]{}).Forks(); {
+	case err != nil:
+		h.add(Problem{Cause: Settings, Text: "every dial and listen fails: " + err.Error(), Cure: setVariable(
+			"set it to 0, or to 1 for librspreload's fork mode", transport.RsocketsForkVariable, "0")})
+	case fork && !slices.Equal(h.Transports, []rconn.Transport{rconn.RDMA}):
+		h.add(Problem{Cause: Settings, Text: "every dial and listen fails: " + transport.RsocketsForkVariable + " needs rdma as the only transport",
+			Cure: setVariable("list no other", "RCONN_TRANSPORTS", string(rconn.RDMA))})
+	}
 	var problems []Problem
 	for _, device := range usable {
 		problems = append(problems, h.whyUnused(device.transport(), device.Name, device.Driver)...)
