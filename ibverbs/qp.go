@@ -14,8 +14,8 @@ type qp struct {
 	device *context
 	ibv    *ibvQP
 	caps   uverbs.QPCaps
-	sendQueue
-	recvQueue
+	send   sendQueue
+	recv   recvQueue
 }
 
 func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
@@ -44,16 +44,16 @@ func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &qp{device: c, ibv: ibv, caps: attr.Cap, recvQueue: recvQueue{quirks: c.quirks}}
+	q := &qp{device: c, ibv: ibv, caps: attr.Cap, recv: recvQueue{quirks: c.quirks}}
 	if request.QPType == uverbs.QPTypeUD {
-		q.ahs = &c.ahs
+		q.send.ahs = &c.ahs
 	}
 	if c.info.Driver == uverbs.DriverRXE || c.info.Driver == uverbs.DriverSIW {
-		q.doorbell = uverbs.OnDescriptor(int(c.ibv.CmdFD), c.info).PrepareDoorbell(ibv.Handle)
+		q.send.doorbell = uverbs.OnDescriptor(int(c.ibv.CmdFD), c.info).PrepareDoorbell(ibv.Handle)
 	}
 	if err := errors.Join(
-		q.sendQueue.alloc(c.lib, call{c.ibv.PostSend, [3]uintptr{addressOf(ibv)}}, q.caps),
-		q.recvQueue.alloc(c.lib, call{c.ibv.PostRecv, [3]uintptr{addressOf(ibv)}}, q.caps.MaxRecvSGE),
+		q.send.alloc(c.lib, call{c.ibv.PostSend, [3]uintptr{addressOf(ibv)}}, q.caps),
+		q.recv.alloc(c.lib, call{c.ibv.PostRecv, [3]uintptr{addressOf(ibv)}}, q.caps.MaxRecvSGE),
 	); err != nil {
 		return nil, errors.Join(err, q.Destroy())
 	}
@@ -63,6 +63,9 @@ func (c *context) CreateQP(request driver.QPRequest) (driver.QP, error) {
 func (q *qp) Handle() uverbs.Handle   { return q.ibv.Handle }
 func (q *qp) Number() driver.QPNumber { return q.ibv.QPNum }
 func (q *qp) Caps() uverbs.QPCaps     { return q.caps }
+
+func (q *qp) PostSend(requests []driver.SendRequest) (int, error) { return q.send.PostSend(requests) }
+func (q *qp) PostRecv(requests []driver.RecvRequest) (int, error) { return q.recv.PostRecv(requests) }
 
 // Modify passes the mask on as it is: its bits are the kernel's.
 func (q *qp) Modify(r uverbs.ModifyQPRequest) error {
@@ -96,7 +99,7 @@ func (c *context) QueryQP(of driver.QP, mask uint32) (uverbs.QueryQPResponse, er
 
 func (q *qp) Destroy() error {
 	lib := q.device.lib
-	q.sendQueue.free(lib)
-	q.recvQueue.free(lib)
+	q.send.free(lib)
+	q.recv.free(lib)
 	return q.device.destroy("ibv_destroy_qp", func() int32 { return lib.destroyQP(q.ibv) })
 }

@@ -22,7 +22,9 @@ func (t *table[T]) add(object *T) uverbs.Handle {
 	if t.objects == nil {
 		t.objects = map[uverbs.Handle]*T{}
 	}
-	for t.last++; t.last == 0 || t.objects[t.last] != nil; t.last++ { // only once it has wrapped
+	t.last++
+	for t.last == 0 || t.objects[t.last] != nil { // only once it has wrapped
+		t.last++
 	}
 	t.objects[t.last] = object
 	return t.last

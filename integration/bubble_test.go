@@ -23,7 +23,7 @@ func TestKernelBubbleFallsBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inside, err := listener.Listen("tcp", net.JoinHostPort(testbed.IPv4, "0"))
 		require.NoError(t, err)
-		assert.ErrorContains(t, inside.(*listener.Listener).Reason(), "synctest")
+		require.ErrorContains(t, inside.(*listener.Listener).Reason(), "synctest")
 		require.NoError(t, inside.Close())
 
 		conn, err := rconn.Dial("tcp", outside.Addr().String())

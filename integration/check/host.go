@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 )
 
@@ -76,7 +77,9 @@ func lint(ctx context.Context) error {
 	failures := plain.goTool(ctx, "vet", allPackages)
 	runLinter := []string{"run", linter, "run"} // it takes directories, and no pattern such as allPackages
 	for dir := range strings.SplitSeq(strings.TrimSpace(string(list)), "\n") {
-		failures = errors.Join(failures, plain.goTool(ctx, "-C", dir, "mod", "tidy", "-diff"))
+		if filepath.Base(dir) != "rconnprom" { // its go.mod says why
+			failures = errors.Join(failures, plain.goTool(ctx, "-C", dir, "mod", "tidy", "-diff"))
+		}
 		runLinter = append(runLinter, dir+"/...")
 	}
 	return errors.Join(failures, plain.goTool(ctx, runLinter...))

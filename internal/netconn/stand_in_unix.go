@@ -89,7 +89,7 @@ func withUnconnectedSocket(ipv6 bool, f func(fd uintptr)) error {
 	if syscall.ForkLock.RUnlock(); err != nil {
 		return os.NewSyscallError("socket", err)
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	f(uintptr(fd))
 	return nil
 }

@@ -69,7 +69,8 @@ func TestBusyTrunkStaysAloneWithoutConnectSpare(t *testing.T) {
 	onCores(t, 8, func(r *rig) {
 		request := r.request()
 		request.ConnectSpare = nil
-		require.Same(r, r.loadedPair(request, 0), r.loadedPair(request, 0))
+		first, second := r.loadedPair(request, 0), r.loadedPair(request, 0)
+		require.Same(r, first, second)
 		require.Len(r, r.carriers, 1)
 	})
 }

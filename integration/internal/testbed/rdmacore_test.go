@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestAProcessMustHaveTheChosenRDMACoreAlone(t *testing.T) {
@@ -13,8 +14,8 @@ func TestAProcessMustHaveTheChosenRDMACoreAlone(t *testing.T) {
 		newCM    = "7f20-7f30 r--p 00000000 00:1b 9 /opt/lib/librdmacm.so.1.5.65.0\n"
 	)
 	chosen := Installation{Version: RDMACore65}
-	assert.NoError(t, chosen.verifyMaps(libc+newCM))
-	assert.ErrorContains(t, chosen.verifyMaps(libc+newCM+oldVerbs), "libibverbs.so.1.14.44.0")
+	require.NoError(t, chosen.verifyMaps(libc+newCM))
+	require.ErrorContains(t, chosen.verifyMaps(libc+newCM+oldVerbs), "libibverbs.so.1.14.44.0")
 	assert.ErrorContains(t, chosen.verifyMaps(libc), "no library")
 	assert.NoError(t, Installation{}.verifyMaps(oldVerbs))
 }
