@@ -76,7 +76,7 @@ func (c *cq) Poll(completions []driver.Completion) (count int, err error) {
 		}
 		for i := range found {
 			next := &completions[count+i]
-			if c.scratch[0].completions[i].moveTo(next); c.confusesKinds && next.HasImmediate {
+			if c.scratch[0].completions[i].moveTo(next); c.confusesKinds && next.HasImmediate && next.Kind >= driver.Received {
 				next.Kind = driver.ReceivedEither
 			}
 		}

@@ -23,6 +23,10 @@ func (c *context) CreateSRQ(request driver.SRQRequest) (driver.SRQ, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Soft-RoCE on Linux 6.1 tells of its rounding up only when it is asked.
+	if found := (ibvSRQAttr{}); c.lib.querySRQ(ibv, &found) == 0 {
+		attr.Attr.MaxWR = max(attr.Attr.MaxWR, found.MaxWR)
+	}
 	s := &srq{device: c, ibv: ibv, caps: attr.Attr, recvQueue: recvQueue{quirks: c.quirks}}
 	if err := s.alloc(c.lib, call{c.ibv.PostSRQRecv, [3]uintptr{addressOf(ibv)}}, s.caps.MaxSGE); err != nil {
 		return nil, errors.Join(err, s.Destroy())

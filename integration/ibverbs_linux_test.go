@@ -135,12 +135,20 @@ func TestKernelBridgeStandsIn(t *testing.T) {
 	if !inOwnProcess(t) {
 		return
 	}
-	address := defaultRoCE.listener(t).Addr().String()
+	l := defaultRoCE.listener(t)
 	dial := func(driver uverbs.DriverID) net.Conn {
 		host := &rdma.Host{Verbs: hostWith(driver)}
-		conn, err := defaultRoCE.dial(rdma.WithHost(bounded(t), host), "tcp", address)
+		conn, err := defaultRoCE.dial(rdma.WithHost(bounded(t), host), "tcp", l.Addr().String())
 		require.NoError(t, err)
 		closeAtEnd(t, conn)
+		server, err := l.Accept()
+		require.NoError(t, err)
+		closeAtEnd(t, server)
+		renew(t, conn, server)
+		for size := 110; size < 140; size++ { // SENDs and writes, which irdma's quirk does not tell apart
+			write(t, server, noise(size))
+			requireRead(t, conn, noise(size))
+		}
 		return conn
 	}
 	t.Setenv(preferenceVariable, "off")
