@@ -50,6 +50,8 @@ var suites = []suite{
 			{test: "TestLinuxSendfile", reason: "it asserts a *net.TCPListener, to watch for sendfile(2)"},
 			{test: "TestTransportEventTrace", on: rconn.RDMA, reason: resolvesToLoopback},
 			{test: "TestTransportEventTrace_NoHooks", on: rconn.RDMA, reason: resolvesToLoopback},
+			{test: "TestTransportIDNA", on: rconn.RDMA, reason: resolvesToLoopback},
+			{test: "TestTransportMaxIdleConns", on: rconn.RDMA, reason: resolvesToLoopback},
 		},
 	},
 	{
