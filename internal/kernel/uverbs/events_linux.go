@@ -43,12 +43,13 @@ type channelFile struct {
 func WatchEvents(fd int, read func(record []byte) error, release func() error) (ThreadFile, error) {
 	interrupt, noEventfd := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	epoll, noEpoll := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	c := &channelFile{channel: fd, interrupt: interrupt, read: read}
 	// os.NewFile hands a descriptor to Go's poller only if it does not block.
-	if err := cmp.Or(noEventfd, noEpoll, unix.SetNonblock(fd, true), unix.SetNonblock(epoll, true)); err != nil {
+	if err := cmp.Or(noEventfd, noEpoll, c.watch(epoll, true), unix.SetNonblock(fd, true), unix.SetNonblock(epoll, true)); err != nil {
 		_, _, _ = release(), unix.Close(interrupt), unix.Close(epoll) // these may be -1
 		return nil, fmt.Errorf("watching a device's events: %w", err)
 	}
-	c := &channelFile{File: os.NewFile(uintptr(epoll), "RDMA events"), channel: fd, interrupt: interrupt, read: read}
+	c.File = os.NewFile(uintptr(epoll), "RDMA events")
 	c.close = sync.OnceValue(func() error {
 		c.Interrupt()
 		// Close of a file that Go polls waits for the calls that are using it.
@@ -78,10 +79,15 @@ func (c *channelFile) watch(epoll int, wanted bool) error {
 	if c.watched == wanted {
 		return nil
 	}
-	if c.watched = wanted; wanted {
-		return unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, c.channel, &unix.EpollEvent{Events: unix.EPOLLIN})
+	operation := unix.EPOLL_CTL_DEL
+	if wanted {
+		operation = unix.EPOLL_CTL_ADD
 	}
-	return unix.EpollCtl(epoll, unix.EPOLL_CTL_DEL, c.channel, nil)
+	err := unix.EpollCtl(epoll, operation, c.channel, &unix.EpollEvent{Events: unix.EPOLLIN})
+	if err == nil {
+		c.watched = wanted
+	}
+	return err
 }
 
 func (c *channelFile) Read(record []byte) (int, error) {
