@@ -113,3 +113,16 @@ func TestEmulatedForkModeDialsAnotherKindOfServer(t *testing.T) {
 		require.ErrorIs(t, dial(bounded(t))(), syscall.ECONNREFUSED)
 	})
 }
+
+// A C server that has greeted would wait for ever.
+func TestEmulatedForkModeAsksForNoGreetingThatItCannotFollow(t *testing.T) {
+	b := hostsWithTCP(t, only(rconn.TCP), rconn.TCP)
+	l := b.listener(t)
+	b.client.SetConfig(forkMode)
+	b.client.SetMemlockLimit(0)
+	requireDialCause(t, fallback.Memlock, failureOf(b.dial(bounded(t), "tcp", l.Addr().String())))
+
+	b.client.SetConfig(only(rconn.TCP))
+	first := b.connect(t, l.Addr().String())
+	assert.Equal(t, first.LocalAddr().String(), b.accept(t, l).RemoteAddr().String())
+}

@@ -28,26 +28,9 @@ var (
 	errNotForking = fmt.Errorf("%w: the server is not in librspreload's fork mode", syscall.EPROTO)
 )
 
-// awaitGreeting returns when the server is ready for the dial. The caller ends with hangUp.
-func (d *dial) awaitGreeting(ctx context.Context) (hangUp func(), err error) {
-	if _, err := d.host.acquire(); err != nil {
-		return nil, err
-	}
-	conn, err := d.greeted(ctx)
-	if err != nil {
-		d.host.release()
-		return nil, err
-	}
-	return func() {
-		_ = conn.Close()
-		d.host.release()
-	}, nil
-}
-
-func (d *dial) greeted(ctx context.Context) (net.Conn, error) {
-	if d.remote.Addr().IsLoopback() {
-		return nil, cm.ErrLoopback
-	}
+// awaitGreeting returns when the server is ready for the request. Call it once nothing
+// more can fail at this end.
+func (d *dial) awaitGreeting(ctx context.Context) (net.Conn, error) {
 	d.Waiting(errNoGreeting)
 	// The server accepts this connection, so no other address of its name may get one.
 	if err := d.Claim(); err != nil {
@@ -89,12 +72,12 @@ func withGreeter(ctx context.Context, l transport.Listener, options transport.Li
 		_ = l.Close() // the failure to listen says more
 		return nil, err
 	}
-	go greetAll(socket)
+	go greetAll(socket, l)
 	return greeter{l, socket}, nil
 }
 
 // greetAll holds no connection: the client has no more use for it, and four bytes never block.
-func greetAll(socket net.Listener) {
+func greetAll(socket net.Listener, rdma transport.Listener) {
 	const pause = 50 * time.Millisecond // for a shortage of descriptors to pass
 	for {
 		switch conn, err := socket.Accept(); {
@@ -102,6 +85,8 @@ func greetAll(socket net.Listener) {
 			return
 		case err != nil:
 			time.Sleep(pause)
+		case rdma.Down() != nil:
+			netconn.Reset(conn) // C would stay on TCP, and read the greeting as data
 		default:
 			_, _ = conn.Write(forkGreeting[:])
 			_ = conn.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"syscall"
 	"time"
@@ -46,7 +47,7 @@ func (d *dial) request(ctx context.Context) (s *qpstream.Stream, peer rsocket.He
 	}
 
 	r := request{dial: d, stack: stack}
-	defer r.abandonStale()
+	defer r.finish()
 	for range maxTries {
 		if s, err = r.try(ctx); !r.worthRetrying(err) {
 			break
@@ -62,6 +63,8 @@ type request struct {
 	peer  rsocket.Hello
 	// stale streams keep their queue pairs' numbers from the next try.
 	stale []*qpstream.Stream
+	// greeted is the TCP connection of fork mode.
+	greeted net.Conn
 }
 
 // isStale says that the peer still has a connection to a queue pair of our number, as
@@ -80,9 +83,12 @@ func (r *request) worthRetrying(err error) bool {
 	return isStale(err)
 }
 
-func (r *request) abandonStale() {
+func (r *request) finish() {
 	for _, s := range r.stale {
 		s.Abandon()
+	}
+	if r.greeted != nil {
+		_ = r.greeted.Close() // nothing was sent on it
 	}
 }
 
@@ -104,7 +110,13 @@ func (r *request) try(ctx context.Context) (*qpstream.Stream, error) {
 	if hello.Extension.TCP, hello.Extension.Ticket = r.WithTCP, r.resuming.ticket; r.onlyBare {
 		hello.Extension = rsocket.Extension{}
 	}
-	if err = outgoing.Request(hello.Marshal()); err == nil {
+	if r.RsocketsFork && r.greeted == nil {
+		r.greeted, err = r.awaitGreeting(ctx)
+	}
+	if err == nil {
+		err = outgoing.Request(hello.Marshal())
+	}
+	if err == nil {
 		lateAnswer = r.Asked()
 		err = r.confirm(ctx, outgoing, connector.device, s)
 	}

@@ -65,13 +65,6 @@ func (t Transport) Dial(ctx context.Context, remote netip.AddrPort, attempt tran
 		Attempt: attempt, DialOptions: options, host: HostOf(ctx), family: t.Family, remote: remote, tcp: transport.TCPOf(ctx),
 		onlyBare: ctx.Value(bareKey{}) != nil, begun: time.Now(),
 	}
-	if options.RsocketsFork {
-		hangUp, err := d.awaitGreeting(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer hangUp()
-	}
 	s, err := d.run(ctx)
 	if err != nil {
 		return nil, err
