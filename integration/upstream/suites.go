@@ -14,7 +14,7 @@ type suite struct {
 	path string
 	// additions are files of our testdata that join the package, beside suite.go.
 	additions []string
-	// edits let a test apply that asks for a *net.TCPConn only for its methods.
+	// edits let a test apply that asks for a *net.TCPConn only for its methods, or that counts a device's goroutines.
 	edits []edit
 	// files is the package whose directory the tests read, and filesAt where they look for it.
 	files, filesAt string
@@ -40,8 +40,9 @@ const (
 
 var suites = []suite{
 	{
-		name: "http", path: "net/http", files: "net/http",
+		name: "http", path: "net/http", files: "net/http", additions: []string{"http.go"},
 		edits: []edit{
+			{"main_test.go", `stack == ""`, `stack == "" || isOfDevice(stack)`},
 			{"serve_test.go", "*net.TCPConn", "net.TCPStream"},
 			{"transport_test.go", "*net.TCPConn", "net.TCPStream"},
 			{"transport_test.go", ".TCPConn", ".TCPStream"}, // an embedded field

@@ -28,6 +28,15 @@ const (
 	Accepted End = "accepted"
 )
 
+// DeviceGoroutines are in the stacks of those that an RDMA device has. It stays open for two
+// minutes after its last use. Those of listeners, trunks and connections are still leaks.
+var DeviceGoroutines = []string{
+	createdBy + "internal/poller.startQueue", createdBy + "verbs.routeEvents",
+	createdBy + "cm.openChannel", createdBy + "cm.(*channel).openFile",
+}
+
+const createdBy = "created by github.com/rdmaconn/rdmaconn/"
+
 // recordFile is read at once, since tests change the environment.
 var recordFile = os.Getenv(RecordVariable)
 

@@ -2,12 +2,14 @@
 
 package test_test
 
-import "google.golang.org/grpc/internal/leakcheck"
+import (
+	"google.golang.org/grpc/internal/leakcheck"
 
-// An RDMA device stays open for two minutes after its last use, with these goroutines. Those of
-// listeners, trunks and connections are still leaks.
+	"github.com/rdmaconn/rdmaconn/integration/upstream/redirect"
+)
+
 func init() {
-	for _, creator := range []string{"internal/poller.startQueue", "cm.openChannel", "cm.(*channel).openFile", "verbs.routeEvents"} {
-		leakcheck.RegisterIgnoreGoroutine("created by github.com/rdmaconn/rdmaconn/" + creator)
+	for _, creator := range redirect.DeviceGoroutines {
+		leakcheck.RegisterIgnoreGoroutine(creator)
 	}
 }
