@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,11 +119,12 @@ func (n network) listFollowsAConnection(t *testing.T) {
 	if !n.protected {
 		assert.Equal(t, rconn.ConnInfo{
 			Local: far.Remote, Remote: far.Local, State: rconn.Established, Transport: n.transport,
-			Device: rconn.MetricsOf(client).Device, Trunk: near.Trunk, BytesSent: size, Fallback: fallback.ReasonOf(client),
+			Device: rconn.MetricsOf(client).Device, Backend: near.Backend, Trunk: near.Trunk, BytesSent: size, Fallback: fallback.ReasonOf(client),
 		}, near)
 	}
 	assert.Equal(t, n.transport, far.Transport)
 	assert.Equal(t, n.transport == rconn.RDMA, far.Device != "")
+	assert.Equal(t, strings.TrimRight(strings.TrimSuffix(far.Device, "_0"), "0"), far.Backend, "devices are named after their drivers")
 	if n.transport == rconn.TCP || n.bare {
 		assert.Zero(t, near.Trunk)
 	} else {

@@ -16,9 +16,11 @@ func TestEmulatedKeepAliveOfOneConnectionSparesTheOthers(t *testing.T) {
 		client, _ := r.open()
 		other, othersPeer := r.open()
 		require.NoError(t, optionsOf(r.t, client).SetKeepAliveConfig(impatient))
-		var failure error
 		var failedAt time.Time
-		go func() { failure, failedAt = readError(client), time.Now() }()
+		failure := inBackground(func() error {
+			defer func() { failedAt = time.Now() }()
+			return readError(client)
+		})
 
 		time.Sleep(time.Minute)
 		r.link().CutRDMA()
@@ -31,7 +33,7 @@ func TestEmulatedKeepAliveOfOneConnectionSparesTheOthers(t *testing.T) {
 		r.link().Restore()
 
 		burst(r.t, other, othersPeer, 1000)
-		_ = requireOpError(r.t, failure, "read", syscall.ETIMEDOUT)
+		_ = requireOpError(r.t, failure(), "read", syscall.ETIMEDOUT)
 		require.WithinRange(r.t, failedAt, cutAt.Add(3*time.Second), cutAt.Add(8*time.Second))
 	})
 }

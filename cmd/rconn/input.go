@@ -14,8 +14,6 @@ import (
 	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 
-	"github.com/rdmaconn/rdmaconn/internal/device/driver"
-	"github.com/rdmaconn/rdmaconn/internal/logging"
 	"github.com/rdmaconn/rdmaconn/internal/transport"
 	"github.com/rdmaconn/rdmaconn/rconn"
 )
@@ -76,10 +74,8 @@ func (l transportList) or(usual ...rconn.Transport) transportList {
 // config fails if the environment has a wrong setting, which must not pass for a peer that is down.
 func (l transportList) config() (rconn.Config, error) {
 	transports, err := rconn.Config{Transports: l}.EffectiveTransports()
-	_, badRsockets := transport.RsocketsInEnvironment()
-	_, badLog := logging.FromEnvironment()
-	_, badPreference := driver.PreferenceInEnvironment()
-	if err = cmp.Or(err, badRsockets, badLog, badPreference); err != nil {
+	_, badVariable := transport.Config[rconn.Transport]{}.Options("tcp", nil)
+	if err = cmp.Or(err, badVariable); err != nil {
 		return rconn.Config{}, usagef("%w", err)
 	}
 	return rconn.Config{Transports: transports}, nil

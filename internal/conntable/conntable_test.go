@@ -50,7 +50,7 @@ func TestOneLongCellStaysTextInItsOwnRow(t *testing.T) {
 func TestJSON(t *testing.T) {
 	text := written(t, WriteJSON, Rows(sample))
 	assert.Contains(t, text, `{"local":"192.0.2.1:80","remote":"192.0.2.2:4000","state":"established","transport":"rdma","device":"mlx5_0",`+
-		`"trunk":1,"moves":2,"bytes_sent":3,"bytes_received":4,"unread":5,"credit_stall_ns":6000000}`)
+		`"backend":"mlx5","trunk":1,"moves":2,"bytes_sent":3,"bytes_received":4,"unread":5,"credit_stall_ns":6000000}`)
 	assert.Contains(t, text, `(\u003cscript\u003e\u001b[2J\n\u009b\u202e)`)
 	for _, rows := range [][]Row{nil, Rows(sample)} {
 		read, err := ReadJSON(iotest.OneByteReader(strings.NewReader(written(t, WriteJSON, rows))))
