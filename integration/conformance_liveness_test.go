@@ -44,6 +44,9 @@ func dialAsChild(args []string) ([]net.Conn, error) {
 
 const lastWordsSize = 64 << 10
 
+// leftOpen keeps the garbage collector from closing a connection that a child has done with.
+var leftOpen []net.Conn
+
 // childSaysLastWords closes its first connection, and leaves the second open.
 // Each starts with its number.
 func childSaysLastWords(args []string) error {
@@ -51,6 +54,7 @@ func childSaysLastWords(args []string) error {
 	if err != nil {
 		return err
 	}
+	leftOpen = append(leftOpen, conns[1])
 	for i, conn := range conns {
 		_, failure := conn.Write(append([]byte{byte(i)}, noise(lastWordsSize)...))
 		err = errors.Join(err, failure)
