@@ -105,7 +105,7 @@ func (c *crowd) add(t *testing.T, n network, l net.Listener, count int) {
 }
 
 func (b lab) dialsAtOnce(t *testing.T) {
-	count := sizedHere(10_000, 5000)
+	count := sizedHere(sized(5000, 10_000), sized(2000, 5000))
 	l, c, ctx := b.listener(t), newCrowd(t), t.Context() // of a deadline, TCP would get the most
 	var dials sync.WaitGroup
 	clients, failures, together := make([]net.Conn, count), make([]error, count), make(chan struct{})

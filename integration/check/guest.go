@@ -41,6 +41,7 @@ var withRDMACoreOnSIW = []string{"TestKernelIWARP/rstream"}
 var onlyInFull = []string{
 	"TestKernelRstreamPastTheSequenceWrap", "TestKernelThousandConnectionsLeaveNothing",
 	"TestKernelHundredsOfConnectionsFitTheUsualMemlock", "TestKernelConformanceWithTLS",
+	"TestKernelConformance/dedicated", "TestKernelIWARP/conformance",
 	"TestKernelConformance/rdma_alone_on_IPv6", "TestKernelExitLosesNothing/rdma_alone", "TestKernelExitLosesNothing/bare",
 	"TestKernelPreloadInForkMode/curl_in_plain_mode", "TestKernelPreloadInForkMode/CivetWeb",
 	"TestKernelPreloadInForkMode/a_dial_that_gives_up_holds_up_no_other",

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -90,7 +91,15 @@ func (o options) testOnHost(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return append(o.environment(), withCgo).goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h"), "-skip", notOnHost}, packages...)...)
+	race := func(args ...string) error {
+		return append(o.environment(), withCgo).goTest(ctx, append([]string{"-race", "-timeout", o.choose("10m", "2h")}, args...)...)
+	}
+	// Package integration takes longer than all the others, and often waits, so it runs as two halves.
+	const integration, half = module + "/integration", "^TestEmulated"
+	failures := race(slices.DeleteFunc(packages, func(path string) bool { return path == integration })...)
+	emulated := make(chan error, 1)
+	go func() { emulated <- race("-run", half, integration) }()
+	return errors.Join(failures, race("-skip", notOnHost+"|"+half, integration), <-emulated)
 }
 
 func (e environment) goTest(ctx context.Context, args ...string) error {

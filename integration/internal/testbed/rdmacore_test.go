@@ -3,7 +3,6 @@ package testbed
 import (
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -16,8 +15,8 @@ func TestAProcessMustHaveTheChosenRDMACoreAlone(t *testing.T) {
 	chosen := Installation{Version: RDMACore65}
 	require.NoError(t, chosen.verifyMaps(libc+newCM))
 	require.ErrorContains(t, chosen.verifyMaps(libc+newCM+oldVerbs), "libibverbs.so.1.14.44.0")
-	assert.ErrorContains(t, chosen.verifyMaps(libc), "no library")
-	assert.NoError(t, Installation{}.verifyMaps(oldVerbs))
+	require.ErrorContains(t, chosen.verifyMaps(libc), "no library")
+	require.NoError(t, Installation{}.verifyMaps(oldVerbs))
 }
 
 func TestOnlyTheNewerRDMACoreNeedsMicromamba(t *testing.T) {
@@ -25,7 +24,7 @@ func TestOnlyTheNewerRDMACoreNeedsMicromamba(t *testing.T) {
 		t.Setenv(name, t.TempDir())
 	}
 	_, err := RDMACore44.Install(t.Context())
-	assert.NoError(t, err)
+	require.NoError(t, err)
 	_, err = RDMACore65.Install(t.Context())
-	assert.ErrorContains(t, err, "install micromamba")
+	require.ErrorContains(t, err, "install micromamba")
 }
