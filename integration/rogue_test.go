@@ -155,15 +155,12 @@ func TestKernelRoguePeerCannotWriteAnUnmappedBuffer(t *testing.T) {
 	victim := softRoCE.accept(t, l)
 	m, err := victim.(*rconn.Conn).Map(0, 4)
 	require.NoError(t, err)
-	var buffer rsocket.Buffer
-	eventually(t, func() error {
-		var targets rsocket.Targets
-		err := targets.Add(0, r.memory.Bytes()[rsocket.TableSize:])
-		if err == nil {
-			buffer = targets[0].Buffer
-		}
-		return err
-	})
+	table := r.memory.Bytes()[rsocket.TableSize:]
+	eventually(t, func() error { return new(rsocket.Targets).Add(0, table) })
+	// That look may have met the device's write, and seen its end without its start.
+	var targets rsocket.Targets
+	require.NoError(t, targets.Add(0, table))
+	buffer := targets[0].Buffer
 	placeAndSay := func(text string) {
 		r.send(verbs.SendRequest{Op: verbs.OpWrite, Inline: []byte(text), Remote: verbs.Remote{Address: buffer.Address, Key: verbs.RemoteKey(buffer.Key)}})
 		r.write(1, r.victim.First, 0, []byte("!"))
