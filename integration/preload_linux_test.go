@@ -50,6 +50,11 @@ func (m preloadMode) serve(t *testing.T, program string, args ...string) (server
 	for i := range args {
 		args[i] = strings.ReplaceAll(args[i], "PORT", port)
 	}
+	t.Cleanup(func() { // first, so that it runs when the program has been waited for
+		if t.Failed() && server != nil {
+			t.Logf("%v: %v\n%s", server.cmd, server.cmd.ProcessState, &server.stderr)
+		}
+	})
 	server = m.start(t, program, args...)
 	if m.fork {
 		// A trial connection would leave it waiting for a dial.
